@@ -1,0 +1,5 @@
+"""`python -m cudabuild`."""
+
+from cudabuild.cli.main import main
+
+raise SystemExit(main())

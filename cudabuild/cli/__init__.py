@@ -1,0 +1,1 @@
+"""The `cudabuild` command, one module a subcommand."""

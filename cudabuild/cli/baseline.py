@@ -1,0 +1,18 @@
+"""`cudabuild baseline`."""
+
+from cudabuild.cli import arguments
+from cudabuild.frontend import gating
+from cudabuild.frontend.inputs import read_inputs
+
+
+def main(argv: list[str]) -> int:
+    parser = arguments.parser_for("baseline")
+    arguments.add_inputs(parser)
+    arguments.add_baseline(parser)
+    parser.add_argument(
+        "--prune", action="store_true", help="drop sources that have left the build"
+    )
+    args = parser.parse_intermixed_args(argv)
+    config = arguments.config_of(args)
+    gating.accept(read_inputs(args.inputs, config), config, prune=args.prune)
+    return 0

@@ -1,0 +1,76 @@
+"""`cudabuild doctor`."""
+
+import re
+
+from cudabuild.cli import arguments
+from cudabuild.compile import doctor
+from cudabuild.errors import CudabuildError
+from cudabuild.frontend import console
+from cudabuild.frontend.inputs import read_inputs
+from cudabuild.render import cells, ci
+from cudabuild.toolchain import gpus
+from cudabuild.toolchain.archs import parse_arch, split_archs
+
+
+def main(argv: list[str]) -> int:
+    parser = arguments.parser_for("doctor")
+    parser.add_argument(
+        "input", nargs="?", metavar="INPUT", help="also say whether this build runs"
+    )
+    parser.add_argument("--driver", metavar="VERSION", help="judge for this driver, such as 525.60")
+    parser.add_argument(
+        "--gpu", action="append", default=[], metavar="CC", help="judge for this GPU, such as 86"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=gpus.PROBE_SECONDS,
+        metavar="SECONDS",
+        help="for the driver to answer",
+    )
+    arguments.add_output(parser, "text", "json")
+    args = parser.parse_args(argv)
+    config = arguments.config_of(args)
+    report = read_inputs([args.input], config) if args.input else None
+    machine = _described(args.driver, args.gpu)
+    if not (args.driver and args.gpu):
+        here = gpus.probe(doctor.host_compiler(config).path, args.timeout)
+        driver = machine if args.driver else here
+        machine = gpus.Machine(
+            driver.driver, driver.driver_cuda, machine.gpus or here.gpus, here.problem
+        )
+    toolchain = list(doctor.toolchain_checks(config, machine))
+    if report:
+        # Whether a finished build runs does not depend on what could be built here now.
+        toolchain = [
+            doctor.Check(c.topic, "warning", c.message, c.fix) if c.status == "problem" else c
+            for c in toolchain
+        ]
+    requires_driver = (report and report.requires_driver) or config.settings.requires_driver
+    checks = [*toolchain, *doctor.machine_checks(machine, requires_driver)]
+    checks += doctor.build_checks(report, machine) if report else ()
+    status = doctor.exit_status(checks)
+    as_json = args.format == "json"
+    console.emit(
+        ci.as_json({"ok": not status, "checks": checks}) if as_json else _as_text(checks),
+        args.output,
+    )
+    return status
+
+
+def _described(driver: str | None, capabilities: list[str]) -> gpus.Machine:
+    if driver and not re.fullmatch(r"[1-9][0-9]{2,3}(\.[0-9]+){0,2}", driver):
+        raise CudabuildError(
+            f"--driver is {driver!r}",
+            "give the driver's version as nvidia-smi shows it, such as 525.60",
+        )
+    numbers = [parse_arch(word, "--gpu").number for word in split_archs(list(capabilities))]
+    return gpus.Machine(driver, None, [gpus.Gpu("as given", number) for number in numbers])
+
+
+def _as_text(checks: list[doctor.Check]) -> str:
+    lines = []
+    for check in checks:
+        lines.append(f"{check.status:<8} {check.topic}: {cells.one_line(check.message)}\n")
+        lines += [f"{'':<8} fix: {check.fix}\n"] if check.fix else []
+    return "".join(lines)

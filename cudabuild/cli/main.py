@@ -1,0 +1,53 @@
+"""Dispatch. Only the chosen command's module is imported, which keeps `cudabuild nvcc` quick."""
+
+import argparse
+import sys
+from importlib import import_module
+
+from cudabuild.frontend import console
+
+COMMANDS = {
+    "report": "show what each kernel costs, worst first",
+    "baseline": "write or update the baseline to commit",
+    "check": "fail if a kernel spills more than the baseline or a limit allows",
+    "diff": "show every figure that changed between two inputs",
+    "explain": "show the lines that spill, and measure alternatives",
+    "nvcc": "run nvcc, with policy and records",
+    "run": "run any build, with each of its nvcc calls going through cudabuild",
+    "doctor": "check that toolkit, host compiler, driver, GPUs and a build fit together",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if not argv or argv[0] not in COMMANDS:
+        return _without_command(argv)
+    if sys.platform == "linux":
+        console.unwind_on_termination()
+    command = import_module(f"cudabuild.cli.{argv[0]}")
+    return console.guarded(lambda: command.main(argv[1:]))
+
+
+def _without_command(argv: list[str]) -> int:
+    from importlib.metadata import version
+
+    from cudabuild.paths import CMAKE_DIR
+
+    parser = argparse.ArgumentParser(
+        prog="cudabuild",
+        description="Build CUDA extensions, report what each kernel costs, and gate CI on spills.",
+        epilog="Exit status: 0 fine, 1 a regression or a broken limit, 2 cannot judge.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    parser.add_argument(
+        "--cmakedir", action="store_true", help="print the folder for cudabuild_DIR"
+    )
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    args = parser.parse_args(argv)
+    if not args.version and not args.cmakedir:
+        parser.print_help(sys.stderr)
+        return 2
+    print(CMAKE_DIR if args.cmakedir else f"cudabuild {version('cudabuild')}")
+    return 0

@@ -1,0 +1,42 @@
+"""`cudabuild report`."""
+
+import shutil
+
+from cudabuild.cli import arguments
+from cudabuild.errors import CudabuildError
+from cudabuild.frontend import build, console
+from cudabuild.frontend.inputs import read_inputs
+from cudabuild.render import cells, html, markdown, spreadsheet, text
+from cudabuild.resources.reports import select
+from cudabuild.resources.storage import encode_report
+
+
+def main(argv: list[str]) -> int:
+    parser = arguments.parser_for("report")
+    arguments.add_inputs(parser)
+    arguments.add_output(parser, "text", "json", "markdown", "html", "csv")
+    arguments.add_selection(parser)
+    arguments.add_baseline(parser)
+    parser.add_argument(
+        "--backend", choices=("nvcc", "nvrtc"), default="nvcc", help="for .cu inputs"
+    )
+    args = parser.parse_intermixed_args(argv)
+    config = arguments.config_of(args)
+    whole = read_inputs(args.inputs, config, args.backend)
+    report = select(whole, arguments.selection_of(args))
+    if whole.rows and not report.rows:
+        raise CudabuildError(
+            "no kernel matches --arch and --source", f"the input has {cells.summary(whole)}"
+        )
+    formats = {
+        "text": lambda: text.report(report, max(shutil.get_terminal_size().columns, text.WIDTH)),
+        "json": lambda: encode_report(report),
+        "markdown": lambda: markdown.report(report),
+        "html": lambda: html.report(report, build.comparison(whole, config)),
+        "csv": lambda: spreadsheet.report(report),
+    }
+    console.emit(formats[args.format](), args.output)
+    if args.format != "text" or args.output:
+        console.warn(cells.caveats(report))
+    # A trace with no figures still has a toolkit, archs and flags to show.
+    return 0 if report.rows or report.complete or (report.from_log and report.objects) else 2

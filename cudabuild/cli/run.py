@@ -1,0 +1,91 @@
+"""`cudabuild run`."""
+
+import argparse
+import os
+import shlex
+
+from msgspec.structs import replace
+
+from cudabuild import files, process
+from cudabuild.cli import arguments
+from cudabuild.compile.caches import CCACHE_HELD_VARIABLE
+from cudabuild.frontend import build, console
+from cudabuild.paths import launch_command, user_cache
+from cudabuild.resources.model import Gap, ObjectInfo, is_deleted
+from cudabuild.resources.storage import RUN_ID_VARIABLE, ReportFolder
+from cudabuild.settings.config import Config
+from cudabuild.settings.loading import ROOT_VARIABLE
+from cudabuild.toolchain import discovery, mirror
+from cudabuild.toolchain.toolkit import check_version, identify
+
+_SAW_NOTHING = Gap(
+    reason=(
+        "the command compiled nothing through cudabuild: its objects were up to date, it calls "
+        "nvcc by an absolute path, or its tree was configured outside `cudabuild run`"
+    ),
+    fix="clean the build, configure it afresh under `cudabuild run`, and let it find nvcc on PATH",
+)
+
+
+def main(argv: list[str]) -> int:
+    parser = arguments.parser_for("run")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    args = parser.parse_args(argv)
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command:
+        parser.error("give the build's command, as in: cudabuild run -- make")
+    if os.environ.get(RUN_ID_VARIABLE):
+        process.become(command)
+    config, run_id = arguments.config_of(args), os.urandom(8).hex()
+    env, host = _environment(config, run_id)
+    record = build.Build(config, "run", run_id)
+    record.begin()
+    status = process.run(command, env=env, capture=False).status
+    folder = ReportFolder(config.report_dir)
+    _keep_generated_sources(folder, config, run_id)
+    if status:
+        record.end(
+            gaps=[
+                Gap(reason=f"the build failed with status {status}", fix="fix it, and run it again")
+            ]
+        )
+        return status
+    if not any(bundle.records for bundle in folder.current_bundles(config.root)):
+        console.warn([f"{_SAW_NOTHING.reason}\n  fix: {_SAW_NOTHING.fix}"])
+        return build.conclude(record.end(gaps=[_SAW_NOTHING]), config, host)
+    return build.conclude(record.end(), config, host)
+
+
+def _environment(config: Config, run_id: str) -> tuple[dict[str, str], str]:
+    found = discovery.find_nvcc(config)
+    host = discovery.choose_host_compiler("gcc").path
+    toolkit = identify(found.path, host)
+    console.say(f"nvcc {toolkit.version} at {found.path} ({found.reason})")
+    console.warn(check_version(toolkit.version, config))
+    home = mirror.stand_in_toolkit(toolkit, user_cache() / "toolkits")
+    env = {
+        "PATH": f"{home / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        "CUDACXX": str(home / "bin/nvcc"),
+        "CUDA_HOME": str(home),
+        "CUDA_PATH": str(home),
+        ROOT_VARIABLE: config.root_folder,
+        RUN_ID_VARIABLE: run_id,
+        mirror.RUN_VARIABLE: shlex.join(launch_command("frontend.wrapper")),
+    }
+    if "CCACHE_DISABLE" not in os.environ:
+        # A hit in the build's own ccache would never reach the stand-in.
+        env |= {"CCACHE_DISABLE": "1", CCACHE_HELD_VARIABLE: "1"}
+    return env, host
+
+
+def _keep_generated_sources(folder: ReportFolder, config: Config, run_id: str) -> None:
+    """A source that this very run compiled and removed was generated, not deleted."""
+
+    def remaining(info: ObjectInfo) -> ObjectInfo:
+        kept = {p: digest for p, digest in info.inputs.items() if not is_deleted(p, config.root)}
+        return replace(info, inputs=kept)
+
+    for path, bundle in folder.bundles().items():
+        if bundle.run == run_id and any(is_deleted(s, config.root) for s in bundle.sources):
+            records = [replace(record, info=remaining(record.info)) for record in bundle.records]
+            files.save(path, replace(bundle, transient=True, records=records))

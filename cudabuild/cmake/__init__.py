@@ -1,0 +1,1 @@
+"""The CMake package, and the Python steps that it runs."""

@@ -1,0 +1,126 @@
+"""The configure-time questions of the CMake functions. Answers are CMake `set` commands."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from cudabuild import files
+from cudabuild.cmake.project import Project, Workspace
+from cudabuild.compile.cuda_flags import baseline_archs
+from cudabuild.errors import CudabuildError
+from cudabuild.flags.command import parse_command
+from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.frontend import console
+from cudabuild.paths import CSRC
+from cudabuild.settings.config import Config
+from cudabuild.settings.loading import PREFIX, shell_args
+from cudabuild.toolchain import arch_choice, discovery, mirror
+from cudabuild.toolchain.archs import cmake_architectures
+from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
+
+# CMake passes its variables through the environment, where no character needs quoting.
+_PASSED = "_CUDABUILD_CMAKE_"
+
+Answers = dict[str, str | list[str]]
+
+
+def main(argv: list[str]) -> int:
+    return console.guarded(lambda: _answer(argv[0], Workspace(argv[1])))
+
+
+def _answer(question: str, workspace: Workspace) -> int:
+    cmake = {n.removeprefix(_PASSED): v for n, v in os.environ.items() if n.startswith(_PASSED)}
+    project = Project(
+        source_dir=cmake["CMAKE_SOURCE_DIR"],
+        binary_dir=cmake["CMAKE_BINARY_DIR"],
+        defines={name: value for name, value in cmake.items() if name.startswith(PREFIX)},
+        environment={name: value for name, value in os.environ.items() if name.startswith(PREFIX)},
+        nvcc=discovery.behind_mirror(cmake.get("CMAKE_CUDA_COMPILER", "")),
+        host_compiler=cmake.get("CMAKE_CUDA_HOST_COMPILER") or "gcc",
+        targets=cmake.get("_cudabuild_targets", "").split(";"),
+    )
+    config = project.config()
+    answers: Answers = {}
+    if question == "settings":
+        import pybind11
+
+        answers = {
+            "root": config.root_folder,
+            "profile": config.settings.profile or "",
+            "include": str(CSRC),
+            "pybind11_include": pybind11.get_include(),
+            "interpreter": sys.executable,
+        }
+    elif question == "toolchain":
+        answers = _toolchain(cmake, config, workspace)
+    else:
+        console.warn(config.warnings)
+        workspace.save(project)
+    lines = (f"set(_cudabuild_{name} {_literal(value)})\n" for name, value in answers.items())
+    files.write(workspace.path / f"{question}.cmake", "".join(lines))
+    return 0
+
+
+def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> Answers:
+    flag_text = cmake.get("CMAKE_CUDA_FLAGS") or os.environ.get("CUDAFLAGS", "")
+    cmake_flags = shell_args(flag_text, "CMAKE_CUDA_FLAGS")
+    command = parse_command([*cmake_flags, *config.nvcc_args], config.root)
+    named = cmake.get("CMAKE_CUDA_COMPILER")
+    nvcc = discovery.Found(named, "CMAKE_CUDA_COMPILER") if named else discovery.find_nvcc(config)
+    if named and config.settings.nvcc and _real(discovery.find_nvcc(config).path) != _real(named):
+        raise CudabuildError(
+            f"this tree's CUDA compiler is {named}, but {config.origins['nvcc']} names another",
+            "configure a fresh tree (cmake --fresh)",
+        )
+    own_host = command.last("-ccbin") or os.environ.get("NVCC_CCBIN")
+    host = own_host or cmake.get("CMAKE_CUDA_HOST_COMPILER")
+    host = host or discovery.choose_host_compiler(cmake.get("CMAKE_CXX_COMPILER", "g++")).path
+    toolkit = identify(discovery.behind_mirror(nvcc.path), host, workspace.path)
+    console.warn(check_version(toolkit.version, config))
+    own_list = cmake.get("CMAKE_CUDA_ARCHITECTURES", "")
+    has_list = own_list.upper() not in ("", "OFF", os.environ.get("CUDAARCHS", "").upper())
+    arch_flags = command.find(*ARCH_OPTIONS)
+    choice = arch_choice.choose_archs(
+        config,
+        toolkit,
+        own_flags=[*map(str, arch_flags), *([f"CMAKE_CUDA_ARCHITECTURES={own_list}"] * has_list)],
+        baseline_archs=baseline_archs(config, toolkit),
+    )
+    archs = choice.archs
+    if not archs and has_list:
+        origin = "CMAKE_CUDA_ARCHITECTURES"
+        archs = arch_choice.resolve_archs(own_list, toolkit, origin, cmake_meaning=True)
+    if choice.archs and arch_flags:
+        rest = parse_command(cmake_flags, config.root).without(*ARCH_OPTIONS)
+        flag_text = shlex.join(arg.text for arg in rest)
+    console.say(f"nvcc {toolkit.version} at {nvcc.path} ({nvcc.reason}), with {host}")
+    console.say(f"archs {arch_choice.ArchChoice(archs, choice.reason)}")
+    libraries = mirror.unversioned_libraries(toolkit)
+    missing = {name: path for name, path in libraries.items() if not path.with_name(name).exists()}
+    return {
+        "nvcc": nvcc.path,
+        "host": "" if own_host else host,
+        "archs": cmake_architectures(archs) or "OFF",
+        "probe_arch": "OFF" if not archs else str(archs[0].number),
+        "flags": flag_text,
+        "library_dirs": toolkit.library_dirs,
+        "library_names": [name[3:-3] for name in missing],
+        "library_files": [str(path) for path in missing.values()],
+        "has_stub": "ON" if _has_driver_stub(toolkit) else "OFF",
+    }
+
+
+def _has_driver_stub(toolkit: Toolkit) -> bool:
+    return any(Path(folder, "stubs/libcuda.so").exists() for folder in toolkit.library_dirs)
+
+
+def _real(nvcc: str) -> str:
+    return os.path.realpath(discovery.behind_mirror(nvcc))
+
+
+def _literal(value: str | list[str]) -> str:
+    """A bracket argument, in which CMake expands nothing."""
+    text = value if isinstance(value, str) else ";".join(value)
+    fence = "=" * (text.count("=") + 1)
+    return f"[{fence}[{text}]{fence}]"

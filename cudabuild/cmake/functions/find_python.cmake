@@ -1,0 +1,36 @@
+# _cudabuild_find_python(<folder of the CMake package>)
+#
+# Finds a Python that can run the cudabuild in that folder, and keeps the command that starts
+# one of its modules in the global property _cudabuild_launch.
+function(_cudabuild_find_python folder)
+  get_property(known GLOBAL PROPERTY _cudabuild_launch)
+  if(known)
+    return()
+  endif()
+  cmake_path(GET folder PARENT_PATH package)
+  set(candidates "${Python_EXECUTABLE}" "${Python3_EXECUTABLE}")
+  if(package MATCHES "^(.*)/lib(64)?/(python3[^/]*)/(site|dist)-packages/cudabuild$")
+    list(APPEND candidates "${CMAKE_MATCH_1}/bin/${CMAKE_MATCH_3}")
+  endif()
+  find_program(script cudabuild NO_CACHE)
+  if(script)
+    cmake_path(REPLACE_FILENAME script python3)
+    list(APPEND candidates "${script}")
+  endif()
+  find_program(on_path python3 NO_CACHE)
+  foreach(python IN LISTS candidates on_path)
+    if(EXISTS "${python}")
+      set(launch "${python}" -I "${package}/_launch.py")
+      execute_process(COMMAND ${launch} cmake.probe RESULT_VARIABLE failed ERROR_VARIABLE said)
+      if(NOT failed)
+        set_property(GLOBAL PROPERTY _cudabuild_launch "${launch}")
+        return()
+      endif()
+    endif()
+  endforeach()
+  string(REGEX MATCH "[^\n]*\n?$" last_line "${said}")
+  message(FATAL_ERROR
+    "cudabuild: no Python 3.11 or newer with cudabuild's dependencies was found. ${last_line}\n"
+    "  fix: pip install cudabuild's checkout into an environment, and activate it or pass "
+    "-DPython_EXECUTABLE=<its python>")
+endfunction()

@@ -1,0 +1,72 @@
+"""CMake's compiler launcher: WORKSPACE TARGET MODE COMPILER, then the final command."""
+
+import os
+
+from cudabuild import process
+from cudabuild.cmake.project import Workspace
+from cudabuild.compile import caches, reuse
+from cudabuild.compile.step import Step
+from cudabuild.flags import additions
+from cudabuild.flags.command import parse_command
+from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.frontend import console
+from cudabuild.settings.config import Arg, Config, args_from
+from cudabuild.toolchain.discovery import behind_mirror
+
+ORIGIN = "CMake's command for {}: CMAKE_CUDA_FLAGS, or the options of it or of a target it links"
+
+
+def main(argv: list[str]) -> int:
+    console.unwind_on_termination()
+    return console.guarded(
+        lambda: _compile(Workspace(argv[0]), argv[1], argv[2].split(","), argv[3], argv[4:])
+    )
+
+
+def _compile(
+    workspace: Workspace, target: str, mode: list[str], compiler: str, command: list[str]
+) -> int:
+    project = workspace.project()
+    config = project.config()
+    position = next((i for i, word in enumerate(command) if _same_program(word, compiler)), 0)
+    own_launcher, words = command[:position], command[position + 1 :]
+    launcher = own_launcher or caches.configured_launcher(config)
+    is_cuda = "cuda" in mode
+    if is_cuda:
+        args = _nvcc_args(args_from(ORIGIN.format(target), *words), mode, config)
+    else:
+        args = args_from(target, *words, *additions.host_settings_flags(config))
+    output, source = _after(words, "-o"), _after(words, "-c") or _after(words, "-dc")
+    if not output or (not is_cuda and "reuse" not in mode):
+        process.become([*launcher, command[position], *(arg.text for arg in args)])
+    step = Step(
+        compiler=behind_mirror(command[position]),
+        args=args,
+        cwd=os.getcwd(),
+        is_cuda=is_cuda,
+        target=target,
+        launcher=launcher,
+        generated_dir=project.binary_dir,
+        workspace=str(workspace.path),
+        slot=str(workspace.slot(output, config)),
+        source=source,
+        output=output,
+        reusable="reuse" in mode,
+    )
+    return console.relay(reuse.run_or_reuse(step, config, _after(words, "-MF")))
+
+
+def _nvcc_args(args: list[Arg], mode: list[str], config: Config) -> list[Arg]:
+    ours = additions.nvcc_settings_args(config)
+    if config.is_override("archs"):  # they replaced the project's own when the tree was configured
+        ours = parse_command(ours, environ={}).without(*ARCH_OPTIONS)
+    args = [*args, *ours]
+    return additions.as_lto(parse_command(args)) if "lto" in mode else args
+
+
+def _same_program(word: str, compiler: str) -> bool:
+    return not word.startswith("-") and os.path.abspath(word) == os.path.abspath(compiler)
+
+
+def _after(words: list[str], option: str) -> str | None:
+    return words[words.index(option) + 1] if option in words[:-1] else None

@@ -1,0 +1,75 @@
+"""What CMake's configure step leaves in the build tree for the build steps to read."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cudabuild import files
+from cudabuild.errors import CudabuildError
+from cudabuild.settings.config import Config
+from cudabuild.settings.loading import load_config
+
+
+class Project(Struct, frozen=True, kw_only=True):
+    source_dir: str
+    binary_dir: str
+    defines: dict[str, str]  # CMake's CUDABUILD_* variables
+    environment: dict[str, str]  # the CUDABUILD_* variables while configuring
+    nvcc: str = ""
+    host_compiler: str = "gcc"
+    targets: list[str] = []
+
+    def config(self) -> Config:
+        environ = {**self.environment, **os.environ}
+        return load_config(start=Path(self.source_dir), environ=environ, defines=self.defines)
+
+
+class Target(NamedTuple):
+    """One instrumented target in one configuration."""
+
+    name: str
+    file: str
+    script: str
+    archs: str
+    objects: list[str]
+
+
+class Workspace:
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+        self.stamp = self.path / "stamp"
+
+    def save(self, project: Project) -> None:
+        files.save(self.path / "project.json", project)
+
+    def project(self) -> Project:
+        if project := files.load_cached(self.path / "project.json", Project):
+            return project
+        raise CudabuildError(f"{self.path} is missing or damaged", "configure the CMake tree again")
+
+    def targets(self, project: Project, configuration: str) -> list[Target]:
+        return [self._target(name, configuration) for name in project.targets]
+
+    def targets_of_every_configuration(self) -> list[Target]:
+        names = (path.stem.rpartition("-") for path in self.path.glob("targets/*.txt"))
+        return [self._target(name, configuration) for name, _, configuration in names]
+
+    def slot(self, output: str, config: Config) -> Path:
+        """Outside CMakeFiles, which scikit-build-core empties for each new isolated environment."""
+        profile = config.settings.profile or "release"
+        return self.path / "objects" / files.digest(os.path.realpath(output), profile)
+
+    def link_slot(self, target: str, output: str) -> Path:
+        return self.path / "device-links" / target / files.digest(os.path.realpath(output))
+
+    def link_slots(self, target: str) -> list[Path]:
+        """One for each configuration that has been linked."""
+        return sorted((self.path / "device-links" / target).glob("*"))
+
+    def _target(self, name: str, configuration: str) -> Target:
+        text = os.fsdecode((self.path / "targets" / f"{name}-{configuration}.txt").read_bytes())
+        file, script, archs, *objects = text.split("\n")
+        paths = [os.path.realpath(path) for path in objects if path]
+        return Target(name, file and os.path.realpath(file), script, archs, paths)

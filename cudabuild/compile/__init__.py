@@ -1,0 +1,1 @@
+"""The one path (check, run, record), and what is built on it."""

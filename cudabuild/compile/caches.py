@@ -1,0 +1,117 @@
+"""Run a compiler through ccache or sccache only where a hit cannot be stale."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cudabuild import files, process
+from cudabuild.errors import CudabuildError
+from cudabuild.flags.command import Command
+from cudabuild.settings.config import Config
+from cudabuild.toolchain.compatibility import release_of
+from cudabuild.toolchain.toolkit import FLAG_VARIABLES
+
+# `cudabuild run` turns ccache off for the build's own calls, and says so here.
+CCACHE_HELD_VARIABLE = "_CUDABUILD_CCACHE_HELD"
+
+_NEWEST_NVCC_FOR_SCCACHE = (13, 2)
+_SCCACHE_FAILURE = re.compile(
+    r"^sccache: (error|caused by|encountered fatal error).*", re.MULTILINE
+)
+# The variables that reach the compilers without showing on the command line.
+HIDDEN_VARIABLES = (
+    *FLAG_VARIABLES,
+    *("NVCC_CCBIN", "CUDAFE_FLAGS", "INCLUDES", "SYSTEM_INCLUDES"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH"),
+)
+
+
+class Launch(NamedTuple):
+    prefix: Sequence[str] = ()
+    env: dict[str, str] = {}  # noqa: RUF012 (never mutated)
+    bypassed: str | None = None
+
+
+def configured_launcher(config: Config) -> list[str]:
+    if not (name := config.settings.launcher):
+        return []
+    if path := process.which(str(config.root / name) if "/" in name else name):
+        return [path]
+    raise CudabuildError(
+        f"the launcher {name!r} was not found ({config.origins['launcher']})",
+        "install it, or build without one: CUDABUILD_LAUNCHER=env",
+    )
+
+
+def hidden_inputs() -> dict[str, str]:
+    return {name: os.environ[name] for name in HIDDEN_VARIABLES if os.environ.get(name)}
+
+
+def for_host(launcher: Sequence[str], root: str, *, distrust: bool) -> Launch:
+    if "ccache" not in map(os.path.basename, launcher):
+        return Launch(launcher)
+    env = {"CCACHE_BASEDIR": os.environ.get("CCACHE_BASEDIR") or root}
+    return Launch(launcher, env | ({"CCACHE_RECACHE": "1"} if distrust else {}))
+
+
+def for_nvcc(
+    launcher: Sequence[str],
+    command: Command,
+    *,
+    root: str,
+    version: str,
+    compilers: object,
+    lists_all_headers: bool,
+    distrust: bool,
+) -> Launch:
+    """`compilers` identifies nvcc and its host compiler. `distrust` refreshes ccache's entry."""
+    names = set(map(os.path.basename, launcher))
+    if "sccache" in names:
+        reason = why_not_sccache(command, version)
+        return Launch(bypassed=f"sccache was bypassed: {reason}") if reason else Launch(launcher)
+    if "ccache" not in names:
+        return Launch(launcher)
+    # Only depend mode sees code under `#if __CUDA_ARCH__`, and it needs the full header list.
+    if not lists_all_headers:
+        return Launch(bypassed="ccache was bypassed: it is safe only for one source with -MD")
+    if set_off := [
+        n for n in ("CCACHE_NODIRECT", "CCACHE_NODEPEND", "CCACHE_NOCPP2") if n in os.environ
+    ]:
+        return Launch(bypassed=f"ccache was bypassed: {set_off[0]} could give stale device code")
+    # Line tables hold absolute paths, which ccache does not know of nvcc.
+    has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
+    unseen = (compilers, hidden_inputs(), list(command.options_files.values()))
+    env = {
+        "CCACHE_DEPEND": "1",
+        "CCACHE_DIRECT": "1",
+        "CCACHE_CPP2": "1",
+        "CCACHE_SLOPPINESS": "",
+        "CCACHE_COMPILERCHECK": "string:" + files.digest(unseen, root if has_paths else ""),
+    }
+    held = ["env", "-u", "CCACHE_DISABLE"] if os.environ.get(CCACHE_HELD_VARIABLE) else []
+    return Launch([*held, *launcher], env | for_host(launcher, root, distrust=distrust).env)
+
+
+def run(
+    launch: Launch, argv: Sequence[str], cwd: str, env: dict[str, str], warnings: list[str]
+) -> process.Finished:
+    """A cache that breaks costs time: the compile is repeated without it."""
+    if launch.bypassed:
+        warnings.append(launch.bypassed)
+    finished = process.run([*launch.prefix, *argv], cwd=cwd, env=env | launch.env)
+    failure = _SCCACHE_FAILURE.search(finished.stderr)
+    if finished.status and launch.prefix and failure:
+        warnings.append(f"compiled without the cache, which failed ({failure[0]})")
+        return process.run(argv, cwd=cwd, env=env)
+    return finished
+
+
+def why_not_sccache(command: Command, version: str) -> str | None:
+    if release_of(version) > _NEWEST_NVCC_FOR_SCCACHE:
+        return f"it does not work with nvcc {version}"
+    if variables := [name for name in hidden_inputs() if name.endswith("FLAGS")]:
+        return f"it may not see a change in {variables[0]}"
+    if any(not path.endswith(".rsp") for path in command.options_files):
+        return "it may not see a change inside an options file"
+    return None

@@ -1,0 +1,235 @@
+"""The one path: check the flags, run nvcc, record what it said."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from cudabuild import files, process
+from cudabuild.compile import caches, diagnosis
+from cudabuild.compile.attribution import Attributed, attribute
+from cudabuild.compile.dependencies import digests_since, read_depfile
+from cudabuild.compile.recording import Recorder
+from cudabuild.compile.stable_paths import StablePaths
+from cudabuild.compile.step import Outcome, Step
+from cudabuild.flags import additions, policy, quoting
+from cudabuild.flags.command import Command, parse_command
+from cudabuild.resources import ptxas
+from cudabuild.settings.config import Config
+from cudabuild.toolchain import mirror, toolkit
+from cudabuild.toolchain.trace import Trace, parse_trace
+
+_WRAPPED = {toolkit.WRAPPED_VARIABLE: "1"}
+_DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MF", "-MT", "-MP")
+_PHASES = ("-c", "-dc", "-dw", "-cubin", "-fatbin", "-ptx", "-lib", "-link", "-run", "-dlink")
+
+
+def checked_command(step: Step, config: Config) -> tuple[Command, list[str]]:
+    """The step's flags and the policy's warnings on them. Starts no program."""
+    command = parse_command(step.args, step.cwd)
+    sources = [name for name in command.inputs if name.endswith(".cu")]
+    # Through a link, a folder that nvcc cannot take gets a name that it can.
+    stable = StablePaths(step.workspace, step.cwd)
+    named = [*command.inputs, *(f.value or "" for f in command.find("-I", "-isystem", "-o"))]
+    quoting.require_plain_paths(stable.argument(path).strip('"') for path in named)
+    quoting.require_plain_folder(step.cwd)
+    if not sources and not step.source and command.last("-x") != "cu":
+        return command, []  # a link, or host code: the rules are about device compiles
+    return command, policy.enforce(command, config, ", ".join(sources))
+
+
+def run_nvcc(step: Step, config: Config, *, distrust_cache: bool = False) -> Outcome:
+    command, warnings = checked_command(step, config)
+    call = _Call(step, config, command, warnings)
+    plan = call.run(["--dryrun"])
+    trace = parse_trace(plan.output.splitlines())
+    if plan.status:
+        said = "".join(x for x in plan.stderr.splitlines(keepends=True) if not x.startswith("#$ "))
+        return call.failed(Outcome(status=plan.status, stderr=said, log=said), trace)
+    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+        return call.compile(trace, Path(scratch), distrust_cache)
+
+
+class _Call:
+    def __init__(self, step: Step, config: Config, command: Command, warnings: list[str]) -> None:
+        self.step, self.config, self.command, self.warnings = step, config, command, warnings
+        self.stable = StablePaths(step.workspace, step.cwd)
+        self.argv = [self.stable.path(step.compiler), *map(self.stable.argument, command.argv)]
+
+    def run(self, extra: list[str], env: dict[str, str] | None = None) -> process.Finished:
+        return process.run([*self.argv, *extra], cwd=self.step.cwd, env=_WRAPPED | (env or {}))
+
+    def compile(self, trace: Trace, scratch: Path, distrust_cache: bool) -> Outcome:
+        command = self._with_what_the_trace_adds(trace)
+        links_lto = "-dlto" in trace.link_options
+        if links_lto:
+            found = toolkit.identify(self.step.compiler, self._host_compiler())
+            self.argv[0] = mirror.lto_capable_nvcc(found, scratch)
+        injected = additions.figure_flags(
+            command, assembles=bool(trace.assemblies) or links_lto, links=bool(trace.linked_archs)
+        )
+        depfile, for_depfile = self._depfile(trace, scratch)
+        launch = self._launch(trace, bool(depfile), distrust_cache)
+        threads = self._threads(trace)
+        started = time.time()
+        argv = [*self.argv, *injected, *for_depfile]
+        finished = caches.run(launch, argv, self.step.cwd, _WRAPPED | threads, self.warnings)
+        outcome = Outcome(
+            status=finished.status,
+            stdout=_without_figures(finished.stdout, injected),
+            stderr=_without_figures(finished.stderr, injected),
+            log=finished.output,
+            warnings=self.warnings,
+        )
+        if finished.status:
+            return self.failed(outcome, trace)
+        cached_apart = "sccache" in map(os.path.basename, launch.prefix)
+        in_order = not (threads or cached_apart or command.last("-t") not in (None, "1"))
+        figures = _attributed(finished, trace, in_order)
+        if figures is None and (not in_order or launch.prefix) and not command.find("-run"):
+            # Parallel or replayed output that cannot be told apart: measure again, serially.
+            again = self.run([*injected, *for_depfile], _appended("--threads=1"))
+            figures = None if again.status else _attributed(again, trace, True)
+        headers = self._dependencies(trace, depfile, scratch)
+        recorder = Recorder(
+            self.step, self.config, self.command, trace, outcome.stdout + outcome.stderr
+        )
+        unoptimized_by = policy.unoptimized_by(command)
+        for source, read in headers.items():
+            digests = digests_since([*read, *command.options_files], started) if read else None
+            outcome.records.append(recorder.compiled(source, figures, digests, unoptimized_by))
+        if trace.linked_archs:
+            outcome.records.append(recorder.linked(figures, unoptimized_by))
+        outcome.dependencies = [path for read in headers.values() for path in read]
+        outcome.warnings += self._after_the_fact(command, figures, injected)
+        return outcome
+
+    def failed(self, outcome: Outcome, trace: Trace) -> Outcome:
+        ptxas_version = None
+        if diagnosis.mixes_versions(outcome.log):
+            asked = process.run(
+                [f"{trace.variables['_HERE_']}/ptxas", "--version"], cwd=self.step.cwd
+            )
+            ptxas_version = next(iter(re.findall(r"V(\d+\.\d+\.\d+)", asked.output)), None)
+        advice = diagnosis.diagnose(outcome.status, outcome.log, trace.version, ptxas_version)
+        outcome.warnings, outcome.advice = self.warnings, advice
+        return outcome
+
+    def _with_what_the_trace_adds(self, trace: Trace) -> Command:
+        """A wrapper script or nvcc.profile can add flags that no command line shows."""
+        self.warnings += toolkit.check_version(trace.version, self.config) if trace.version else []
+        if not trace.assemblies:
+            return self.command
+        seen = policy.as_ptxas_command(trace.assemblies[0].options, f"{self.step.compiler} itself")
+        if not any(policy.debug_with_lineinfo(self.command, self.config.settings)):
+            found = policy.debug_with_lineinfo(seen, self.config.settings)
+            self.warnings += policy.apply_levels(
+                [("debug_with_lineinfo", breach) for breach in found], self.config, ""
+            )
+        own = self.command
+        return Command(own.written, [*own.effective, *seen.effective], [], own.options_files)
+
+    def _host_compiler(self) -> str:
+        return self.command.last("-ccbin") or os.environ.get("NVCC_CCBIN") or "gcc"
+
+    def _depfile(self, trace: Trace, scratch: Path) -> tuple[str | None, list[str]]:
+        """The file that will list the one source's headers, and the flags still needed for it."""
+        if len(trace.units) != 1 or not next(iter(trace.units.values())).front_end_options:
+            return None, []
+        if self.command.find("-MD"):
+            return self.command.last("-MF"), []
+        if self.command.find(*_DEPENDENCY_OPTIONS):
+            return None, []
+        depfile = os.path.join(self.step.slot or scratch, "headers.d")
+        return depfile, ["-MD", "-MF", depfile]
+
+    def _dependencies(
+        self, trace: Trace, depfile: str | None, scratch: Path
+    ) -> dict[str, list[str]]:
+        cwd = self.step.cwd
+        if depfile and os.path.exists(os.path.join(cwd, depfile)):
+            return dict.fromkeys(trace.units, read_depfile(depfile, cwd))
+        # With several sources in one call, nvcc keeps only the last one's list.
+        rest = self.command.without("", "-o", *_PHASES, *_DEPENDENCY_OPTIONS)
+        flags = [self.stable.argument(arg.text) for arg in rest]
+        if additions.is_relocatable(self.command):
+            flags.append("-rdc=true")
+        listed: dict[str, list[str]] = {}
+        for source, unit in trace.units.items():
+            if not unit.front_end_options:  # PTX has no headers
+                listed[source] = [os.path.join(cwd, source)]
+                continue
+            argv = [self.argv[0], *flags, "-M", source, "-o", str(scratch / "headers.d")]
+            asked = process.run(argv, cwd=cwd, env=_WRAPPED)
+            listed[source] = [] if asked.status else read_depfile(scratch / "headers.d", cwd)
+        return listed
+
+    def _launch(self, trace: Trace, lists_all_headers: bool, distrust: bool) -> caches.Launch:
+        if not self.step.launcher or not trace.units:
+            return caches.Launch()
+        workspace = Path(self.step.workspace) if self.step.workspace else None
+        host = self._host_compiler()
+        found = toolkit.identify(self.step.compiler, host, workspace)
+        return caches.for_nvcc(
+            self.step.launcher,
+            self.command,
+            root=self.config.root_folder,
+            version=found.version,
+            compilers=(found.fingerprint, files.file_digest(process.which(host) or host)),
+            lists_all_headers=lists_all_headers,
+            distrust=distrust,
+        )
+
+    def _threads(self, trace: Trace) -> dict[str, str]:
+        """Only where each arch's output names its arch, so that its order does not matter."""
+        archs = [assembly.arch for assembly in trace.assemblies]
+        telling = len(set(archs)) == len(archs) > 1 and not additions.is_relocatable(self.command)
+        sccache = "sccache" in map(os.path.basename, self.step.launcher)
+        if self.step.threads < 2 or not telling or sccache or self.command.find("-t"):
+            return {}
+        return _appended(f"--threads={self.step.threads}")
+
+    def _after_the_fact(
+        self, command: Command, figures: Attributed | None, injected: list[str]
+    ) -> Iterator[str]:
+        caps = command.find("-maxrregcount") or command.find("-maxrregcount", tool="ptxas")
+        cap = int(caps[-1].value or 0) if caps and (caps[-1].value or "").isdigit() else 0
+        warns_itself = "-Xptxas=-warn-spills" in injected or command.find(
+            "-warn-spills", tool="ptxas"
+        )
+        for source, runs in figures.by_source.items() if figures else ():
+            for run, block in ((r, b) for r in runs for b in (*r.kernels, *r.functions)):
+                where, registers = (
+                    f"{source}: {block.mangled} on {run.arch}",
+                    block.fields.get("register", 0),
+                )
+                # ptxas raises a cap below its own minimum, and says so itself.
+                if (
+                    max(cap, 24) < registers
+                    and cap
+                    and self.config.settings.rules.overridden_flag != "off"
+                ):
+                    yield (
+                        f"{where} uses {registers} registers: its __launch_bounds__ or "
+                        f"__maxnreg__ overrides {caps[-1]} [overridden-flag]"
+                    )
+                spilled = sum(b.fields["spill stores"] for b in (block, *block.callees))
+                if spilled > 0 and not warns_itself and not command.find("-w"):
+                    yield f"{where} spills {spilled} bytes (-warn-spills is left out under -Werror)"
+
+
+def _appended(flag: str) -> dict[str, str]:
+    """Through the variable, where ccache does not count the flag as a different compile."""
+    return {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {flag}"}
+
+
+def _attributed(finished: process.Finished, trace: Trace, in_order: bool) -> Attributed | None:
+    return attribute(ptxas.parse(finished.output.splitlines()), trace, in_order=in_order)
+
+
+def _without_figures(text: str, injected: list[str]) -> str:
+    tools = [tool for tool in ("ptxas", "nvlink") if f"-X{tool}=-v" in injected]
+    lines = text.splitlines(keepends=True)
+    return "".join(x for x in lines if not any(ptxas.is_resource_line(x, tool) for tool in tools))

@@ -1,0 +1,159 @@
+"""Write down one successful nvcc call as records."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from cudabuild.compile.attribution import Attributed
+from cudabuild.compile.dependencies import Naming
+from cudabuild.compile.step import Step
+from cudabuild.flags import additions
+from cudabuild.flags.command import Command, Flag
+from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.resources import cubin, names, ptxas, rows
+from cudabuild.resources.model import Gap, ObjectInfo
+from cudabuild.resources.records import Record, Replay
+from cudabuild.settings.config import Config
+from cudabuild.toolchain.trace import Trace
+
+MAX_WARNINGS = 200
+
+# They name files or choose a phase; they do not shape the code.
+_BOOKKEEPING = ("", "-o", "-odir", "-c", "-MD", "-MMD", "-MF", "-MT", "-MP")
+_NOT_REPLAYED = (
+    *(*_BOOKKEEPING, *ARCH_OPTIONS, "-dc", "-dw", "-dlto", "-rdc", "-cubin", "-fatbin", "-lib"),
+    *("-link", "-run", "-shared", "-t", "-v", "-keep", "-keep-dir", "-save-temps", "-objtemp"),
+    *("-time", "-fdevice-time-trace", "-Werror"),
+)
+_DEFAULT_SUFFIXES = {
+    "-c": ".o",
+    "-dc": ".o",
+    "-dw": ".o",
+    "-cubin": ".cubin",
+    "-fatbin": ".fatbin",
+    "-ptx": ".ptx",
+}
+_NOTICE = re.compile(r"\bwarning\b|^(ptxas|nvlink) info")
+_UNREADABLE = Gap(
+    reason="the compiler's resource lines were missing or could not be told apart",
+    fix="make sure that no wrapper around nvcc swallows or reorders its output",
+)
+
+
+def output_of(command: Command, source: str | None, cwd: str) -> str:
+    """The file that nvcc writes for a source, or for the link."""
+    suffix = next((s for option, s in _DEFAULT_SUFFIXES.items() if command.find(option)), None)
+    linked = "a_dlink.o" if command.find("-dlink") else "a.out"
+    default = Path(source).stem + suffix if source and suffix else linked
+    named = command.last("-o") or os.path.join(command.last("-odir") or "", default)
+    return os.path.abspath(os.path.join(cwd, named))
+
+
+class Recorder:
+    def __init__(
+        self, step: Step, config: Config, command: Command, trace: Trace, said: str
+    ) -> None:
+        self._step, self._config, self._command, self._trace = step, config, command, trace
+        self._naming = Naming(config.root, step, trace.variables.get("TOP"))
+        self._finished = time.time()
+        lines = (ptxas.clean(line) for line in said.splitlines())
+        notices = (x for x in lines if _NOTICE.search(x) and not _is_figure(x))
+        self._warnings = sorted({self._portable(notice) for notice in notices})[:MAX_WARNINGS]
+
+    def compiled(
+        self,
+        source: str,
+        figures: Attributed | None,
+        digests: dict[str, str] | None,
+        unoptimized_by: str | None,
+    ) -> Record:
+        command, unit = self._command, self._trace.units[source]
+        name, output = self._naming.source(source), output_of(command, source, self._step.cwd)
+        binary = Path(output).read_bytes() if os.path.isfile(output) else b""
+        memory = {a: m for (s, a), m in (figures.memory if figures else {}).items() if s == source}
+        gaps = [] if figures else [_UNREADABLE]
+        if digests is None:
+            gaps.append(Gap(reason="nvcc could not list its headers", fix="compile it on its own"))
+        info = ObjectInfo(
+            source=name,
+            target=self._step.target,
+            toolkit=self._trace.version,
+            archs=sorted({assembly.arch for assembly in unit.assemblies}),
+            ptx=sorted(set(unit.ptx)),
+            flags=self._shown_flags(),
+            unoptimized_by=unoptimized_by,
+            global_bytes={arch: fields.get("gmem", 0) for arch, fields in sorted(memory.items())},
+            constant_bytes={
+                a: sum(rows.constant_banks(m).values()) for a, m in sorted(memory.items())
+            },
+            warnings=self._warnings,
+            inputs=self._naming.project_inputs(digests or {}, source, command.paths("-I")),
+        )
+        replay = Replay(
+            nvcc=self._step.compiler,
+            root=self._config.root_folder,
+            cwd=self._step.cwd,
+            source=source,
+            flags=[
+                w for flag in self._flags() if flag.name not in _NOT_REPLAYED for w in flag.words
+            ],
+        )
+        return Record(
+            kind="compile",
+            info=info,
+            output=output,
+            finished=self._finished,
+            figures=figures.by_source[source] if figures else [],
+            launch_bounds=cubin.launch_bounds(binary),
+            gaps=[Gap(reason=g.reason, fix=g.fix, source=name, target=info.target) for g in gaps],
+            relocatable=additions.is_relocatable(command),
+            lto_archs=sorted(set(unit.lto)),
+            lto_names=cubin.registered_names(binary) if unit.lto else [],
+            link_flags=additions.device_link_flags(command.written),
+            replay=replay,
+        )
+
+    def linked(self, figures: Attributed | None, unoptimized_by: str | None) -> Record:
+        command, cwd = self._command, self._step.cwd
+        output = output_of(command, None, cwd)
+        inputs = [os.path.abspath(os.path.join(cwd, name)) for name in command.inputs]
+        return Record(
+            kind="link",
+            info=ObjectInfo(
+                target=self._step.target,
+                toolkit=self._trace.version,
+                archs=self._trace.linked_archs,
+                unoptimized_by=unoptimized_by,
+            ),
+            output=output,
+            finished=self._finished,
+            figures=figures.linked if figures else [],
+            launch_bounds=cubin.launch_bounds(Path(output).read_bytes())
+            if os.path.isfile(output)
+            else {},
+            gaps=[] if figures else [_UNREADABLE],
+            link_inputs=[*inputs, *command.paths("-l")],
+        )
+
+    def _flags(self) -> list[Flag]:
+        """As one nvcc command line, with PTXAS_FLAGS spelled as -Xptxas."""
+        return [
+            flag
+            if flag.tool == "nvcc"
+            else Flag("nvcc", "-Xptxas", None, (f"-Xptxas={' '.join(flag.words)}",), flag.origin)
+            for flag in self._command.effective
+            if flag.tool == "nvcc" or flag.origin.endswith("PTXAS_FLAGS")
+        ]
+
+    def _shown_flags(self) -> list[str]:
+        words = (w for flag in self._flags() if flag.name not in _BOOKKEEPING for w in flag.words)
+        return [self._portable(word) for word in words]
+
+    def _portable(self, text: str) -> str:
+        stable = re.sub(r"(?<=')[\w$]+(?=')", lambda name: names.stable_mangled(name[0]), text)
+        return os.fsencode(self._naming.text(stable)).decode(errors="replace")
+
+
+def _is_figure(line: str) -> bool:
+    return ptxas.is_resource_line(line, "ptxas") or ptxas.is_resource_line(line, "nvlink")

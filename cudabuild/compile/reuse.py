@@ -1,0 +1,232 @@
+"""Run a step of a build that we own, or reuse its object if nothing that shaped it has changed.
+
+Only content counts. File times cannot be trusted in either direction: an isolated build gives
+unchanged headers new ones, and a restored file brings its old one back.
+"""
+
+import os
+import resource
+import shutil
+import time
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from cudabuild import files
+from cudabuild.compile import caches, diagnosis
+from cudabuild.compile.dependencies import digests_since, read_depfile, search_digest
+from cudabuild.compile.nvcc import checked_command, run_nvcc
+from cudabuild.compile.stable_paths import StablePaths
+from cudabuild.compile.step import Outcome, Step
+from cudabuild.flags.command import parse_command
+from cudabuild.flags.quoting import split_options_file
+from cudabuild.paths import PACKAGE, is_within
+from cudabuild.resources.records import EDITED_MEANWHILE, Record
+from cudabuild.settings.config import Config
+from cudabuild.toolchain import toolkit
+
+# With these the compiler reads or writes files that its header list does not show.
+_UNTRACKED = (
+    *("-Winvalid-pch", "-include-pch", "-fmodule", "-fprofile-use", "-fauto-profile", "-fplugin"),
+    *("-specs", "--specs", "-gsplit-dwarf", "--coverage", "-ftest-coverage"),
+)
+_SEARCH_OPTIONS = ("-I", "-isystem", "-iquote")
+
+
+class History(Struct, frozen=True, kw_only=True):
+    """The last successful run of a step."""
+
+    key: str
+    inputs: dict[str, str]
+    unlisted: list[str]  # the inputs that a build tool does not hear about
+    compilers: dict[str, str]
+    search_dirs: list[str]
+    search: str
+    output: str
+    records: list[Record]
+    seconds: float
+    peak_bytes: int
+
+    def hides_a_header(self) -> bool:
+        return search_digest(self.search_dirs, self.inputs) != self.search
+
+
+class Hasher:
+    """Hashes each header once for all the objects of a build."""
+
+    def __init__(self) -> None:
+        self.digest = cache(files.file_digest)
+
+    def changed(self, history: History) -> list[str]:
+        return [path for path, digest in history.inputs.items() if self.digest(path) != digest]
+
+
+def load_history(slot: str | Path | None) -> History | None:
+    return files.load_cached(Path(slot, "history.json"), History) if slot else None
+
+
+def is_current(step: Step, config: Config, hasher: Hasher) -> bool:
+    history = load_history(step.slot)
+    return bool(
+        history
+        and step.reusable
+        and not any(word in arg.text for arg in step.args for word in _UNTRACKED)
+        and history.key == _key(step, config)
+        and not hasher.changed(history)
+        and not history.hides_a_header()
+        and files.file_digest(_kept(step)) == history.output
+    )
+
+
+def forget_key(step: Step) -> None:
+    """From here on the step counts as not done, while its timings still help to schedule it."""
+    if history := load_history(step.slot):
+        files.save(
+            Path(step.slot or "", "history.json"), structs.replace(history, key="", records=[])
+        )
+
+
+def run_or_reuse(step: Step, config: Config, depfile: str | None) -> Outcome:
+    """For a build tool that has decided to run the step, and expects its output and `depfile`."""
+    warnings = checked_command(step, config)[1] if step.is_cuda else []
+    history = load_history(step.slot)
+    if not history or not is_current(step, config, Hasher()):
+        return run_step(step, config, depfile)
+    with files.replacing(_output(step)) as scratch:
+        shutil.copyfile(_kept(step), scratch)
+    if depfile:
+        listed = (path for path in history.inputs if path not in history.unlisted)
+        rule = " \\\n ".join([f"{_for_make(step.output or '')}:", *map(_for_make, listed)])
+        files.write(Path(step.cwd, depfile), rule + "\n")
+    return Outcome(warnings=warnings, records=history.records)
+
+
+def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
+    assert step.slot
+    before = load_history(step.slot)
+    Path(step.slot).mkdir(parents=True, exist_ok=True)
+    forget_key(step)
+    started, key = time.time(), _key(step, config)
+    # ccache, too, misses a new header that hides an old one.
+    distrust = bool(before and before.hides_a_header())
+    if step.is_cuda:
+        outcome = run_nvcc(step, config, distrust_cache=distrust)
+    else:
+        outcome = _run_host(step, config, depfile, distrust)
+    if outcome.status:
+        return outcome
+    stable = StablePaths(step.workspace, step.cwd)
+    listed = [stable.path(path) for path in outcome.dependencies]
+    unlisted = [os.path.join(step.cwd, path) for path in (*step.depends, *_options_files(step))]
+    inputs = digests_since([*listed, *map(stable.path, unlisted)], started)
+    if not listed and step.source:  # nothing says what it read, so it can never be current
+        inputs[step.source] = EDITED_MEANWHILE
+    if step.reusable and _kept(step) != _output(step):
+        shutil.copyfile(_output(step), _kept(step))
+    search_dirs = _search_dirs(step, listed, config)
+    history = History(
+        key=key,
+        inputs=inputs,
+        unlisted=[path for path in unlisted if path not in listed],
+        compilers={name: toolkit.program_stamp(name) for name in _compilers(step)},
+        search_dirs=search_dirs,
+        search=search_digest(search_dirs, inputs),
+        output=files.file_digest(_output(step)) or "",
+        records=outcome.records,
+        seconds=time.time() - started,
+        peak_bytes=resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024,
+    )
+    files.save(Path(step.slot, "history.json"), history)
+    return outcome
+
+
+def _run_host(step: Step, config: Config, depfile: str | None, distrust: bool) -> Outcome:
+    stable = StablePaths(step.workspace, step.cwd)
+    argv = [step.compiler, *(stable.argument(arg.text) for arg in step.args)]
+    if not depfile:
+        depfile = os.path.relpath(os.path.join(step.slot or "", "headers.d"), step.cwd)
+        argv += ["-MD", "-MF", depfile]
+    warnings: list[str] = []
+    launch = caches.for_host(step.launcher, config.root_folder, distrust=distrust)
+    done = caches.run(launch, argv, step.cwd, {}, warnings)
+    outcome = Outcome(status=done.status, stdout=done.stdout, stderr=done.stderr, warnings=warnings)
+    if done.status:
+        outcome.advice = diagnosis.diagnose(done.status, done.output, None)
+    elif Path(step.cwd, depfile).exists():
+        outcome.dependencies = read_depfile(depfile, step.cwd)
+    return outcome
+
+
+def _key(step: Step, config: Config) -> str:
+    stable = StablePaths(step.workspace, step.cwd)
+    stable.path(step.compiler)  # a wheel's headers are found through this link
+    *own, host = _compilers(step)
+    workspace = Path(step.workspace) if step.workspace else None
+    nvcc = [toolkit.identify(name, host, workspace).fingerprint for name in own]
+    hidden = caches.hidden_inputs()
+    if not step.is_cuda:
+        hidden = {name: value for name, value in hidden.items() if "PATH" in name or "GCC" in name}
+    argv = [stable.argument(arg.text) for arg in step.args]
+    place = (
+        step.cwd,
+        config.root_folder,
+        step.target,
+        [stable.path(path) for path in step.depends],
+    )
+    return files.digest(_own_code(), nvcc, toolkit.program_stamp(host), argv, hidden, place)
+
+
+def _compilers(step: Step) -> list[str]:
+    """nvcc, if it is used, and then the host compiler."""
+    if not step.is_cuda:
+        return [step.compiler]
+    named = parse_command(step.args, step.cwd).last("-ccbin")
+    return [step.compiler, named or os.environ.get("NVCC_CCBIN") or "gcc"]
+
+
+@cache
+def _own_code() -> list[str | None]:
+    """Records are kept with the object, so another cudabuild must make its own."""
+    modules = (
+        path for name in ("compile", "flags", "resources") for path in (PACKAGE / name).glob("*.py")
+    )
+    return [files.file_digest(path) for path in sorted(modules)]
+
+
+def _options_files(step: Step) -> list[str]:
+    if step.is_cuda:
+        return list(parse_command(step.args, step.cwd).options_files)
+    return [arg.text[1:] for arg in step.args if arg.text.startswith("@")]
+
+
+def _search_dirs(step: Step, dependencies: list[str], config: Config) -> list[str]:
+    words = [arg.text for arg in step.args]
+    for name in _options_files(step):
+        words += split_options_file(Path(step.cwd, name).read_text(errors="replace"), name)
+    named = [
+        word.removeprefix(option).removeprefix("=") or following
+        for word, following in zip(words, [*words[1:], ""], strict=True)
+        for option in _SEARCH_OPTIONS
+        if word.startswith(option)
+    ]
+    stable = StablePaths(step.workspace, step.cwd)
+    folders = {stable.path(os.path.join(step.cwd, folder)) for folder in named}
+    own = (
+        p
+        for p in dependencies
+        if is_within(p, config.root) and not is_within(p, step.workspace or "")
+    )
+    return sorted(folders | {os.path.dirname(path) for path in own})
+
+
+def _output(step: Step) -> Path:
+    return Path(step.cwd, step.output or "")
+
+
+def _kept(step: Step) -> Path:
+    return Path(step.slot or "", _output(step).name)
+
+
+def _for_make(path: str) -> str:
+    return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")

@@ -1,0 +1,48 @@
+"""Measure one .cu file in a scratch folder, outside any build."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from cudabuild.compile.cuda_flags import plan_cuda
+from cudabuild.compile.nvcc import run_nvcc
+from cudabuild.compile.step import Outcome, Step
+from cudabuild.errors import CompileError
+from cudabuild.resources.assemble import assemble
+from cudabuild.resources.model import Report
+from cudabuild.resources.records import Bundle
+from cudabuild.settings.config import Config, args_from, matching_files
+from cudabuild.settings.model import Extension
+
+
+def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
+    """With the flags of the extension in pyproject.toml that lists the file, if one does."""
+    root, source = config.root, os.path.relpath(path.resolve(), config.root)
+    listing = (
+        extension
+        for extension in config.settings.extensions
+        if any(source in map(os.path.normpath, matching_files(p, root)) for p in extension.sources)
+    )
+    extension = next(listing, Extension(name=path.stem, sources=[source]))
+    plan = plan_cuda(extension, config, str(root), os.environ.get("CXX", "g++").split()[-1], None)
+    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+        files = args_from("the command line", "-c", source, "-o", f"{scratch}/scratch.o")
+        step = Step(
+            compiler=plan.toolkit.nvcc,
+            args=[*plan.args, *files],
+            cwd=str(root),
+            threads=os.cpu_count() or 1,
+        )
+        report, outcome = measure(step, config, source)
+    outcome.warnings += plan.warnings
+    return report, outcome
+
+
+def measure(step: Step, config: Config, name: str) -> tuple[Report, Outcome]:
+    outcome = run_nvcc(step, config)
+    if outcome.status:
+        said = (outcome.stdout + outcome.stderr).rstrip()
+        cause = "\n".join(filter(None, [f"nvcc could not compile {name}:", said, outcome.advice]))
+        raise CompileError(cause, log=outcome.log, status=outcome.status)
+    bundle = Bundle(root=config.root_folder, whole_build=True, records=outcome.records)
+    return assemble([bundle]), outcome

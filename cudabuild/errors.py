@@ -1,0 +1,24 @@
+"""The errors that we expect. Anything else is a bug, and keeps its traceback."""
+
+
+class CudabuildError(Exception):
+    """Bad input or a broken environment: what went wrong, and how to put it right."""
+
+    exit_status = 2
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause}\n  fix: {fix}" if fix else cause)
+        self.cause, self.fix = cause, fix
+
+
+class PolicyError(CudabuildError):
+    """The flags break a rule that is set to "error"."""
+
+
+class CompileError(CudabuildError):
+    """A compiler failed. `log` is its output."""
+
+    def __init__(self, cause: str, fix: str = "", *, log: str = "", status: int = 1) -> None:
+        super().__init__(cause, fix)
+        self.log = log
+        self.exit_status = status

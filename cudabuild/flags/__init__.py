@@ -1,0 +1,1 @@
+"""nvcc's command line as data, and the policy on it."""

@@ -1,0 +1,89 @@
+"""The flags that we add: the user's settings, the profile, and our request for figures."""
+
+from collections.abc import Sequence
+
+from cudabuild.flags import quoting
+from cudabuild.flags.command import Command, Flag
+from cudabuild.settings.config import Arg, Config, args_from
+
+# Compile options that a device link needs as well.
+_LINK_OPTIONS = (
+    "-G",
+    "-g",
+    "-dopt",
+    "-lineinfo",
+    "-maxrregcount",
+    "-Xptxas",
+    "-Xnvlink",
+    "-Xfatbin",
+)
+
+_NVCC_PROFILES = {"release": [], "lineinfo": ["-lineinfo"], "debug": ["-g", "-G"]}
+_HOST_PROFILES = {"release": [], "lineinfo": [], "debug": ["-g", "-O0"]}
+# These break the host code that nvcc generates, or belong to nvcc itself.
+_NOT_FOR_NVCC_HOST = ("-std=", "-flto", "-pedantic", "-Wpedantic")
+
+
+def nvcc_settings_args(config: Config) -> list[Arg]:
+    profile = config.settings.profile or "release"
+    origin = f'profile "{profile}", set by {config.origins.get("profile")}'
+    return [
+        *args_from(origin, *_NVCC_PROFILES[profile]),
+        *host_args_for_nvcc(config.cxx_args),
+        *config.nvcc_args,
+    ]
+
+
+def host_settings_flags(config: Config) -> list[str]:
+    return [*_HOST_PROFILES[config.settings.profile or "release"], *config.settings.cxx_flags]
+
+
+def host_args_for_nvcc(args: Sequence[Arg]) -> list[Arg]:
+    kept = (arg for arg in args if not arg.text.startswith(_NOT_FOR_NVCC_HOST))
+    return [Arg(quoting.for_host(arg.text), arg.origin) for arg in kept]
+
+
+def asks_for_figures(command: Command, tool: str) -> bool:
+    """Whether the user asked `tool` for its resource lines, and so must see them."""
+    return bool(command.find("-v", tool=tool) or command.find("-res-usage"))
+
+
+def figure_flags(command: Command, *, assembles: bool, links: bool) -> list[str]:
+    """What is still missing for ptxas and nvlink to print their figures."""
+    flags = []
+    if assembles:
+        if not asks_for_figures(command, "ptxas"):
+            flags.append("-Xptxas=-v")
+        if not command.find("-warn-spills", tool="ptxas") and not warnings_are_errors(command):
+            flags.append("-Xptxas=-warn-spills")
+    if links and not asks_for_figures(command, "nvlink"):
+        flags.append("-Xnvlink=-v")
+    return flags
+
+
+def warnings_are_errors(command: Command) -> bool:
+    """If so, -warn-spills would fail a build that passes without us."""
+    return "all-warnings" in command.paths("-Werror") or bool(command.find("-Werror", tool="ptxas"))
+
+
+def is_relocatable(command: Command) -> bool:
+    return bool(command.find("-dc")) or command.last("-rdc") == "true" or is_lto(command)
+
+
+def is_lto(command: Command) -> bool:
+    codes = command.find("-gencode", "-code", "-arch")
+    return bool(command.find("-dlto")) or any("lto_" in (flag.value or "") for flag in codes)
+
+
+def as_lto(command: Command) -> list[Arg]:
+    """The same command, keeping intermediate code for the link in place of machine code."""
+    return [
+        Arg(word.replace("sm_", "lto_") if flag.name == "-gencode" else word, flag.origin)
+        for flag in command.written
+        for word in flag.words
+    ] + args_from("lto", *(["-dlto"] if command.find("-arch") else []))
+
+
+def device_link_flags(flags: Sequence[Flag]) -> list[str]:
+    kept = (f for f in flags if f.tool == "nvcc" and f.name in _LINK_OPTIONS)
+    return [word for flag in kept for word in flag.words]

@@ -1,0 +1,1 @@
+"""What the front ends share: messages, the end of a build, the compiler wrapper."""

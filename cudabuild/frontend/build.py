@@ -1,0 +1,152 @@
+"""The start and the end of a whole build, the same for every front end."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from cudabuild import files
+from cudabuild.errors import CudabuildError
+from cudabuild.frontend import console, gating
+from cudabuild.frontend.inputs import read_inputs
+from cudabuild.gate.check import Options
+from cudabuild.gate.verdict import Verdict
+from cudabuild.paths import is_within, shown
+from cudabuild.render import cells, html, markdown, text
+from cudabuild.resources.model import Gap, Report
+from cudabuild.resources.records import Bundle, Record
+from cudabuild.resources.reports import incomplete
+from cudabuild.resources.storage import ReportFolder
+from cudabuild.settings.config import Config
+from cudabuild.toolchain import compatibility, gpus
+
+UNFINISHED = Gap(
+    reason="the build failed, was killed or is still running", fix="let a build finish"
+)
+
+
+class Build:
+    """From `begin` until `end`, the report folder says that the build has not finished."""
+
+    def __init__(self, config: Config, owner: object, run: str | None = None) -> None:
+        self._config, self._owner, self._run = config, owner, run
+        self._folder = ReportFolder(config.report_dir)
+
+    def begin(self, gap: Gap = UNFINISHED) -> None:
+        earlier = files.load_cached(self._folder.bundle_path(self._owner, whole_build=True), Bundle)
+        self._save(earlier.sources if earlier else [], [], [gap], {})
+        self._folder.write_report(incomplete(gap.reason, gap.fix))
+
+    def end(
+        self,
+        records: Sequence[Record] = (),
+        gaps: Sequence[Gap] = (),
+        scripts: dict[str, str] | None = None,
+        recipe: str | None = None,
+    ) -> Report:
+        """`scripts` and `recipe` are what the build was made from, as hashed when it began."""
+        sources = sorted(filter(None, {r.info.source for r in records} | {g.source for g in gaps}))
+        if sources:
+            self._folder.supersede(self._owner, sources)
+        self._save(sources, records, gaps, scripts or {}, recipe)
+        report = read_inputs([], self._config)
+        self._folder.write_report(report)
+        return report
+
+    def _save(
+        self,
+        sources: list[str],
+        records: Sequence[Record],
+        gaps: Sequence[Gap],
+        scripts: dict[str, str],
+        recipe: str | None = None,
+    ) -> None:
+        bundle = Bundle(
+            root=self._config.root_folder,
+            whole_build=True,
+            written=time.time(),
+            run=self._run,
+            sources=sources,
+            gaps=list(gaps),
+            recipe=recipe,
+            inputs=scripts,
+            requires_driver=self._config.settings.requires_driver,
+            records=list(records),
+        )
+        self._folder.save(self._owner, bundle)
+
+
+def hash_scripts(paths: Iterable[str | Path], config: Config) -> dict[str, str]:
+    inside = (p for p in map(os.path.realpath, paths) if is_within(p, config.root))
+    digests = {
+        os.path.relpath(path, config.root): files.file_digest(path) for path in sorted(inside)
+    }
+    return {path: digest for path, digest in digests.items() if digest}
+
+
+def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:
+    """After a successful build: warn, show the report and run the gate, as the settings ask."""
+    from_sdist = (config.root / "PKG-INFO").is_file()
+    if config.settings.report:
+        show_report(report, config)
+    else:
+        console.say(f"{cells.summary(report)}; see {shown(config.report_dir)}")
+    if from_sdist and not os.path.isabs(config.settings.report_dir):
+        console.say("this is an unpacked sdist: its report lasts only with an absolute report-dir")
+    if any(info.unoptimized_by for info in report.objects):
+        console.warn(
+            ["this is a debug or unoptimised build: its figures and speed are not a release's"]
+        )
+    if gpus.driver_may_be_present():
+        console.warn(_gpus_left_out(report, gpus.probe(host_compiler)))
+    return _gate(report, config, from_sdist) if config.settings.check else 0
+
+
+def show_report(report: Report, config: Config) -> None:
+    console.write(text.report(report, max(shutil.get_terminal_size().columns, text.WIDTH)))
+    folder = ReportFolder(config.report_dir)
+    folder.write("report.md", markdown.report(report))
+    folder.write("report.html", html.report(report, comparison(report, config)))
+    console.say(f"wrote report.json, report.md and report.html in {shown(config.report_dir)}")
+
+
+def comparison(report: Report, config: Config) -> Verdict | None:
+    """The gate's view for a page to show. It decides nothing, so a bad baseline only warns."""
+    try:
+        return gating.judge(report, config, Options()) if config.baseline.exists() else None
+    except CudabuildError as error:
+        console.warn([str(error)])
+        return None
+
+
+def _gate(report: Report, config: Config, from_sdist: bool) -> int:
+    # `check = true` in the TOML also reaches strangers who only want to install.
+    lenient = not config.is_override("check")
+    if lenient and from_sdist:
+        console.say("the gate is skipped in an unpacked sdist; CUDABUILD_CHECK=1 runs it")
+        return 0
+    try:
+        verdict = gating.judge(report, config, Options())
+    except CudabuildError as error:
+        if not lenient:
+            raise
+        console.warn([f"the gate cannot judge this build: {error}"])
+        return 0
+    gating.show_verdict(verdict, config)
+    if lenient and verdict.exit_status == 2:
+        console.warn(["the gate cannot judge this build; CUDABUILD_CHECK=1 makes that an error"])
+        return 0
+    return verdict.exit_status
+
+
+def _gpus_left_out(report: Report, machine: gpus.Machine) -> Iterable[str]:
+    driver = compatibility.Driver(machine.driver, machine.driver_cuda)
+    for gpu in machine.gpus:
+        for info in (info for info in report.objects if info.toolkit):
+            outcome = compatibility.will_run(
+                info.archs, info.ptx, info.toolkit or "", gpu.capability, driver
+            )
+            if outcome.route == "no":
+                cause = f"this build will not run on this machine's {gpu.name}: {outcome.reason}"
+                yield f"{cause}\n  fix: {outcome.fix}"

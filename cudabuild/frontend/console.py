@@ -1,0 +1,79 @@
+"""Messages, and the one place where an expected error becomes an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import FrameType
+from typing import TextIO
+
+from cudabuild import files
+from cudabuild.compile.step import Outcome
+from cudabuild.errors import CudabuildError
+
+
+def write(text: str, stream: TextIO | None = None) -> None:
+    """As bytes, so that a compiler's output arrives unchanged in any locale."""
+    stream = stream or sys.stdout
+    stream.flush()
+    if buffer := getattr(stream, "buffer", None):
+        buffer.write(text.encode(errors="surrogateescape"))
+    else:
+        stream.write(text)
+    stream.flush()
+
+
+def say(message: str) -> None:
+    write(f"cudabuild: {message}\n", sys.stderr)
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in dict.fromkeys(messages):
+        say(f"warning: {message}")
+
+
+def emit(text: str, output: Path | None) -> None:
+    if output is None or str(output) == "-":
+        write(text)
+    else:
+        files.write(output, text)
+
+
+def relay(outcome: Outcome) -> int:
+    """Show what a compiler said, then what we add to it; return its status."""
+    write(outcome.stdout)
+    write(outcome.stderr, sys.stderr)
+    warn(outcome.warnings)
+    if outcome.advice:
+        say(f"error: {outcome.advice}")
+    return outcome.status
+
+
+def guarded(action: Callable[[], int]) -> int:
+    try:
+        return action()
+    except CudabuildError as error:
+        say(f"error: {error}")
+        return error.exit_status
+    except BrokenPipeError:  # as in `cudabuild report | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        fix = "check the path, its permissions and the free space"
+        say(f"error: {where}{error.strerror or error}\n  fix: {fix}")
+        return CudabuildError.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def unwind_on_termination() -> None:
+    """So that SIGTERM, like Ctrl-C, ends our children and removes scratch files."""
+
+    def unwind(number: int, frame: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, unwind)

@@ -1,0 +1,139 @@
+"""nvcc for builds that we don't own: `cudabuild nvcc`, and the stand-in of `cudabuild run`."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+
+from cudabuild import files, process
+from cudabuild.compile import caches
+from cudabuild.compile.dependencies import Naming
+from cudabuild.compile.nvcc import run_nvcc
+from cudabuild.compile.recording import output_of
+from cudabuild.compile.step import Step
+from cudabuild.errors import CudabuildError
+from cudabuild.flags import additions
+from cudabuild.flags.command import Command, parse_command
+from cudabuild.frontend import console
+from cudabuild.resources.model import Gap
+from cudabuild.resources.records import Bundle, Record
+from cudabuild.resources.reports import incomplete
+from cudabuild.resources.storage import REPORT_JSON, RUN_ID_VARIABLE, ReportFolder
+from cudabuild.settings.config import Config, args_from
+from cudabuild.settings.loading import load_config
+from cudabuild.toolchain.toolkit import WRAPPED_VARIABLE
+
+COMMAND_LINE = "the command line"
+
+_QUERIES = (
+    "-V",
+    "-h",
+    "-code-ls",
+    "-arch-ls",
+    "-dryrun",
+    "-E",
+    "-M",
+    "-MM",
+    "-clean",
+    "-fdevice-syntax-only",
+)
+# The test programs of CMake, Meson and autoconf.
+_PROBE = re.compile(
+    r"/CMakeFiles/(?:[\d.]+[^/]*/CompilerId|CMakeTmp|CMakeScratch)|/meson-private\b|/conftest\.cu$"
+)
+_NOT_FINISHED = "the compile failed, was killed or is still running"
+
+
+def main(argv: list[str]) -> int:
+    """The stand-in's entry: the real nvcc, then its arguments."""
+    console.unwind_on_termination()
+    return console.guarded(lambda: wrap(argv[0], argv[1:], load_config()))
+
+
+def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
+    cwd = os.getcwd()
+    args = args_from(COMMAND_LINE, *words)
+    command = parse_command(args, cwd)
+    if os.environ.get(WRAPPED_VARIABLE) or _is_query(command, cwd):
+        process.become([nvcc, *words])
+    sources = [
+        s for s in command.inputs if s.endswith((".cu", ".ptx")) or command.last("-x") == "cu"
+    ]
+    sources = [s for s in sources if not s.endswith((".o", ".a", ".so"))]
+    if sources:
+        args += additions.nvcc_settings_args(config)
+    host = os.environ.get("CUDAHOSTCXX")
+    if host and not os.environ.get("NVCC_CCBIN") and not parse_command(args, cwd).find("-ccbin"):
+        args += args_from("CUDAHOSTCXX", "-ccbin", host)
+    step = Step(compiler=nvcc, args=args, cwd=cwd, launcher=caches.configured_launcher(config))
+    call = _Call(step, command, config, sources)
+    call.pending(_NOT_FINISHED)
+    try:
+        outcome = run_nvcc(step, config)
+    except CudabuildError:
+        call.pending("the compile was refused")
+        raise
+    status = console.relay(outcome)
+    if not status:
+        call.record(outcome.records)
+    return status
+
+
+def _is_query(command: Command, cwd: str) -> bool:
+    paths = [os.path.join(cwd, name) for name in command.inputs]
+    probes = any(_PROBE.search(path) for path in (cwd, *paths))
+    return bool(command.find(*_QUERIES)) or probes or set(command.inputs) <= {"-", os.devnull}
+
+
+class _Call:
+    """One file in the report folder for each source and output, so parallel calls never meet."""
+
+    def __init__(self, step: Step, command: Command, config: Config, sources: list[str]) -> None:
+        self._config, self._folder = config, ReportFolder(config.report_dir)
+        naming = Naming(config.root, step)
+        self._outputs = {naming.source(s): output_of(command, s, step.cwd) for s in sources}
+
+    def pending(self, reason: str) -> None:
+        for source, output in self._outputs.items():
+            self._save(
+                source, output, [], [Gap(reason=reason, fix="compile it again", source=source)]
+            )
+        self._outdate_report()
+
+    def record(self, records: list[Record]) -> None:
+        for record in records:
+            if (
+                record.kind == "compile"
+                or any(f.linked or f.kernels for f in record.figures)
+                or record.gaps
+            ):
+                self._save(record.info.source, record.output, [record], [])
+        recorded = {(record.info.source, record.output) for record in records}
+        for owner in set(self._outputs.items()) - recorded:
+            self._folder.bundle_path(owner, whole_build=False).unlink(missing_ok=True)
+        if records:
+            self._outdate_report()
+
+    def _save(
+        self, source: str | None, output: str, records: list[Record], gaps: list[Gap]
+    ) -> None:
+        bundle = Bundle(
+            root=self._config.root_folder,
+            whole_build=False,
+            written=time.time(),
+            output=output,
+            output_digest=files.file_digest(output) if records and output.endswith(".o") else None,
+            run=os.environ.get(RUN_ID_VARIABLE),
+            sources=[source] if source else [],
+            gaps=gaps,
+            requires_driver=self._config.settings.requires_driver,
+            records=records,
+        )
+        self._folder.save((source, output), bundle)
+
+    def _outdate_report(self) -> None:
+        if (self._folder.path / REPORT_JSON).exists() and not os.environ.get(RUN_ID_VARIABLE):
+            fix = "give the report folder instead, which holds the newer records"
+            self._folder.write_report(
+                incomplete("a compile has run since this report was written", fix)
+            )

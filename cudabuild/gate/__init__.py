@@ -1,0 +1,1 @@
+"""Baselines, matching, limits and verdicts."""

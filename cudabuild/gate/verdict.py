@@ -1,0 +1,47 @@
+"""What the gate found."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from cudabuild.resources.model import Function
+
+Severity = Literal["failure", "cannot-judge", "warning", "note"]
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    severity: Severity
+    kind: str
+    message: str
+    fix: str = ""
+    kernel: str | None = None
+    source: str | None = None
+    arch: str | None = None
+
+
+class Verdict(Struct, frozen=True):
+    findings: list[Finding]
+    rows_judged: int
+
+    def of(self, severity: Severity) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == severity]
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.of("failure") else 2 if self.of("cannot-judge") else 0
+
+
+def about(row: Function, severity: Severity, kind: str, message: str, fix: str = "") -> Finding:
+    return Finding(
+        severity=severity,
+        kind=kind,
+        message=message,
+        fix=fix,
+        kernel=row.name,
+        source=row.source,
+        arch=row.arch,
+    )
+
+
+def cannot_judge(kind: str, message: str, fix: str, source: str | None = None) -> Finding:
+    return Finding(severity="cannot-judge", kind=kind, message=message, fix=fix, source=source)

@@ -1,0 +1,1 @@
+"""Reports and verdicts as text in each format. Nothing here prints."""

@@ -1,0 +1,125 @@
+"""The wording that the formats share."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from cudabuild.gate.diff import Change, Diff
+from cudabuild.gate.verdict import Finding, Verdict
+from cudabuild.resources import names
+from cudabuild.resources.model import Callee, Report
+from cudabuild.resources.occupancy import DEFAULT_BLOCK_SIZE
+from cudabuild.toolchain.archs import arch_order
+
+HEADINGS = ("arch", "regs", "stores", "loads", "stack", "smem", "occ")
+LEGEND = "Stores and loads are spill bytes; stack and smem are bytes too."
+SEVERITY_TITLES = {
+    "failure": "FAIL",
+    "cannot-judge": "CANNOT JUDGE",
+    "warning": "warning",
+    "note": "note",
+}
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
+
+def one_line(text: str) -> str:
+    """Control characters as visible escapes, so that no name can start a line of its own."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def figures(row: Callee) -> list[str]:
+    occupancy = getattr(row, "occupancy", None)
+    numbers = (getattr(row, "registers", None), row.spill_store_bytes, row.spill_load_bytes)
+    return [
+        getattr(row, "arch", "") or "-",
+        *map(figure, (*numbers, row.stack_bytes, getattr(row, "shared_bytes", None))),
+        "-" if occupancy is None else f"{occupancy:.0%}",
+    ]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def summary(report: Report) -> str:
+    rows = report.rows
+    archs = {row.arch for row in rows if row.arch} | {a for o in report.objects for a in o.archs}
+    spilling = sum(row.worst_spill > 0 for row in rows)
+    toolkit = f"CUDA {report.toolkit.version}, " if report.toolkit else ""
+    where = f" for {' '.join(sorted(archs, key=arch_order))}" if archs else ""
+    state = "" if report.complete else "; INCOMPLETE"
+    return f"{toolkit}{count(len(rows), 'row')}{where}, {spilling} spilling{state}"
+
+
+def caveats(report: Report) -> list[str]:
+    lines = [
+        f"not measured: {gap}" + (f" (fix: {gap.fix})" if gap.fix else "")
+        for gap in report.unmeasured
+    ]
+    lines += [f"policy breach: {breach}" for breach in report.policy_breaches]
+    if flags := {info.unoptimized_by for info in report.objects if info.unoptimized_by}:
+        lines.append(f"built with {', '.join(sorted(flags))}: these are not a release's figures")
+    if any(kernel.provisional for kernel in report.kernels):
+        lines.append("some relocatable kernels were not linked: their registers and stack may grow")
+    return lines
+
+
+def occupancy_basis(report: Report) -> list[str]:
+    if not any(kernel.occupancy is not None for kernel in report.kernels):
+        return []
+    chosen = next((k.block_size for k in report.kernels if k.block_size_from == "block-size"), None)
+    fallback = (
+        f"block-size ({chosen})" if chosen else f"{DEFAULT_BLOCK_SIZE} threads (set block-size)"
+    )
+    return [
+        f"Occupancy is for each kernel's launch bounds, else {fallback}; "
+        "dynamic shared memory is not counted."
+    ]
+
+
+def headline(verdict: Verdict) -> str:
+    judged = count(verdict.rows_judged, "row")
+    if verdict.exit_status == 1:
+        return f"spill gate failed: {count(len(verdict.of('failure')), 'finding')} in {judged}"
+    return (
+        "spill gate cannot judge this build"
+        if verdict.exit_status
+        else f"spill gate passed: {judged}"
+    )
+
+
+def place(finding: Finding | Change) -> str:
+    return ", ".join(filter(None, (finding.source, finding.arch)))
+
+
+def next_steps(
+    verdict: Verdict, accept: Sequence[str], inputs: Sequence[str]
+) -> list[tuple[str, str]]:
+    """What to do about a failure, as (purpose, command). The last explains the first culprit."""
+    failures = verdict.of("failure")
+    steps = []
+    if any(finding.kind not in ("limit", "block-size") for finding in failures):
+        steps.append(("To accept this change", shlex.join(accept)))
+    culprits = [f for f in failures if f.kernel and f.source and f.kind not in ("gone", "improved")]
+    if culprits:
+        kernel, source, arch = culprits[0].kernel or "", culprits[0].source or "", culprits[0].arch
+        # A long name's parameters add nothing that its template arguments do not say.
+        name = kernel if len(kernel) < 100 else names.without_parameters(kernel)
+        words = ["cudabuild", "explain", name, *inputs, "--source", source, "--arch", arch or ""]
+        steps.append(("To see why, and what would change it", shlex.join(words)))
+    return steps
+
+
+def diff_headline(diff: Diff) -> str:
+    old, new = diff.old_toolkit or "unknown", diff.new_toolkit or "unknown"
+    toolkits = f"CUDA {old} -> {new}: " if old != new else ""
+    return f"{toolkits}{count(len(diff.changes), 'row')} changed, {diff.unchanged} unchanged"
+
+
+def change_lines(change: Change) -> list[str]:
+    return [f"{name}: {figure(a)} -> {figure(b)}" for name, (a, b) in change.figures.items()]

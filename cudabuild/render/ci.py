@@ -1,0 +1,103 @@
+"""For machines: JSON, JUnit XML and GitHub's annotations."""
+
+from xml.etree import ElementTree
+
+import msgspec
+
+from cudabuild.gate.diff import Diff
+from cudabuild.gate.verdict import Verdict
+from cudabuild.render import cells
+from cudabuild.resources.names import shorten
+
+_MOST_ANNOTATIONS = 10  # GitHub shows no more of one level for a step
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1).decode() + "\n"
+
+
+def verdict_json(verdict: Verdict) -> str:
+    outcome = ("pass", "fail", "cannot-judge")[verdict.exit_status]
+    return as_json(
+        {"verdict": outcome, "exit_status": verdict.exit_status, **msgspec.to_builtins(verdict)}
+    )
+
+
+def verdict_junit(verdict: Verdict) -> str:
+    tags = {"failure": "failure", "cannot-judge": "error"}
+    cases = [
+        (
+            f.source,
+            f"{f.kernel or f.kind} {f.arch or ''}",
+            tags.get(f.severity),
+            f"{f.message}. {f.fix}",
+        )
+        for f in verdict.findings
+    ]
+    if not verdict.exit_status:
+        cases.append((None, "spill gate", None, cells.headline(verdict)))
+    return _junit("cudabuild check", cases)
+
+
+def diff_junit(diff: Diff) -> str:
+    """A diff judges nothing, so its cases pass, with the figures as their output."""
+    cases: list[tuple[str | None, str, str | None, str]] = [
+        (
+            c.source,
+            f"{c.kernel} {c.arch or ''}",
+            None,
+            f"{c.status}: {'; '.join(cells.change_lines(c))}",
+        )
+        for c in diff.changes
+    ]
+    return _junit("cudabuild diff", [*cases, (None, "summary", None, cells.diff_headline(diff))])
+
+
+def annotations(verdict: Verdict, source_prefix: str) -> str:
+    """`source_prefix` leads from the repository's top to the project's root."""
+    levels = {
+        "error": verdict.of("failure") + verdict.of("cannot-judge"),
+        "warning": verdict.of("warning"),
+    }
+    lines = []
+    for level, findings in levels.items():
+        for finding in findings[:_MOST_ANNOTATIONS]:
+            file = f"file={_property(source_prefix + finding.source)}," if finding.source else ""
+            subject = (
+                f"{shorten(finding.kernel, 200)} on {finding.arch}: " if finding.kernel else ""
+            )
+            message = subject + finding.message + (f"\nfix: {finding.fix}" if finding.fix else "")
+            lines.append(f"::{level} {file}title=cudabuild {finding.kind}::{_data(message)}\n")
+    return "".join(lines)
+
+
+def _junit(name: str, cases: list[tuple[str | None, str, str | None, str]]) -> str:
+    """Each case is (source, name, "failure" or "error" or None, message)."""
+    tags = [case[2] for case in cases]
+    counts = {"tests": len(tags), "failures": tags.count("failure"), "errors": tags.count("error")}
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        suites, "testsuite", {k: str(v) for k, v in counts.items()}, name=name
+    )
+    seen: dict[tuple[str | None, str], int] = {}
+    for source, title, tag, message in cases:
+        # GitLab merges cases of one name.
+        repeat = seen[source, title] = seen.get((source, title), 0) + 1
+        title = cells.one_line(title.strip()) + (f" #{repeat}" if repeat > 1 else "")
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=cells.one_line(source or name), name=title
+        )
+        text = cells.one_line(message.strip())
+        ElementTree.SubElement(
+            case, tag or "system-out", {"message": text} if tag else {}
+        ).text = text
+    ElementTree.indent(suites)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(suites, "unicode")}\n'
+
+
+def _data(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")

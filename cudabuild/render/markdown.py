@@ -1,0 +1,117 @@
+"""For a pull request or a CI summary, small enough for one GitHub comment."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from cudabuild.gate.diff import Diff
+from cudabuild.gate.verdict import Verdict
+from cudabuild.render import cells
+from cudabuild.resources.model import Report
+from cudabuild.resources.names import shorten
+from cudabuild.resources.reports import worst_first
+from cudabuild.resources.storage import MARK
+
+MAX_TABLE_BYTES = 45_000
+_LONGEST_NAME = 120
+_LONGEST_TEXT = 500
+_MOST_NOTES = 10
+
+
+def report(report: Report) -> str:
+    def rows() -> Iterable[list[str]]:
+        for row in worst_first(report.rows):
+            yield [_name(row.name), _code(row.source), *map(_plain, cells.figures(row))]
+            for callee in (c for c in row.callees if any(c.spills)):
+                yield [f"calls {_name(callee.name)}", "", "", *cells.figures(callee)[1:]]
+
+    total = sum(1 + sum(any(c.spills) for c in row.callees) for row in report.rows)
+    return _page(
+        f"<!-- {MARK} -->\n### CUDA kernels",
+        _plain(cells.summary(report)),
+        _notes(cells.caveats(report)),
+        _table(("kernel", "source", *cells.HEADINGS), rows(), total, numeric_from=3),
+        " ".join([cells.LEGEND, *cells.occupancy_basis(report)]),
+    )
+
+
+def verdict(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> str:
+    findings = [
+        f for severity in cells.SEVERITY_TITLES for f in verdict.findings if f.severity == severity
+    ]
+    rows = (
+        [
+            cells.SEVERITY_TITLES[f.severity],
+            _name(f.kernel),
+            _code(f.source),
+            _plain(f.arch or ""),
+            _plain(f.message + (f" (fix: {f.fix})" if f.fix else "")),
+        ]
+        for f in findings
+    )
+    return _page(
+        f"### {cells.headline(verdict).capitalize()}",
+        _table(("", "kernel", "source", "arch", "finding"), rows, len(findings)),
+        *(f"{purpose}: {_code(command, in_table=False)}" for purpose, command in steps),
+    )
+
+
+def diff(diff: Diff) -> str:
+    rows = (
+        [
+            c.status,
+            _name(c.kernel),
+            _code(c.source),
+            _plain(c.arch or ""),
+            "<br>".join(map(_plain, cells.change_lines(c)[:20])),
+        ]
+        for c in diff.changes
+    )
+    return _page(
+        f"### {_plain(cells.diff_headline(diff))}",
+        _notes(diff.warnings),
+        _table(("", "kernel", "source", "arch", "figures"), rows, len(diff.changes)),
+    )
+
+
+def _page(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _notes(notes: Sequence[str]) -> str:
+    more = [f"and {len(notes) - _MOST_NOTES} more"] if len(notes) > _MOST_NOTES else []
+    return "\n".join(f"- {_plain(note)}" for note in (*notes[:_MOST_NOTES], *more))
+
+
+def _table(
+    headings: Sequence[str], rows: Iterable[list[str]], total: int, numeric_from: int = 99
+) -> str:
+    if not total:
+        return ""
+    rules = ["--:" if index >= numeric_from else "---" for index in range(len(headings))]
+    lines, size = [f"| {' | '.join(row)} |" for row in (headings, rules)], 0
+    for shown, row in enumerate(rows):
+        line = f"| {' | '.join(row)} |"
+        if (size := size + len(line.encode()) + 1) > MAX_TABLE_BYTES:
+            lines.append(f"\n... and {total - shown} more, which the JSON format lists.")
+            break
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _name(name: str | None) -> str:
+    return _code(shorten(name or "", _LONGEST_NAME))
+
+
+def _code(text: str | None, *, in_table: bool = True) -> str:
+    if not text:
+        return ""
+    text = cells.one_line(text[: _LONGEST_TEXT if in_table else 8 * _LONGEST_TEXT])
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padded = f" {text} " if "`" in text else text
+    return fence + (padded.replace("|", "\\|") if in_table else padded) + fence
+
+
+def _plain(text: str) -> str:
+    text = cells.one_line(text[:_LONGEST_TEXT])
+    escaped = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace("@", "@&#8203;")

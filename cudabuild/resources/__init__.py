@@ -1,0 +1,1 @@
+"""What each kernel costs: the model, its parsers and its storage."""

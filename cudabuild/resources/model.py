@@ -1,0 +1,125 @@
+"""report.json. `None` always means that the compiler did not say."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+REPORT_FORMAT = "cudabuild-report"
+REPORT_VERSION = 1
+UNKNOWN = "unknown"
+
+
+class Callee(Struct, frozen=True, kw_only=True):
+    """A device function as compiled for one calling kernel."""
+
+    name: str
+    mangled: str
+    stack_bytes: int | None = None
+    spill_store_bytes: int | None = None
+    spill_load_bytes: int | None = None
+
+    @property
+    def spills(self) -> tuple[int, int]:
+        """Stores and loads as the gate counts them: ptxas can print negative figures."""
+        return max(self.spill_store_bytes or 0, 0), max(self.spill_load_bytes or 0, 0)
+
+
+class Function(Callee, frozen=True, kw_only=True):
+    """A device function that the compiler lists under no kernel."""
+
+    source: str | None = None
+    target: str | None = None
+    arch: str | None = None
+    virtual_arch: str | None = None
+    toolkit: str | None = None  # major.minor
+    optimized: bool = True
+    callees: list[Callee] = []
+
+    @property
+    def worst_spill(self) -> int:
+        return max(sum(part.spills) for part in (self, *self.callees))
+
+
+class Kernel(Function, frozen=True, kw_only=True):
+    """One kernel on one architecture."""
+
+    registers: int | None = None
+    cumulative_stack_bytes: int | None = None
+    shared_bytes: int | None = None
+    constant_bytes: int | None = None
+    constant_banks: dict[str, int] = {}
+    barriers: int | None = None
+    # Relocatable code that no device link has seen: registers, stack and shared memory may grow.
+    provisional: bool = False
+    launch_bounds: int | None = None  # threads; 0 when the kernel is known to have none
+    max_block_size: int | None = None
+    block_size: int | None = None
+    block_size_from: Literal["launch bounds", "block-size", "default"] | None = None
+    occupancy: float | None = None
+    blocks_per_sm: int | None = None
+    occupancy_limited_by: list[str] = []
+    registers_to_next_step: int | None = None
+
+
+class Gap(Struct, frozen=True, kw_only=True):
+    """Something that has no figures, and why."""
+
+    reason: str
+    fix: str = ""
+    source: str | None = None
+    target: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.reason}" if self.source else self.reason
+
+
+class ObjectInfo(Struct, frozen=True, kw_only=True):
+    """How one source was compiled."""
+
+    source: str | None = None
+    target: str | None = None
+    toolkit: str | None = None  # the full version
+    archs: list[str] = []  # machine code
+    ptx: list[str] = []
+    flags: list[str] = []
+    unoptimized_by: str | None = None
+    global_bytes: dict[str, int] = {}  # by arch
+    constant_bytes: dict[str, int] = {}
+    warnings: list[str] = []
+    inputs: dict[str, str] = {}  # the project's files that it was made from, with their hashes
+
+
+class ToolkitInfo(Struct, frozen=True):
+    version: str
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """What every kernel of a build costs."""
+
+    format: Literal["cudabuild-report"] = "cudabuild-report"
+    version: int = REPORT_VERSION
+    complete: bool
+    unmeasured: list[Gap] = []
+    from_log: bool = False
+    toolkit: ToolkitInfo | None = None
+    requires_driver: str | None = None
+    recipe: str | None = None  # a hash of the build settings in pyproject.toml
+    inputs: dict[str, str] = {}  # build scripts, with their hashes
+    policy_breaches: list[str] = []  # seen in a log's trace
+    objects: list[ObjectInfo] = []
+    kernels: list[Kernel]
+    functions: list[Function] = []
+
+    @property
+    def rows(self) -> list[Function]:
+        return [*self.kernels, *self.functions]
+
+
+def release_name(version: str | None) -> str | None:
+    return ".".join(version.split(".")[:2]) if version else None
+
+
+def is_deleted(source: str, root: Path) -> bool:
+    """A source in angle brackets is no file of the project's, so it is never known to be gone."""
+    return not source.startswith("<") and not (root / source).exists()

@@ -1,0 +1,136 @@
+"""Readable, stable names for what the compiler mangled."""
+
+import re
+from functools import lru_cache
+
+import pycxxfilt
+
+# The demangler recurses, and a name can expand exponentially; real ones stay far below this.
+MAX_MANGLED_LENGTH = 1 << 15
+
+_STATIC_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")
+_HASHED_NAMESPACE = re.compile(
+    r"(\d{2,3})(_GLOBAL__N_|_INTERNAL_)_?(?:tmpxft_|[0-9a-f]{8}_(\d{1,3})_)"
+)
+_STABLE_NAMESPACE = {"_GLOBAL__N_": "12_GLOBAL__N_1", "_INTERNAL_": "9_INTERNAL"}
+_CLONE = re.compile(r"(?:\$\d+)+$")
+# Namespaces that hold a library's version or the arch list, and nvcc's own for static functions.
+_NOISE = re.compile(
+    r"(?<=::)(?:(?:CUB|THRUST|_V)_\d{5,}\w*|__\d)::|(?<!\w)_INTERNAL::",
+)
+_NUMBERED = re.compile(r"'(lambda|unnamed)\d+'")
+_BRACKETS = re.compile(r"[()<>]")
+_ANONYMOUS = "(anonymous namespace)"
+
+
+def stable_mangled(mangled: str) -> str:
+    """The name without the hashes that change with the folder, an edit, or every compile."""
+    if prefix := _STATIC_PREFIX.match(mangled):
+        mangled = mangled[prefix.end() + int(prefix[1]) + 1 :] or mangled
+    position = 0
+    while match := _HASHED_NAMESPACE.search(mangled, position):
+        digits, position = _length_digits(match), match.end()
+        if digits:
+            start, stable = match.end(1) - len(digits), _STABLE_NAMESPACE[match[2]]
+            mangled = mangled[:start] + stable + mangled[match.end(1) + int(digits) :]
+            position = start + len(stable)
+    return mangled
+
+
+@lru_cache(maxsize=1 << 16)
+def readable(mangled: str) -> str:
+    """The qualified name and parameters, without a kernel's `void` or version namespaces."""
+    plain = _CLONE.sub("", mangled)
+    # Anything else is extern "C"; the demangler would read `f` as the type float.
+    if not plain.startswith("_Z") or len(plain) > MAX_MANGLED_LENGTH:
+        return plain
+    try:
+        name = pycxxfilt.itanium_demangle(plain) or plain
+    except ValueError:
+        return plain
+    return _NOISE.sub("", name.removeprefix("void "))
+
+
+def identity(name: str) -> str:
+    """What stays the same when lambdas are renumbered."""
+    return _NUMBERED.sub(r"'\1'", name) if "'" in name else name
+
+
+def without_parameters(name: str) -> str:
+    if not name.endswith(")"):
+        return name
+    depth = 0
+    for position in range(len(name) - 1, -1, -1):
+        depth += (name[position] == ")") - (name[position] == "(")
+        if depth == 0:
+            return name[:position]
+    return name
+
+
+def without_return_type(name: str) -> str:
+    """Only a template device function's name begins with one."""
+    masked = without_parameters(name).replace(_ANONYMOUS, "_" * len(_ANONYMOUS))
+    depth = start = previous = 0
+    for bracket in _BRACKETS.finditer(masked + "("):
+        if depth == 0:
+            stretch = masked[previous : bracket.start()]
+            if "operator" in stretch:
+                stretch = stretch[: stretch.index("operator")]
+                return name[previous + stretch.rfind(" ") + 1 if " " in stretch else start :]
+            if " " in stretch:
+                start = previous + stretch.rindex(" ") + 1
+        depth += 1 if bracket[0] in "(<" else -1
+        previous = bracket.end()
+    return name[start:]
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Match a limit's pattern. Only `*` is special, and spacing is free."""
+    if "(" not in pattern.replace(_ANONYMOUS, ""):
+        name = without_parameters(name)
+    if _ANONYMOUS not in pattern:
+        name = name.replace(f"{_ANONYMOUS}::", "")
+    text = identity(name).replace(" ", "")
+    first, *others = identity(pattern).replace(" ", "").split("*")
+    if not others:
+        return text == first
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    for piece in others[:-1]:
+        if (position := text.find(piece, position)) < 0:
+            return False
+        position += len(piece)
+    return text[position:].endswith(others[-1])
+
+
+def shorten(name: str, width: int) -> str:
+    """Fit a name into `width`, giving up parameters, deep template arguments, then namespaces."""
+    if len(name) <= width:
+        return name
+    bare = without_parameters(name).replace(_ANONYMOUS, "{anon}")
+    for depth in (3, 2, 1):
+        if len(short := _collapse(bare, depth)) <= width:
+            return short
+    head, bracket, arguments = short.partition("<")
+    short = head.rpartition("::")[2] + bracket + re.sub(r"\b\w+::", "", arguments)
+    return short if len(short) <= width else short[: width - 3] + "..."
+
+
+def _collapse(name: str, keep: int) -> str:
+    kept, depth = [], 0
+    for piece in re.split(r"([<>])", name):
+        depth -= piece == ">"
+        if depth <= keep:
+            kept.append("<..." if piece == "<" and depth == keep else piece)
+        depth += piece == "<"
+    return "".join(kept)
+
+
+def _length_digits(match: re.Match[str]) -> str | None:
+    """The digits that give this namespace's length; the name before may end in digits too."""
+    shortest = match.end() - match.end(1) + int(match[3] or 0)
+    for count in (2, 3):
+        if int(digits := match[1][-count:]) >= shortest:
+            return digits
+    return None

@@ -1,0 +1,68 @@
+"""What the one path writes down about each compile. Private: any release may change it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from cudabuild.resources.model import Gap, ObjectInfo
+from cudabuild.resources.ptxas import Block
+
+RECORDS_VERSION = 1
+# Stands in for the hash of a file that was edited while the compiler read it.
+EDITED_MEANWHILE = "edited during the build"
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    """One arch of one source, or of one device link."""
+
+    arch: str
+    virtual_arch: str | None = None
+    kernels: list[Block] = []
+    functions: list[Block] = []
+    linked: list[Block] = []
+
+
+class Replay(Struct, frozen=True, kw_only=True):
+    """Enough to compile the source again, once the build's temporary files are gone."""
+
+    nvcc: str
+    root: str
+    cwd: str
+    source: str
+    flags: list[str]  # variables and options files are spelled out; no inputs, outputs or archs
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    kind: Literal["compile", "link"]
+    info: ObjectInfo
+    output: str
+    finished: float
+    figures: list[Figures] = []
+    launch_bounds: dict[str, int] = {}
+    gaps: list[Gap] = []
+    relocatable: bool = False
+    lto_archs: list[str] = []
+    lto_names: list[str] = []
+    link_flags: list[str] = []
+    link_inputs: list[str] = []
+    replay: Replay | None = None
+
+
+class Bundle(Struct, frozen=True, kw_only=True):
+    """The records of one whole build, or of one `cudabuild nvcc` call."""
+
+    format: Literal["cudabuild-records"] = "cudabuild-records"
+    version: int = RECORDS_VERSION
+    root: str
+    whole_build: bool
+    written: float = 0
+    output: str | None = None  # of a single call
+    output_digest: str | None = None
+    run: str | None = None  # the `cudabuild run` that it was made under
+    sources: list[str] = []
+    transient: bool = False  # the build made the source, and removed it again
+    gaps: list[Gap] = []  # a build that failed or has not ended says so here
+    recipe: str | None = None
+    inputs: dict[str, str] = {}
+    requires_driver: str | None = None
+    records: list[Record] = []

@@ -1,0 +1,1 @@
+"""The one settings model, and how its layers combine."""

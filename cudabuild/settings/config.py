@@ -1,0 +1,79 @@
+"""The settings in force for one project, with where each came from."""
+
+import glob
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from cudabuild.errors import CudabuildError
+from cudabuild.files import digest
+from cudabuild.settings.model import Settings
+
+TOML_ORIGIN = "[tool.cudabuild] in pyproject.toml"
+
+
+class Arg(Struct, frozen=True, array_like=True):
+    """One word of a command line, and who put it there."""
+
+    text: str
+    origin: str
+
+
+def args_from(origin: str, *words: str) -> list[Arg]:
+    return [Arg(word, origin) for word in words]
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    root_folder: str
+    settings: Settings
+    declared: Settings  # the TOML alone
+    origins: dict[str, str]  # by key, for those that were set
+    nvcc_args: list[Arg]
+    cxx_args: list[Arg]
+    build_requires: list[str]
+    warnings: list[str]
+
+    @property
+    def root(self) -> Path:
+        return Path(self.root_folder)
+
+    @property
+    def report_dir(self) -> Path:
+        return self.root / self.settings.report_dir
+
+    @property
+    def baseline(self) -> Path:
+        return self.root / self.settings.baseline
+
+    def is_override(self, key: str) -> bool:
+        """Whether whoever runs this build set the key, rather than the project."""
+        return key in self.origins and not self.origins[key].endswith(TOML_ORIGIN)
+
+    def recipe(self) -> str:
+        """A hash of what the TOML asks to build. Limits are left out: they need no rebuild."""
+        toml = self.declared
+        matches = [matching_files(p, self.root) for e in toml.extensions for p in e.sources]
+        flags = (toml.nvcc_flags, toml.cxx_flags, toml.archs, toml.profile, toml.nvcc)
+        return digest(flags, toml.extensions, matches)
+
+
+def expand_sources(patterns: list[str], folder: Path, owner: str) -> list[str]:
+    """Files for each name or glob, in order and once each."""
+    sources: dict[str, None] = {}
+    for pattern in patterns:
+        if not (matches := matching_files(pattern, folder)):
+            problem = "matches no file" if glob.has_magic(pattern) else "does not exist"
+            raise CudabuildError(
+                f"the source {pattern!r} of {owner} {problem}",
+                f"correct it, or remove it; sources are relative to {folder}",
+            )
+        sources |= dict.fromkeys(map(os.path.normpath, matches))
+    return list(sources)
+
+
+def matching_files(pattern: str, folder: Path) -> list[str]:
+    if (folder / pattern).is_file():
+        return [pattern]
+    found = glob.glob(pattern, root_dir=folder, recursive=True)
+    return sorted(name for name in found if (folder / name).is_file())

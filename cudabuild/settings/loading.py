@@ -1,0 +1,197 @@
+"""Combine defaults, pyproject.toml, variables and command options into one Config."""
+
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cudabuild.errors import CudabuildError
+from cudabuild.paths import project_root
+from cudabuild.settings.config import TOML_ORIGIN, Arg, Config, args_from
+from cudabuild.settings.model import Extension, Limit, Rules, Settings
+
+PREFIX = "CUDABUILD_"
+ROOT_VARIABLE = "CUDABUILD_ROOT"
+MAX_TOML_BYTES = 1 << 24
+
+_FLAG_LISTS = ("nvcc-flags", "cxx-flags", "forbid-flags", "require-flags")
+_SWITCHES = {"report", "check"}
+_NUMBERS = {"jobs", "spill-tolerance-bytes", "block-size"}
+_TOML_ONLY = {"extensions", "limits"}
+_TRUE, _FALSE = {"1", "true", "yes", "on", "y"}, {"0", "false", "no", "off", "n"}
+_KEYS = Settings.__struct_encode_fields__
+_VARIABLES = {PREFIX + key.upper().replace("-", "_"): key for key in _KEYS if key not in _TOML_ONLY}
+
+Override = tuple[str, str, str]  # key, value as typed, origin
+
+
+def load_config(
+    options: Iterable[Override] = (),
+    *,
+    start: Path | None = None,
+    environ: Mapping[str, str] = os.environ,
+    defines: Mapping[str, str] | None = None,
+) -> Config:
+    """`defines` are CMake's -DCUDABUILD_<KEY>. The root is searched from `start` upwards."""
+    defines = defines or {}
+    root = _root(defines.get(ROOT_VARIABLE) or environ.get(ROOT_VARIABLE), start or Path.cwd())
+    document = _read_toml(root / "pyproject.toml")
+    values = dict(_subtable(_subtable(document, "tool"), "cudabuild"))
+    declared = settings = _validate(values, f"[tool.cudabuild] in {root / 'pyproject.toml'}")
+    origins = {key: f"{key} of {TOML_ORIGIN}" for key in values}
+    args = {key: args_from(origins.get(key, ""), *values.get(key, [])) for key in _FLAG_LISTS}
+    warnings: list[str] = []
+    overrides = [*_named(environ, "", warnings), *_named(defines, "-D", warnings), *options]
+    for key, text, origin in overrides:
+        value = _parse(key, text, origin)
+        if key in _FLAG_LISTS:
+            args[key] += args_from(origin, *value)
+            value = [arg.text for arg in args[key]]
+        elif key == "rules":
+            value = values.get(key, {}) | value
+        values[key], origins[key] = value, origin
+        settings = _validate(values, origin)
+    requires = _subtable(document, "build-system").get("requires")
+    return Config(
+        root_folder=str(root),
+        settings=settings,
+        declared=declared,
+        origins=origins,
+        nvcc_args=args["nvcc-flags"],
+        cxx_args=args["cxx-flags"],
+        build_requires=[str(r) for r in requires] if isinstance(requires, list) else [],
+        warnings=warnings,
+    )
+
+
+def declared_extensions(pyproject: Path) -> list[Extension]:
+    """From the TOML alone: a project's metadata must not depend on the environment."""
+    table = _subtable(_subtable(_read_toml(pyproject), "tool"), "cudabuild")
+    return _validate(table, f"[tool.cudabuild] in {pyproject}").extensions
+
+
+def shell_args(text: str, origin: str) -> list[Arg]:
+    try:
+        return args_from(origin, *shlex.split(text))
+    except ValueError as error:
+        raise CudabuildError(
+            f"cannot split {origin} into flags: {error}", "quote it as you would in a shell"
+        ) from error
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    known = sorted(choices)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+
+
+def _root(named: str | None, start: Path) -> Path:
+    if not named:
+        return project_root(start.resolve())
+    if not os.path.isdir(named):
+        raise CudabuildError(
+            f"{ROOT_VARIABLE} is {named!r}, which is not a folder",
+            "set it to the project's folder, or unset it",
+        )
+    return Path(named).resolve()
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    if path.stat().st_size > MAX_TOML_BYTES:
+        raise CudabuildError(f"{path} is larger than the limit of 16 MiB", "check its content")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise CudabuildError(f"{path} is not UTF-8, as TOML must be", "save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise CudabuildError(f"{path} is not valid TOML: {error}", "correct the file") from error
+
+
+def _subtable(table: dict[str, Any], key: str) -> dict[str, Any]:
+    value = table.get(key, {})
+    if not isinstance(value, dict):
+        raise CudabuildError(f"{key} in pyproject.toml is not a table", "write it as a [table]")
+    return value
+
+
+def _named(variables: Mapping[str, str], mark: str, warnings: list[str]) -> list[Override]:
+    overrides = []
+    for name, text in sorted(variables.items()):
+        if not name.startswith(PREFIX) or name == ROOT_VARIABLE:
+            continue
+        if name not in _VARIABLES:
+            warnings.append(f"{mark}{name} is not a setting: {suggest(name, _VARIABLES)}")
+        elif text.strip():
+            overrides.append((_VARIABLES[name], text.strip(), mark + name))
+    return overrides
+
+
+def _parse(key: str, text: str, origin: str) -> Any:
+    if key in _FLAG_LISTS:
+        return [arg.text for arg in shell_args(text, origin)]
+    if key in _SWITCHES:
+        if text.lower() not in _TRUE | _FALSE:
+            raise CudabuildError(f"{origin} is {text!r}, not a yes or a no", "use 1 or 0")
+        return text.lower() in _TRUE
+    if key in _NUMBERS:
+        if not re.fullmatch(r"-?[0-9]{1,12}", text):
+            raise CudabuildError(f"{origin} is {text!r}", "give a whole number")
+        return int(text)
+    if key == "rules":
+        return dict(item.partition("=")[::2] for item in re.split(r"[\s,;]+", text) if item)
+    return os.path.expanduser(text)
+
+
+def _validate(values: dict[str, Any], origin: str) -> Settings:
+    try:
+        settings = msgspec.convert(values, Settings)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise _explain(str(error), origin) from error
+    for specifier in (settings.requires_toolkit, settings.requires_driver):
+        if specifier is not None:
+            _check_specifier(specifier, origin)
+    return settings
+
+
+def _explain(message: str, origin: str) -> CudabuildError:
+    problem, _, place = message.partition(" - at `$.")
+    place = place.rstrip("`")
+    if unknown := re.search(r"unknown field `(.*)`", problem, re.DOTALL):
+        tables: dict[str, Any] = {"rules": Rules, "extensions": Extension, "limits": Limit}
+        keys = tables.get(place.partition("[")[0], Settings).__struct_encode_fields__
+        where = f"{place} of {origin}" if place else origin
+        return CudabuildError(f"unknown key {unknown[1]!r} in {where}", suggest(unknown[1], keys))
+    if choice := re.search(r"Invalid enum value '(.*)'", problem):
+        choices = (
+            ["release", "lineinfo", "debug"] if place == "profile" else ["error", "warn", "off"]
+        )
+        return CudabuildError(
+            f"{place} cannot be {choice[1]!r} ({origin})", f"use one of {', '.join(choices)}"
+        )
+    fix = "correct the value; docs/settings.md lists each key's type"
+    if place.endswith("min-occupancy"):
+        fix = "give a fraction: 0.5 for 50%"
+    elif place.endswith(("flags", "sources", "dirs", "libraries")):
+        fix = 'give a list with one string for each item, as in ["a", "b"]'
+    return CudabuildError(f"{place or 'a value'} is wrong ({origin}): {problem}", fix)
+
+
+def _check_specifier(text: str, origin: str) -> None:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier as error:
+        raise CudabuildError(
+            f"{text!r} is not a version specifier ({origin})",
+            'write it with an operator, as in ">=12.4" or "==13.0.*"',
+        ) from error

@@ -1,0 +1,136 @@
+"""Every setting, once. Validation, typo hints, the schema and the reference all come from here."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Profile = Literal["release", "lineinfo", "debug"]
+Level = Literal["error", "warn", "off"]
+ArchList = str | int | float | list[str | int | float]
+Count = Annotated[int, Meta(ge=0)]
+
+
+def _doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Table(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
+    """A TOML table."""
+
+
+class Rules(Table, frozen=True, kw_only=True):
+    """What to do when the flags break each rule."""
+
+    debug_with_lineinfo: Annotated[
+        Level, _doc("`-G` together with `-lineinfo`: nvcc drops `-lineinfo` and optimisation.")
+    ] = "error"
+    overridden_flag: Annotated[Level, _doc("One flag silently beats another.")] = "warn"
+    joined_flag: Annotated[
+        Level, _doc("Several arguments were given as one string. It is repaired at any level.")
+    ] = "warn"
+    forbidden_flag: Annotated[Level, _doc("A flag in `forbid-flags` is present.")] = "error"
+    required_flag: Annotated[Level, _doc("A flag in `require-flags` is absent.")] = "error"
+
+
+class Extension(Table, frozen=True, kw_only=True):
+    """An extension module that setuptools builds, with no setup.py."""
+
+    name: Annotated[str, _doc("The module's dotted name.")]
+    sources: Annotated[list[str], _doc("`.cu`, C++ and C files, or globs (`**` too).")]
+    include_dirs: Annotated[list[str], _doc("Folders to search for headers.")] = []
+    define_macros: Annotated[
+        list[str | list[str]] | dict[str, str | int],
+        _doc('`["NAME", "NAME=value"]`, `[["NAME", "value"]]` or `{ NAME = "value" }`.'),
+    ] = []
+    libraries: Annotated[list[str], _doc("Libraries to link, such as `cublas` or `cuda`.")] = []
+    library_dirs: Annotated[list[str], _doc("Folders to search for libraries.")] = []
+    nvcc_flags: Annotated[list[str], _doc("Added after the project's `nvcc-flags`.")] = []
+    cxx_flags: Annotated[list[str], _doc("Added after the project's `cxx-flags`.")] = []
+    archs: Annotated[ArchList | None, _doc("Replaces the project's `archs`.")] = None
+    rdc: Annotated[bool, _doc("Relocatable device code: calls across files.")] = False
+    lto: Annotated[bool, _doc("Device link-time optimisation. Implies `rdc`.")] = False
+
+    @property
+    def macros(self) -> list[str]:
+        """Each as NAME or NAME=value."""
+        given = self.define_macros
+        items = list(given.items()) if isinstance(given, dict) else given
+        return [item if isinstance(item, str) else "=".join(map(str, item)) for item in items]
+
+
+class Limit(Table, frozen=True, kw_only=True):
+    """A budget or a waiver. The last match wins, key by key."""
+
+    kernel: Annotated[
+        str,
+        _doc(
+            "The qualified name, with parameters only if the pattern has a `(`. "
+            "Only `*` is special."
+        ),
+    ]
+    arch: Annotated[ArchList | None, _doc("Only for these archs.")] = None
+    max_spill_bytes: Annotated[
+        Count | None,
+        _doc(
+            "Bounds stores and loads separately, in the kernel and in each callee. "
+            "Replaces the baseline's figure."
+        ),
+    ] = None
+    max_registers: Annotated[Count | None, _doc("Registers per thread.")] = None
+    max_stack_bytes: Annotated[Count | None, _doc("Stack per thread, callees included.")] = None
+    max_shared_bytes: Annotated[Count | None, _doc("Static shared memory per block.")] = None
+    min_occupancy: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None, _doc("A fraction: 0.5 is 50%.")
+    ] = None
+    reason: Annotated[str | None, _doc("Why; shown when the limit is broken.")] = None
+
+
+class Settings(Table, frozen=True, kw_only=True):
+    """The [tool.cudabuild] table of pyproject.toml."""
+
+    archs: Annotated[
+        ArchList | None, _doc('GPU architectures, such as `["80", "90a", "120+PTX"]`.')
+    ] = None
+    profile: Annotated[
+        Profile | None,
+        _doc(
+            "`release`, `lineinfo` or `debug`. Unset means `release` under setuptools, "
+            "and adds nothing elsewhere."
+        ),
+    ] = None
+    nvcc_flags: Annotated[list[str], _doc("Added to every nvcc compile.")] = []
+    cxx_flags: Annotated[
+        list[str], _doc("For the host compiler, in C++ files and the host side of `.cu` files.")
+    ] = []
+    nvcc: Annotated[str | None, _doc("The nvcc to use.")] = None
+    launcher: Annotated[
+        str | None, _doc("A compiler cache: `ccache`, `sccache`, or the path of either.")
+    ] = None
+    jobs: Annotated[
+        Annotated[int, Meta(ge=1)] | None, _doc("Parallel compiles under setuptools.")
+    ] = None
+    report_dir: Annotated[str, _doc("Where reports and records go.")] = "build/cuda-report"
+    baseline: Annotated[str, _doc("The baseline file.")] = "cuda-baseline.json"
+    report: Annotated[bool, _doc("Print the table; write `report.md` and `report.html`.")] = False
+    check: Annotated[bool, _doc("Run the gate at the end of the build.")] = False
+    spill_tolerance_bytes: Annotated[
+        Count, _doc("Growth over the baseline that still passes, for each figure.")
+    ] = 0
+    block_size: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None,
+        _doc(
+            "Threads per block, for kernels without launch bounds. Occupancy assumes 256 "
+            "if unset. If set, the gate fails such a kernel that cannot launch with it."
+        ),
+    ] = None
+    forbid_flags: Annotated[list[str], _doc("nvcc flags that no compile may have.")] = []
+    require_flags: Annotated[list[str], _doc("nvcc flags that every compile must have.")] = []
+    requires_toolkit: Annotated[
+        str | None, _doc("A version specifier, such as `>=12.4`. Stops the build.")
+    ] = None
+    requires_driver: Annotated[
+        str | None, _doc("A version specifier, such as `>=560`, for `doctor` and run time.")
+    ] = None
+    rules: Annotated[Rules, _doc("Each policy rule: `error`, `warn` or `off`.")] = Rules()
+    extensions: Annotated[list[Extension], _doc("Extension modules.")] = []
+    limits: Annotated[list[Limit], _doc("Budgets and waivers.")] = []

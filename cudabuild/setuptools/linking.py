@@ -1,0 +1,88 @@
+"""Hand finished objects to setuptools' own link step, and skip it when nothing has changed."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import setuptools
+
+from cudabuild import files
+from cudabuild.flags.command import parse_command
+from cudabuild.setuptools.planning import Plan
+from cudabuild.toolchain import libraries
+from cudabuild.toolchain.toolkit import program_stamp
+
+
+def static_inputs(ext: setuptools.Extension, compiler: Any) -> list[str]:
+    """The project's own objects and archives that end up inside the module."""
+    names, search = (
+        [*ext.libraries, *compiler.libraries],
+        [*ext.library_dirs, *compiler.library_dirs],
+    )
+    archives = (Path(folder, f"lib{name}.a") for name in names for folder in search)
+    named = (arg for arg in ext.extra_link_args if arg.endswith((".a", ".o")))
+    return list(filter(os.path.isfile, map(str, (*ext.extra_objects, *archives, *named))))
+
+
+def as_plain_extension(
+    ext: setuptools.Extension, plan: Plan, objects: list[str], *, relocatable: bool, in_tree: bool
+) -> setuptools.Extension:
+    toolkit = plan.cuda.toolkit
+    wanted = parse_command(plan.cuda.args).last("-cudart")
+    names = list(ext.libraries)
+    if relocatable:
+        names.append("cudadevrt")
+    if wanted != "none" and not {"cudart", "cudart_static"}.intersection(names):
+        names.append("cudart" if wanted == "shared" else "cudart_static")
+    found = {name: libraries.find_library(name, toolkit, plan.table.library_dirs) for name in names}
+    ours = [library for library in found.values() if library]
+    run_paths = libraries.runtime_paths(ours, [ext.name.count(".")], in_tree)
+    plain = copy.copy(ext)
+    plain.sources = list(plan.other_sources)
+    plain.extra_compile_args = list(plan.table.cxx_flags)
+    plain.extra_objects = [*objects, *ext.extra_objects]
+    plain.libraries = [name for name, library in found.items() if not library]
+    # Last, so that they also serve the user's own static libraries.
+    plain.extra_link_args = [
+        *ext.extra_link_args,
+        *(library.path for library in ours),
+        *(f"-l{name}" for name in libraries.STATIC_RUNTIME_NEEDS),
+        *(word for path in run_paths for word in ("-Xlinker", "-rpath", "-Xlinker", path)),
+    ]
+    plain.language = "c++"
+    return plain
+
+
+class LinkMemory:
+    """setuptools relinks by file times, which miss a switch back to older objects."""
+
+    def __init__(
+        self, plain: setuptools.Extension, plan: Plan, compiler: Any, inputs: list[str]
+    ) -> None:
+        self._path = plan.folder / "link.json"
+        linker = [
+            *compiler.compiler_cxx,
+            *compiler.linker_so,
+            *getattr(compiler, "linker_so_cxx", ()),
+        ]
+        words = [*linker, *plain.extra_link_args]
+        for source in (plain, compiler):
+            words += map(
+                str, (*source.libraries, *source.library_dirs, *source.runtime_library_dirs)
+            )
+        named = [*plain.extra_objects, *inputs, *plain.depends, *plain.sources]
+        # An argument may name a file, as a version script does, and its content counts too.
+        pieces = (p for word in plain.extra_link_args for p in word.replace("=", ",").split(","))
+        named += [piece for piece in pieces if ".so" not in piece]
+        contents = [files.file_digest(str(path)) for path in named]
+        self._key = files.digest(words, contents, program_stamp(linker[0]))
+
+    def is_current(self, module: str) -> bool:
+        return files.load_cached(self._path, list[str | None]) == [
+            self._key,
+            files.file_digest(module),
+        ]
+
+    def remember(self, module: str) -> None:
+        files.save(self._path, [self._key, files.file_digest(module)])

@@ -1,0 +1,185 @@
+"""From an extension to the compiler calls that build its objects."""
+
+import os
+import re
+import shlex
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cudabuild import files
+from cudabuild.compile import caches, cuda_flags, device_link
+from cudabuild.compile.build_header import write_build_header
+from cudabuild.compile.nvcc import checked_command
+from cudabuild.compile.step import Step
+from cudabuild.flags import additions
+from cudabuild.flags.command import parse_command
+from cudabuild.resources.records import Record
+from cudabuild.settings.config import Config, args_from, expand_sources
+from cudabuild.settings.model import Extension
+from cudabuild.setuptools.sdist import HEADER_SUFFIXES
+
+_CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
+_CACHES = ("ccache", "sccache", "distcc", "env")
+_US = "cudabuild"
+
+
+class HostCompilers(NamedTuple):
+    """Each as setuptools would run it: the program, then Python's and the user's flags."""
+
+    c: list[str]
+    cxx: list[str]
+
+
+class Plan(NamedTuple):
+    table: Extension
+    cuda: cuda_flags.CudaPlan
+    steps: list[Step]
+    other_sources: list[str]  # left to setuptools, such as Cython's
+    folder: Path
+    warnings: list[str]
+
+
+def host_compilers(compiler: Any) -> HostCompilers:
+    c = list(compiler.compiler_so)
+    cxx = getattr(compiler, "compiler_so_cxx", None)
+    if not cxx:  # before setuptools 72.2
+        cxx = [
+            *compiler.compiler_cxx,
+            *(c[next(i for i, w in enumerate(c) if w.startswith("-")) :]),
+        ]
+    return HostCompilers(c, list(cxx))
+
+
+def plan_extension(
+    table: Extension,
+    cxx_only_flags: list[str],
+    depends: list[str],
+    compilers: HostCompilers,
+    config: Config,
+    workspace: Path,
+) -> Plan:
+    cwd = os.getcwd()
+    sources = expand_sources(table.sources, Path(cwd), f"the extension {table.name}")
+    cuda = cuda_flags.plan_cuda(table, config, cwd, _split(compilers.cxx)[1], workspace)
+    variant = f"{sysconfig.get_config_var('SOABI')}-{config.settings.profile or 'release'}"
+    folder = workspace / variant / _safe(table.name)
+    write_build_header(folder / "include", cuda.toolkit.version, cuda.archs, config.settings)
+    generated = f"-I{os.path.relpath(folder / 'include')}"
+    launcher = caches.configured_launcher(config)
+    warnings = list(cuda.warnings)
+    steps, others = [], []
+    for source in sources:
+        suffix = os.path.splitext(source)[1]
+        slot = folder / f"{_safe(os.path.basename(source))}-{files.digest(source)[:8]}"
+        output = os.path.relpath(slot / f"{_safe(Path(source).stem)}.o")
+        # A name that starts with a dash or an @ would be read as an option.
+        tail = args_from(
+            _US, generated, "-c", f"./{source}" if source[0] in "-@" else source, "-o", output
+        )
+        if suffix == ".cu":
+            prefix, program, args = launcher, cuda.toolkit.nvcc, [*cuda.args, *tail]
+        elif suffix in (".c", *_CXX_SUFFIXES):
+            is_c = suffix == ".c"
+            prefix, program, python_flags = _split(compilers.c if is_c else compilers.cxx)
+            flags = _host_flags(table, cxx_only_flags, python_flags, cuda, config, is_c=is_c)
+            prefix, args = launcher or prefix, [*args_from(_US, *flags), *tail]
+        else:
+            others += [] if suffix in HEADER_SUFFIXES else [source]
+            continue
+        step = Step(
+            compiler=program,
+            args=args,
+            cwd=cwd,
+            is_cuda=suffix == ".cu",
+            target=table.name,
+            launcher=prefix,
+            workspace=str(workspace),
+            slot=str(slot),
+            source=source,
+            output=output,
+            depends=depends,
+        )
+        warnings += checked_command(step, config)[1] if step.is_cuda else []
+        steps.append(step)
+    return Plan(table, cuda, steps, others, folder, warnings)
+
+
+def device_link_step(
+    plan: Plan, records: Sequence[Record], libraries: Sequence[str]
+) -> Step | None:
+    """`libraries` are static ones, which may hold relocatable device code too."""
+    if not any(record.relocatable for record in records):
+        return None
+    model = next(step for step in plan.steps if step.is_cuda)
+    host = parse_command(model.args, model.cwd).find("-ccbin")
+    slot = plan.folder / "device-link"
+    output = os.path.relpath(slot / "device_link.o")
+    inputs = [*(step.output or "" for step in plan.steps if step.is_cuda), *libraries]
+    words = ["-dlink", "-Xcompiler=-fPIC", *device_link.link_flags(records)]
+    words += [
+        word for flag in host[-1:] if flag.origin != "NVCC_PREPEND_FLAGS" for word in flag.words
+    ]
+    words += [f"-L{folder}" for folder in plan.cuda.toolkit.library_dirs]
+    return Step(
+        compiler=model.compiler,
+        args=args_from(_US, *words, *inputs, "-o", output),
+        cwd=model.cwd,
+        target=model.target,
+        workspace=model.workspace,
+        slot=str(slot),
+        output=output,
+        depends=inputs,
+    )
+
+
+def _host_flags(
+    table: Extension,
+    cxx_only: list[str],
+    python_flags: list[str],
+    cuda: cuda_flags.CudaPlan,
+    config: Config,
+    *,
+    is_c: bool,
+) -> list[str]:
+    users = shlex.split(
+        " ".join(os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "CPPFLAGS"))
+    )
+    # Python's own -g makes a pybind11 file half as slow again to compile.
+    keeps_g = "-g" in users or config.settings.profile == "lineinfo"
+    inherited = [flag for flag in python_flags if flag != "-g" or keeps_g]
+    includes = cuda_flags.include_dirs(table)
+    toolkit_includes = [
+        *cuda.toolkit.include_dirs,
+        *cuda_flags.library_headers(table, cuda.toolkit),
+    ]
+    flags = [
+        *([] if is_c else [cuda_flags.STANDARD]),
+        "-O3",  # setuptools drops Python's flags when CXXFLAGS is set
+        *inherited,
+        *(f"-I{folder}" for folder in includes),
+        # Debian's toolkit lives in /usr/include, which as -isystem would break libstdc++.
+        *(
+            w
+            for folder in toolkit_includes
+            if folder != "/usr/include"
+            for w in ("-isystem", folder)
+        ),
+        *(f"-D{macro}" for macro in cuda_flags.macros_of(table)),
+        *(["-UNDEBUG"] if config.settings.profile == "debug" else []),
+        *additions.host_settings_flags(config),
+        *table.cxx_flags,
+        *cxx_only,
+    ]
+    return [flag for flag in flags if not (is_c and re.match(r"-std=(c|gnu)\+\+", flag))]
+
+
+def _split(command: list[str]) -> tuple[list[str], str, list[str]]:
+    """CXX="ccache g++ -pthread" is a launcher, a compiler and flags."""
+    index = next(i for i, word in enumerate(command) if os.path.basename(word) not in _CACHES)
+    return command[:index], command[index], command[index + 1 :]
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:80]

@@ -1,0 +1,108 @@
+"""Which architectures a build targets, and why."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+
+from cudabuild.errors import CudabuildError
+from cudabuild.settings.config import Config
+from cudabuild.settings.model import ArchList
+from cudabuild.toolchain.archs import (
+    Arch,
+    expand_torch_names,
+    merge_archs,
+    parse_arch,
+    split_archs,
+)
+from cudabuild.toolchain.gpus import probe
+from cudabuild.toolchain.toolkit import Compiler
+
+
+class ArchChoice(Struct, frozen=True):
+    archs: list[Arch]  # empty when the project's own flags decide
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{' '.join(map(str, self.archs)) or 'as given'} ({self.reason})"
+
+
+def choose_archs(
+    config: Config,
+    toolkit: Compiler,
+    *,
+    own_flags: Sequence[str] = (),
+    extension_archs: ArchList | None = None,
+    baseline_archs: Callable[[], list[str]] = list,
+    environ: Mapping[str, str] = os.environ,
+) -> ArchChoice:
+    """`own_flags` describes each -arch or -gencode that the project passes itself."""
+    own = ", ".join(own_flags)
+    setting, origin = config.settings.archs, config.origins.get("archs", "")
+    if setting is not None and config.is_override("archs"):
+        reason = f"{origin}, which replaces {own}" if own else origin
+        return ArchChoice(resolve_archs(setting, toolkit, origin), reason)
+    if extension_archs is not None:
+        setting, origin = extension_archs, "archs of the extension"
+    if setting is not None:
+        if own:
+            raise CudabuildError(
+                f"the architectures are set twice: by {origin}, and by {own}",
+                "keep one of them, or set CUDABUILD_ARCHS to replace both for this build",
+            )
+        return ArchChoice(resolve_archs(setting, toolkit, origin), origin)
+    if own:
+        return ArchChoice([], own)
+    for name in ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS"):
+        if environ.get(name, "").strip():
+            return ArchChoice(resolve_archs(environ[name], toolkit, name, cmake_meaning=True), name)
+    if torch_list := environ.get(name := "TORCH_CUDA_ARCH_LIST", "").strip():
+        words = " ".join(expand_torch_names(split_archs(torch_list)))
+        return ArchChoice(resolve_archs(words, toolkit, name), name)
+    if config.settings.check and (gated := baseline_archs()):
+        origin = "the baseline, because the gate is on"
+        return ArchChoice(resolve_archs(" ".join(gated), toolkit, origin), origin)
+    return ArchChoice(resolve_archs("all-major", toolkit, ""), "the toolkit's major architectures")
+
+
+def resolve_archs(
+    value: ArchList, toolkit: Compiler, origin: str, *, cmake_meaning: bool = False
+) -> list[Arch]:
+    archs: list[Arch] = []
+    for word in split_archs(value):
+        if word == "native":
+            archs += _native(toolkit, origin)
+        elif word in ("all", "all-major"):
+            known = sorted(toolkit.gpu_codes)
+            numbers = [n for n in known if word == "all" or n % 10 == 0 or n == known[0]]
+            archs += [Arch(number, ptx=number == numbers[-1]) for number in numbers]
+        else:
+            archs.append(parse_arch(word, origin, cmake_meaning=cmake_meaning))
+    if not archs:
+        raise CudabuildError(f"{origin} names no architecture", 'give one, such as "80"')
+    for arch in archs:
+        _require_buildable(arch, toolkit, origin)
+    return merge_archs(archs)
+
+
+def _native(toolkit: Compiler, origin: str) -> list[Arch]:
+    machine = probe(toolkit.host_compiler)
+    if not machine.gpus:
+        raise CudabuildError(
+            f"{origin} asks for native, but no GPU was found ({machine.problem or 'none present'})",
+            "name the architectures instead, as in CUDABUILD_ARCHS=80",
+        )
+    return [Arch(gpu.capability) for gpu in machine.gpus]
+
+
+def _require_buildable(arch: Arch, toolkit: Compiler, origin: str) -> None:
+    first_with_suffix = {"": 0, "a": 90, "f": 100}[arch.suffix]
+    knows_suffix = arch.suffix != "f" or toolkit.release >= (12, 9)
+    if arch.number in toolkit.gpu_codes and arch.number >= first_with_suffix and knows_suffix:
+        return
+    direction = "an older" if arch.number < min(toolkit.gpu_codes) else "a newer"
+    other = f", or use {direction} toolkit" if arch.number >= first_with_suffix else ""
+    raise CudabuildError(
+        f"{toolkit.name} {toolkit.version} cannot build {arch.sm} ({origin})",
+        f"choose from {' '.join(map(str, sorted(toolkit.gpu_codes)))}{other}",
+    )

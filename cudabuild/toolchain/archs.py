@@ -1,0 +1,105 @@
+"""GPU architectures: how people spell them, and the nvcc flags that build them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from cudabuild.errors import CudabuildError
+from cudabuild.settings.model import ArchList
+
+KEYWORDS = ("native", "all", "all-major")
+
+_SPELLING = re.compile(
+    r"(?P<prefix>sm_?|compute_)?(?:(?P<major>[1-9][0-9]?)\.(?P<minor>[0-9])|(?P<number>[1-9][0-9]{1,2}))"
+    r"(?P<suffix>[af]?)(?P<kind>-real|-virtual|\+ptx)?"
+)
+# The names that TORCH_CUDA_ARCH_LIST accepts for generations that CUDA 12 still builds.
+_TORCH_NAMES = {
+    "maxwell": "5.0 5.2+PTX",
+    "pascal": "6.0 6.1+PTX",
+    "volta": "7.0+PTX",
+    "turing": "7.5+PTX",
+    "ampere": "8.0 8.6+PTX",
+    "ada": "8.9+PTX",
+    "hopper": "9.0+PTX",
+    "blackwell": "10.0 12.0+PTX",
+}
+
+
+class Arch(Struct, frozen=True, order=True):
+    number: int
+    suffix: str = ""  # "a": this GPU alone; "f": its family
+    real: bool = True
+    ptx: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}{self.suffix}"
+
+    @property
+    def sm(self) -> str:
+        return f"sm_{self.name}"
+
+    @property
+    def major(self) -> int:
+        return self.number // 10
+
+    def __str__(self) -> str:
+        return self.name + ("-virtual" if not self.real else "+PTX" if self.ptx else "")
+
+
+def split_archs(value: ArchList) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    return [word for item in items for word in re.split(r"[;,\s]+", str(item).lower()) if word]
+
+
+def expand_torch_names(words: Iterable[str]) -> list[str]:
+    return [arch for word in words for arch in split_archs(_TORCH_NAMES.get(word, word))]
+
+
+def parse_arch(word: str, origin: str, *, cmake_meaning: bool = False) -> Arch:
+    """To CMake a plain number means machine code and PTX; to us, machine code alone."""
+    match = _SPELLING.fullmatch(word.strip().lower())
+    if not match:
+        raise CudabuildError(
+            f"{word!r} is not a GPU architecture ({origin})",
+            "write it as 80, 8.6, sm_90a, 120+PTX or 80-virtual",
+        )
+    number = int(match["number"] or match["major"] + match["minor"])
+    virtual = match["kind"] == "-virtual" or match["prefix"] == "compute_"
+    ptx = virtual or match["kind"] == "+ptx" or (cmake_meaning and not match["kind"])
+    return Arch(number, match["suffix"], real=not virtual, ptx=ptx)
+
+
+def sm_names(value: ArchList, origin: str) -> list[str]:
+    return [parse_arch(word, origin).sm for word in split_archs(value)]
+
+
+def arch_order(name: str | None) -> tuple[int, str]:
+    """Sort key that puts sm_90 before sm_100."""
+    digits = re.search(r"[0-9]{1,4}", name or "")
+    return (int(digits[0]) if digits else 0, name or "")
+
+
+def merge_archs(archs: Iterable[Arch]) -> list[Arch]:
+    merged: dict[str, Arch] = {}
+    for arch in archs:
+        seen = merged.get(arch.name, arch)
+        merged[arch.name] = Arch(
+            arch.number, arch.suffix, arch.real or seen.real, arch.ptx or seen.ptx
+        )
+    return sorted(merged.values())
+
+
+def gencode_flags(archs: Sequence[Arch]) -> list[str]:
+    return [
+        f"-gencode=arch=compute_{arch.name},code={kind}_{arch.name}"
+        for arch in archs
+        for kind, wanted in (("sm", arch.real), ("compute", arch.ptx))
+        if wanted
+    ]
+
+
+def cmake_architectures(archs: Sequence[Arch]) -> list[str]:
+    return [a.name + ("-virtual" if not a.real else "" if a.ptx else "-real") for a in archs]

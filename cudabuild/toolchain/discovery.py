@@ -1,0 +1,125 @@
+"""Choose the nvcc and the host compiler. Nothing here runs either."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from cudabuild import process
+from cudabuild.errors import CudabuildError
+from cudabuild.paths import installed
+from cudabuild.settings.config import Config
+
+INSTALL_ADVICE = (
+    'add "cudabuild[nvcc]" to the build requirements (or pip install '
+    '"cuda-toolkit[nvcc,cudart,cccl]"), or set CUDA_HOME to a CUDA toolkit'
+)
+# A mirror of a toolkit holds this file, with the path of the nvcc that it stands for.
+MIRROR_MARK = "cudabuild-mirror-of"
+
+_NVCC_REQUIREMENT = re.compile(
+    r"\s*(nvidia[-_.]cuda[-_.]nvcc(?![-_.\w])|(cudabuild|cuda[-_.]toolkit)\s*\[[^]]*\b(nvcc|all)\b)",
+    re.IGNORECASE,
+)
+_USUAL_FOLDERS = ("/usr/local/cuda", "/opt/cuda")
+
+
+class Found(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+def find_nvcc(config: Config, environ: Mapping[str, str] = os.environ) -> Found:
+    if sys.platform != "linux":
+        raise CudabuildError(
+            f"cudabuild builds on Linux only, not on {sys.platform}", "build on Linux or in WSL"
+        )
+    for found in _candidates(config, environ):
+        return Found(behind_mirror(found.path), found.reason)
+    raise CudabuildError(
+        "no nvcc was found in the settings, CUDACXX, CUDA_HOME, PATH, installed wheels or "
+        + " or ".join(_USUAL_FOLDERS),
+        INSTALL_ADVICE,
+    )
+
+
+def every_nvcc() -> list[Found]:
+    """Each nvcc on this machine that is not named by a setting, once."""
+    on_path = [Found(os.path.join(folder, "nvcc"), "PATH") for folder in os.get_exec_path()]
+    versioned = [
+        Found(str(p), "an install folder") for p in Path("/usr/local").glob("cuda*/bin/nvcc")
+    ]
+    unique: dict[str, Found] = {}
+    for found in (*on_path, *_wheels("an installed wheel"), *versioned, *_usual()):
+        if _is_program(found.path):
+            unique.setdefault(os.path.realpath(behind_mirror(found.path)), found)
+    return list(unique.values())
+
+
+def behind_mirror(nvcc: str) -> str:
+    mark = Path(nvcc).parent / MIRROR_MARK
+    return os.fsdecode(mark.read_bytes()) if mark.is_file() else nvcc
+
+
+def choose_host_compiler(cxx: str, environ: Mapping[str, str] = os.environ) -> Found:
+    """The host compiler when the flags have no -ccbin. `cxx` builds the rest of the module."""
+    for name in ("NVCC_CCBIN", "CUDAHOSTCXX"):
+        if environ.get(name):
+            return Found(environ[name], name)
+    return Found(cxx, "the C++ compiler")
+
+
+def _candidates(config: Config, environ: Mapping[str, str]) -> Iterator[Found]:
+    if named := config.settings.nvcc:
+        yield _named(str(config.root / named) if "/" in named else named, config.origins["nvcc"])
+    if named := environ.get("CUDACXX"):
+        yield _named(named, "CUDACXX")
+    if any(map(_NVCC_REQUIREMENT.match, config.build_requires)):
+        yield from _wheels("a wheel among the build's requirements")
+    for name in ("CUDA_HOME", "CUDA_PATH"):
+        if folder := environ.get(name):
+            yield _home(folder, name)
+    if on_path := process.which("nvcc"):
+        yield Found(on_path, "PATH")
+    yield from _wheels("an installed wheel")
+    yield from _usual()
+
+
+def _named(name: str, origin: str) -> Found:
+    if path := process.which(name):
+        return Found(path, origin)
+    raise CudabuildError(
+        f"{origin} is {name!r}, which is not a program",
+        "set it to the path of nvcc itself (such as /usr/local/cuda/bin/nvcc), or unset it",
+    )
+
+
+def _home(folder: str, origin: str) -> Found:
+    nvcc = os.path.abspath(os.path.join(folder, "bin", "nvcc"))
+    if _is_program(nvcc):
+        return Found(nvcc, origin)
+    if ":" in folder or ";" in folder:
+        raise CudabuildError(
+            f"{origin} is {folder!r}, a list, but it must be one folder",
+            f"set it to the toolkit alone, as in {origin}=/usr/local/cuda",
+        )
+    raise CudabuildError(
+        f"{origin} is {folder!r}, which has no bin/nvcc",
+        "set it to the toolkit's top folder (such as /usr/local/cuda), or unset it",
+    )
+
+
+def _wheels(reason: str) -> list[Found]:
+    return [Found(str(path), reason) for path in installed("nvidia/cu*/bin/nvcc")]
+
+
+def _usual() -> list[Found]:
+    paths = (f"{folder}/bin/nvcc" for folder in _USUAL_FOLDERS)
+    return [Found(path, "the usual install folder") for path in paths if _is_program(path)]
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)

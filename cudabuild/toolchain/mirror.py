@@ -1,0 +1,67 @@
+"""A toolkit seen through links, at a stable path, with the gaps in NVIDIA's wheels filled."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from cudabuild import files
+from cudabuild.toolchain.discovery import MIRROR_MARK
+from cudabuild.toolchain.toolkit import WRAPPED_VARIABLE, Toolkit
+
+# `cudabuild run` puts a shell-quoted command here, for the stand-in to hand its arguments to.
+RUN_VARIABLE = "_CUDABUILD_RUN_COMMAND"
+
+
+def lto_capable_nvcc(toolkit: Toolkit, folder: Path) -> str:
+    """nvlink loads nvvm/lib64/libnvvm.so, which the wheels keep elsewhere under another name."""
+    nvvm = unversioned_libraries(toolkit).get("libnvvm.so")
+    if nvvm is None or os.path.exists(f"{toolkit.top}/nvvm/lib64/libnvvm.so"):
+        return toolkit.nvcc
+    folder /= files.digest(toolkit.top)
+    _link_entries(folder, toolkit.top, skip={"bin", "nvvm"})
+    _link_entries(folder / "bin", toolkit.bin_dir)
+    _link_entries(folder / "nvvm", f"{toolkit.top}/nvvm", skip={"lib64"})
+    files.link(folder / "nvvm/lib64/libnvvm.so", nvvm)
+    return str(folder / "bin/nvcc")
+
+
+def stand_in_toolkit(toolkit: Toolkit, folder: Path) -> Path:
+    """A CUDA_HOME whose nvcc calls us under `cudabuild run`, and is plain nvcc otherwise."""
+    folder /= files.digest(toolkit.nvcc)
+    _link_entries(folder, toolkit.top, skip={"bin", "lib64"})
+    _link_entries(folder / "bin", toolkit.bin_dir, skip={"nvcc"})
+    for libraries in toolkit.library_dirs:
+        _link_entries(folder / "lib64", libraries)
+    for name, library in unversioned_libraries(toolkit).items():
+        files.link(folder / "lib64" / name, library)
+    files.write_if_changed(folder / "bin" / MIRROR_MARK, toolkit.nvcc)
+    real = shlex.quote(toolkit.nvcc)
+    with files.replacing(folder / "bin/nvcc") as script:
+        script.write_text(
+            "#!/bin/sh\n"
+            f'if [ -n "${RUN_VARIABLE}" ] && [ -z "${WRAPPED_VARIABLE}" ]; then\n'
+            f'  set -- {real} "$@"\n'
+            f'  eval "exec ${RUN_VARIABLE} \\"\\$@\\""\n'
+            "fi\n"
+            f'exec {real} "$@"\n'
+        )
+        script.chmod(0o755)
+    return folder
+
+
+def unversioned_libraries(toolkit: Toolkit) -> dict[str, Path]:
+    """Each `libx.so.N` of the toolkit, under the name `libx.so` that linkers look for."""
+    return {
+        match[1]: path
+        for folder in toolkit.library_dirs
+        for path in sorted(Path(folder).glob("lib*.so.*"))
+        if (match := re.fullmatch(r"(.+\.so)\.\d+", path.name))
+    }
+
+
+def _link_entries(
+    folder: Path, original: str, skip: frozenset[str] | set[str] = frozenset()
+) -> None:
+    for name in set(os.listdir(original)) - skip:
+        files.link(folder / name, os.path.join(original, name))

@@ -1,0 +1,103 @@
+"""What nvcc will really run, read from `nvcc --dryrun` (or from `nvcc -v` in a log)."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+_WORD = re.compile(r'(?:[^\s"]|"(?:[^"\\]|\\.)*")+')
+_VERSION = re.compile(
+    r"__CUDACC_VER_MAJOR__=(\d+) -D__CUDACC_VER_MINOR__=(\d+) -D__CUDACC_VER_BUILD__=(\d+)"
+)
+_IMAGE = re.compile(r"--image3=kind=(\w+),sm=(\w+),file=(.*)")
+
+
+class Assembly(Struct, frozen=True):
+    """One ptxas run that makes machine code."""
+
+    source: str
+    arch: str
+    virtual_arch: str | None
+    options: list[str]
+
+
+class Unit(Struct):
+    """What one source file turns into."""
+
+    source: str
+    assemblies: list[Assembly] = []
+    ptx: list[str] = []
+    lto: list[str] = []
+    front_end_options: list[str] = []
+
+
+class Trace(Struct):
+    version: str | None = None
+    variables: dict[str, str] = {}
+    units: dict[str, Unit] = {}
+    assemblies: list[Assembly] = []
+    linked_archs: list[str] = []
+    link_options: list[str] = []
+
+
+def words_of(line: str) -> list[str]:
+    return [word.replace('"', "") for word in _WORD.findall(line)]
+
+
+def version_in(line: str) -> str | None:
+    match = _VERSION.search(line)
+    return ".".join(match.groups()) if match else None
+
+
+def parse_trace(lines: Iterable[str]) -> Trace:
+    trace = Trace()
+    made_from: dict[str, tuple[str, str | None]] = {}  # temporary file: source, virtual arch
+    for line in lines:
+        if not line.startswith("#$ "):
+            continue
+        if variable := re.match(r"#\$ (\w+)=(.*)", line):
+            trace.variables[variable[1]] = variable[2].strip()
+            continue
+        trace.version = trace.version or version_in(line)
+        program, *words = words_of(line[3:]) or [""]
+        match os.path.basename(program):
+            case "cicc":
+                source = _after(words, "--orig_src_file_name") or ""
+                trace.units.setdefault(source, Unit(source)).front_end_options = words
+                for option in ("-o", "-olto"):
+                    made_from[_after(words, option) or ""] = (source, _after(words, "-arch"))
+            case "ptxas" if "-o" in words:
+                _add_assembly(trace, words, made_from)
+            case "fatbinary":
+                for image in filter(None, map(_IMAGE.fullmatch, words)):
+                    kind, number, file = image.groups()
+                    if file in made_from and kind != "elf":
+                        unit = trace.units[made_from[file][0]]
+                        (unit.ptx if kind == "ptx" else unit.lto).append(f"compute_{number}")
+            case "nvlink":
+                trace.linked_archs += _values(words, "--arch=")
+                trace.link_options = words
+    return trace
+
+
+def _add_assembly(
+    trace: Trace, words: list[str], made_from: dict[str, tuple[str, str | None]]
+) -> None:
+    archs = _values(words, "-arch=")
+    output = len(words) - 1 - words[::-1].index("-o")
+    if not archs or output == 0:
+        return
+    ptx_file = words[output - 1]
+    source, virtual_arch = made_from.get(ptx_file, (ptx_file, None))
+    assembly = Assembly(source, archs[-1], virtual_arch, words[: output - 1])
+    trace.assemblies.append(assembly)
+    trace.units.setdefault(source, Unit(source)).assemblies.append(assembly)
+
+
+def _after(words: list[str], option: str) -> str | None:
+    return words[words.index(option) + 1] if option in words[:-1] else None
+
+
+def _values(words: list[str], prefix: str) -> list[str]:
+    return [word.removeprefix(prefix) for word in words if word.startswith(prefix)]
