@@ -14,7 +14,7 @@ from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.frontend import console
 from cudabuild.paths import CSRC
 from cudabuild.settings.config import Config
-from cudabuild.settings.loading import PREFIX, shell_args
+from cudabuild.settings.loading import PREFIX, ROOT_VARIABLE, shell_args
 from cudabuild.toolchain import arch_choice, discovery, mirror
 from cudabuild.toolchain.archs import cmake_architectures
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
@@ -31,6 +31,9 @@ def main(argv: list[str]) -> int:
 
 def _answer(question: str, workspace: Workspace) -> int:
     cmake = {n.removeprefix(_PASSED): v for n, v in os.environ.items() if n.startswith(_PASSED)}
+    # scikit-build-core sets this name to the CMake package's folder, as find_package's hint.
+    if Path(cmake.get(ROOT_VARIABLE, "."), "cudabuildConfig.cmake").exists():
+        cmake.pop(ROOT_VARIABLE, None)
     project = Project(
         source_dir=cmake["CMAKE_SOURCE_DIR"],
         binary_dir=cmake["CMAKE_BINARY_DIR"],

@@ -8,7 +8,7 @@
 #ifdef DEMO_SPILL
 #define MATMUL_BOUNDS __launch_bounds__(256, 4)
 #else
-#define MATMUL_BOUNDS __launch_bounds__(256, 1)
+#define MATMUL_BOUNDS __launch_bounds__(256, 2)
 #endif
 
 namespace demo {
