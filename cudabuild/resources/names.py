@@ -69,7 +69,8 @@ def without_parameters(name: str) -> str:
 
 def without_return_type(name: str) -> str:
     """Only a template device function's name begins with one."""
-    masked = without_parameters(name).replace(_ANONYMOUS, "_" * len(_ANONYMOUS))
+    unqualified = re.sub(r"(?: const| volatile| &&?){1,3}$", "", name)
+    masked = without_parameters(unqualified).replace(_ANONYMOUS, "_" * len(_ANONYMOUS))
     depth = start = previous = 0
     for bracket in _BRACKETS.finditer(masked + "("):
         if depth == 0:

@@ -1,0 +1,70 @@
+#!/usr/bin/env python3
+"""Write the JSON Schemas and the tables of docs/settings.md from the models.
+
+With --check, only list the files that are out of date.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cudabuild.gate.baseline import Baseline
+from cudabuild.resources.model import Report
+from cudabuild.settings.model import Settings
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+MARK = "<!-- The rest is written by scripts/generate_reference.py. -->\n"
+TABLES = {
+    "Settings": "`[tool.cudabuild]`",
+    "Extension": "`[[tool.cudabuild.extensions]]`",
+    "Limit": "`[[tool.cudabuild.limits]]`",
+    "Rules": "`rules`",
+}
+
+
+def schema_of(model: type) -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(model)}
+
+
+def settings_tables() -> str:
+    lines = []
+    for name, title in TABLES.items():
+        table = schema_of(Settings)["$defs"][name]
+        lines += ["", f"## {title}", "", "| key | default | meaning |", "| --- | --- | --- |"]
+        for key, field in table["properties"].items():
+            default = field.get("default")
+            shown = (
+                ""
+                if default is None or isinstance(default, list | dict)
+                else f"`{json.dumps(default)}`"
+            )
+            required = key in table.get("required", ())
+            lines.append(
+                f"| `{key}` | {'required' if required else shown} | {field['description']} |"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def main() -> int:
+    models = {"settings": Settings, "report": Report, "baseline": Baseline}
+    wanted = {
+        DOCS / f"schemas/{name}.schema.json": json.dumps(schema_of(model), indent=1) + "\n"
+        for name, model in models.items()
+    }
+    page = DOCS / "settings.md"
+    wanted[page] = page.read_text().partition(MARK)[0] + MARK + settings_tables()
+    outdated = [
+        path for path, text in wanted.items() if not path.exists() or path.read_text() != text
+    ]
+    for path in outdated:
+        print(path)
+        if "--check" not in sys.argv:
+            path.write_text(wanted[path])
+    return int("--check" in sys.argv and bool(outdated))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+import re
+
+import pytest
+from support import FIGURES, kernel
+
+
+def files_of(project):
+    return {
+        path: path.read_bytes()
+        for path in project.root.rglob("*")
+        if path.is_file() and path.name != "answer.out"
+    }
+
+
+def promised(alternative):
+    return tuple(alternative[name] for name in FIGURES)
+
+
+@pytest.mark.matrix
+def test_it_points_into_the_header_and_its_edits_keep_their_promise(project):
+    source = kernel(40, bounds="__launch_bounds__(512, 4)")
+    project.write("k.cu", source)
+    project.compile("k.cu", "-arch=sm_90")
+    before = files_of(project)
+    answer = project.json("explain", "k")
+    assert files_of(project) == before
+    worst = answer["lines"][0]
+    assert (worst["file"], worst["line"], worst["inlined_at"]) == ("heavy.cuh", 12, ["k.cu:2"])
+    assert "a[i] * a[(i + 7) % N]" in worst["text"]
+    assert (
+        sum(line["store_bytes"] for line in answer["lines"])
+        == answer["kernel"]["spill_store_bytes"]
+    )
+    assert (answer["cap"]["kind"], answer["cap"]["registers"]) == ("__launch_bounds__", 32)
+    assert any(a["spill_store_bytes"] == 0 and a["occupancy"] < 1 for a in answer["alternatives"])
+    edits = [alternative["edit"] for alternative in answer["alternatives"]]
+    assert any("enable_smem_spilling" in edit for edit in edits) == (
+        answer["kernel"]["toolkit"] >= "13"
+    )
+    for alternative in answer["alternatives"]:
+        if change := re.match(r"change (.*) to (.*) at k.cu:2", alternative["edit"]):
+            project.write("edited.cu", source.replace(change[1], change[2]))
+        else:
+            statement = re.match(r"add (.*) as the first statement", alternative["edit"])[1]
+            project.write("edited.cu", source.replace("{", "{" + statement))
+        assert project.plain_figures("edited.cu", "-arch=sm_90")[0][2:] == promised(alternative)
+
+
+def test_a_register_cap_a_callee_and_plain_stack(project):
+    project.write(
+        "k.cu",
+        """
+        #include "heavy.cuh"
+        __device__ __noinline__ void callee(float* p, int n) { heavy<40>(p, n); }
+        namespace { __global__ void calls(float* p, int n) { callee(p, n); } }
+        __global__ void indexes(float* p, int n) { float a[64]; for (int i = 0; i < n; ++i) a[i & 63] = p[i]; *p = a[n & 63]; }
+        void go() { calls<<<1, 1>>>(0, 0); }
+        """,
+    )
+    project.compile("k.cu", NVCC_APPEND_FLAGS="-maxrregcount=32")
+    answer = project.json("explain", "call")
+    assert answer["cap"]["kind"] == "-maxrregcount"
+    assert {line["function"] for line in answer["lines"]} == {"callee(float*, int)"}
+    removed = next(a for a in answer["alternatives"] if a["edit"] == "remove -maxrregcount=32")
+    assert promised(removed) in [figures[2:] for figures in project.plain_figures("k.cu")]
+    said = project.cudabuild("explain", "index*")
+    assert "Nothing spills" in said and "Plain stack use" in said and "faster" not in said
+    ambiguous = project.cudabuild("explain", "s(", status=2)
+    assert "matches 2 kernels" in ambiguous and "indexes(float*, int)" in ambiguous
+    assert "did you mean indexes" in project.cudabuild("explain", "indexs", status=2)
+
+
+def test_it_says_what_to_install(project):
+    project.write("k.cu", "#include <only_there.h>\n" + kernel(40))
+    header = project.write("../env/site-packages/somepackage/include/only_there.h", "")
+    project.compile("k.cu", f"-I{header.parent.resolve()}")
+    project.run("rm", "-r", "../env")
+    assert "pip install somepackage" in project.cudabuild("explain", "k", status=2)

@@ -1,0 +1,236 @@
+"""Speed never buys a stale binary."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import pytest
+from support import NVCC, compiled_sources, figures_in_report, kernel, tool
+
+SOURCE = """
+    #include "heavy.cuh"
+    #include <pybind11/version_for_the_test.h>
+    #include "host.h"
+    #if __CUDA_ARCH__ >= 900
+    #include "hopper.h"
+    #else
+    #define SIZE 4
+    #endif
+    __global__ void k(float* p, int n) { heavy<SIZE>(p, n); }
+    __device__ int marker[] = {0x4b52414d, SIZE};
+    extern "C" int value() { return 1 + HEADER + DEFINE + VARIABLE + OPTIONS + PYBIND; }
+"""
+
+
+def lay_out(project):
+    project.write("k.cu", SOURCE)
+    project.write("extra.cu", "__global__ void extra() {}")
+    project.write(
+        "include/host.h", "#define HEADER 10\n#ifndef VARIABLE\n#define VARIABLE 0\n#endif"
+    )
+    project.write("hopper.h", "#define SIZE 8")
+    project.write("flags.txt", "-DOPTIONS=1000")
+    project.write("ptxas.txt", "-maxrregcount=128")
+    flags = 'nvcc-flags = ["-optf", "flags.txt", "-Xptxas", "-optf=ptxas.txt"]'
+    project.package(
+        settings='archs = ["90"]',
+        extension=f'include-dirs = ["include"]\ndefine-macros = ["DEFINE=100"]\n{flags}',
+    )
+
+
+def fake_pybind11(folder, version):
+    """A pybind11 in a new site-packages, as each isolated build has."""
+    package = folder / "site-packages/pybind11"
+    (package / "include/pybind11").mkdir(parents=True)
+    (package / "__init__.py").write_text("def get_include(): return __path__[0] + '/include'")
+    (package / "include/pybind11/version_for_the_test.h").write_text(f"#define PYBIND {version}")
+    return str(package.parent)
+
+
+def behaviour(project):
+    """The host's answer, the device data of each arch, and the kernel rows."""
+    device = [part[0] for part in project.module().read_bytes().split(b"MARK")[1:]]
+    return project.call(), device, project.report()["kernels"]
+
+
+def test_every_kind_of_edit_gives_what_a_clean_build_gives(new_project, tmp_path):
+    plain, cached = projects = [new_project("plain"), new_project("cached")]
+    cached.env["CUDABUILD_LAUNCHER"] = tool("ccache")
+    old_time = (1_000_000_000,) * 2
+    env = {"PYTHONPATH": fake_pybind11(tmp_path / "first", 0)}
+
+    def put_back(project):
+        os.utime(project.write("hopper.h", "#define SIZE 9"), old_time)
+
+    steps = [
+        ("the first build", lay_out, {}, 1111),
+        ("a source", lambda p: p.edit("k.cu", "return 1", "return 2"), {}, 1112),
+        ("a header", lambda p: p.edit("include/host.h", "10", "20"), {}, 1122),
+        ("a device header", lambda p: p.edit("hopper.h", "8", "40"), {}, 1122),
+        ("a removed source", lambda p: (p.root / "extra.cu").unlink(), {}, 1122),
+        ("a define", lambda p: p.edit("pyproject.toml", "=100", "=200"), {}, 1222),
+        ("a flag variable", None, {"NVCC_APPEND_FLAGS": "-DVARIABLE=50"}, 1272),
+        ("an options file", lambda p: p.edit("flags.txt", "1000", "2000"), {}, 2272),
+        ("ptxas's options file", lambda p: p.edit("ptxas.txt", "128", "32"), {}, 2272),
+        ("pybind11", None, {"PYTHONPATH": fake_pybind11(tmp_path / "second", 5)}, 2277),
+        ("an old file", put_back, {}, 2277),
+        ("a header that hides one", lambda p: p.write("host.h", "#define HEADER 30"), {}, 2287),
+        ("the archs", None, {"CUDABUILD_ARCHS": "80 90"}, 2287),
+    ]
+    previous = None
+    for number, (name, change, variables, value) in enumerate(steps):
+        env |= variables
+        for project in projects:
+            if change:
+                change(project)
+            project.build_ext(**env)
+        clean = new_project(f"clean{number}")
+        shutil.copytree(
+            plain.root,
+            clean.root,
+            dirs_exist_ok=True,
+            ignore=shutil.ignore_patterns("build", "*.so"),
+        )
+        clean.build_ext(**env)
+        expected = behaviour(clean)
+        assert expected[0] == value and expected != previous, name
+        assert behaviour(plain) == behaviour(cached) == expected, name
+        previous = expected
+
+
+def logging_compilers(project):
+    log = project.write("calls.log", "")
+    for name, real in (("nvcc", NVCC), ("g++", shutil.which("g++"))):
+        project.write(f"bin/{name}", f'#!/bin/sh\necho "$@" >> {log}\nexec {real} "$@"\n').chmod(
+            0o755
+        )
+    project.env |= {"CUDACXX": str(project.root / "bin/nvcc"), "CXX": str(project.root / "bin/g++")}
+    return log
+
+
+def test_exactly_what_must_be_rebuilt(project):
+    project.write("k.cu", kernel(4))
+    project.write(
+        "v.cpp", 'extern "C" int value() {\n#ifdef __OPTIMIZE__\nreturn 1;\n#endif\nreturn 0; }'
+    )
+    project.package(["*.cu", "*.cpp"])
+    log = logging_compilers(project)
+    assert compiled_sources(project.build_ext()) == ["k.cu", "v.cpp"]
+    assert " -g " not in next(line for line in log.read_text().splitlines() if " v.cpp" in line)
+    first = project.report()
+
+    log.write_text("")
+    (project.root / "k.cu").touch()
+    shutil.rmtree(project.root / "build/cuda-report")
+    project.build_ext()
+    assert log.read_text() == "" and project.report() == first
+
+    assert "not a release's" in project.build_ext("--cuda-profile=debug")
+    assert project.call() == 0 and ".debug_info" in project.run("readelf", "-S", project.module())
+    assert not compiled_sources(project.build_ext())
+    assert project.call() == 1 and project.report() == first
+
+    assert compiled_sources(project.build_ext(PTXAS_FLAGS="-maxrregcount=64")) == ["k.cu"]
+    project.edit("bin/g++", "exec", "exec env")
+    assert compiled_sources(project.build_ext(PTXAS_FLAGS="-maxrregcount=64")) == ["k.cu", "v.cpp"]
+    project.edit("bin/nvcc", "exec", "exec env")
+    assert compiled_sources(project.build_ext(PTXAS_FLAGS="-maxrregcount=64")) == ["k.cu"]
+
+
+def test_an_edit_during_the_compile_is_not_taken_for_built(project):
+    project.write("k.cu", kernel(4))
+    project.package()
+    edit = (
+        'case "$*" in *-MD*) [ -e edited ] || { touch edited; sed -i "s/<4>/<40>/" k.cu; };; esac'
+    )
+    project.write("nvcc", f'#!/bin/sh\n{NVCC} "$@" || exit\n{edit}\n').chmod(0o755)
+    project.build_ext(CUDABUILD_NVCC="./nvcc")
+    project.cudabuild("check", "--no-baseline", status=2)
+    project.build_ext(CUDABUILD_NVCC="./nvcc")
+    assert figures_in_report(project.report()) == project.plain_figures("k.cu")
+
+
+def checkout(new_project, name, tmp_path):
+    project = new_project(name)
+    lay_out(project)
+    project.package(
+        ["k.cu"],
+        'archs = ["80", "90"]',
+        'include-dirs = ["include"]\ndefine-macros = ["DEFINE=0", "OPTIONS=0"]',
+    )
+    project.env["PYTHONPATH"] = fake_pybind11(tmp_path / f"{name}-env", 0)
+    return project
+
+
+def test_ccache_hits_from_a_second_checkout(new_project, tmp_path):
+    first, second = (checkout(new_project, name, tmp_path) for name in ("first", "second"))
+    for project in (first, second):
+        project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
+    assert "direct_cache_hit\t1\n" in second.run("ccache", "--print-stats")
+    assert behaviour(second) == behaviour(first) and second.report()["complete"]
+    second.edit("hopper.h", "8", "40")
+    assert "hopper.h changed" in second.cudabuild("check", "--no-baseline", status=2)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def redis(tmp_path):
+    port = free_port()
+    argv = [tool("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
+        for _ in range(100):
+            with socket.socket() as client:
+                if client.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        yield port
+        server.terminate()
+
+
+def build_with_sccache(project, store_port, **env):
+    """With a server and a local cache of its own. Returns the build's output and the misses."""
+    project.env |= {
+        "CUDABUILD_LAUNCHER": tool("sccache"),
+        "SCCACHE_REDIS_ENDPOINT": f"redis://127.0.0.1:{store_port}",
+        "SCCACHE_SERVER_PORT": str(free_port()),
+        "SCCACHE_DIR": str(project.root.with_suffix(".sccache")),
+        "SCCACHE_IDLE_TIMEOUT": "60",
+    }
+    try:
+        said = project.build_ext(**env)
+        stats = subprocess.run(
+            [tool("sccache"), "--show-stats"], env=project.env, capture_output=True, text=True
+        )
+    finally:
+        subprocess.run([tool("sccache"), "--stop-server"], env=project.env, capture_output=True)
+    rows = (line.rpartition(" ") for line in stats.stdout.splitlines())
+    return said, {name.strip(): value for name, _, value in rows}
+
+
+def test_sccache_shares_through_redis(new_project, tmp_path, redis):
+    first, second = (checkout(new_project, name, tmp_path) for name in ("first", "second"))
+    assert int(build_with_sccache(first, redis)[1]["Cache misses"]) > 0
+    stats = build_with_sccache(second, redis)[1]
+    assert stats["Cache misses"] == "0" and int(stats["Cache hits"]) > 0
+    assert second.report() == first.report() and behaviour(second) == behaviour(first)
+    second.edit("hopper.h", "8", "40")
+    build_with_sccache(second, redis)
+    assert behaviour(second)[1] == [4, 40]
+    assert (
+        "sccache was bypassed"
+        in build_with_sccache(second, redis, PTXAS_FLAGS="-maxrregcount=32")[0]
+    )
+    assert [k["registers"] <= 32 for k in second.report()["kernels"]] == [True, True]
+
+
+def test_an_unreachable_store_costs_only_time(new_project, tmp_path):
+    project = checkout(new_project, "alone", tmp_path)
+    build_with_sccache(project, free_port())
+    assert behaviour(project)[:2] == (11, [4, 8]) and project.report()["complete"]

@@ -1,0 +1,83 @@
+"""Ordinary changes, compiled for real in two folders, that a spill gate must judge."""
+
+import shlex
+import tomllib
+
+import pytest
+from support import DATA, kernel
+
+CASES = tomllib.loads((DATA / "gate_cases.toml").read_text())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(new_project, tmp_path, name):
+    case = CASES[name]
+    for side, verb, status in (("before", "baseline", 0), ("after", "check", case["expect"])):
+        project, env = new_project(side), case.get(f"env_{side}", {})
+        flags = shlex.split(case.get(f"flags_{side}", case.get("flags", "-arch=sm_80")))
+        for source, text in case.get(side, case["before"]).items():
+            project.write(source, f'#include "heavy.cuh"\n{text}\n')
+            project.compile(source, *flags, **env)
+        project.cudabuild(verb, "--baseline", tmp_path / "baseline.json", status=status, **env)
+
+
+@pytest.fixture
+def accepted(project):
+    project.write("k.cu", kernel(4))
+    project.compile()
+    project.cudabuild("baseline")
+    return project
+
+
+def refused(project, cause):
+    baseline = (project.root / "cuda-baseline.json").read_bytes()
+    assert cause in project.cudabuild("check", status=2)
+    assert cause in project.cudabuild("baseline", status=2)
+    assert (project.root / "cuda-baseline.json").read_bytes() == baseline
+
+
+def test_an_edit_after_the_build(accepted):
+    accepted.edit("heavy.cuh", "1.0f", "2.0f")
+    refused(accepted, "heavy.cuh changed since")
+
+
+def test_a_failed_or_refused_compile_outlasts_the_good_record(accepted):
+    accepted.compile("k.cu", "-include", "missing.h", status=1)
+    refused(accepted, "the compile failed")
+    accepted.compile("k.cu", "-G", "-lineinfo", status=2)
+    refused(accepted, "the compile was refused")
+    assert "not a release's" not in accepted.compile("k.cu", "-Xptxas=-O0")
+    refused(accepted, "optimisation was turned off")
+
+
+def test_an_object_rebuilt_behind_our_back(accepted):
+    accepted.run("nvcc", "-arch=sm_80", "-maxrregcount=24", "-c", "k.cu", "-o", "k.cu.o")
+    refused(accepted, "rebuilt without cudabuild")
+
+
+def test_a_source_that_leaves_the_build(accepted):
+    accepted.write("other.cu", kernel(4, "other"))
+    accepted.compile("other.cu", CUDABUILD_REPORT_DIR="part")
+    assert "k.cu" in accepted.cudabuild("check", "part", status=2)
+    accepted.cudabuild("check", "part", "--source", "oth*.cu")
+    accepted.cudabuild("check", "part", "build/cuda-report")
+    accepted.cudabuild("baseline", "part", "--prune")
+    accepted.cudabuild("check", "part")
+
+
+def test_a_deleted_source_leaves_no_record_behind(accepted):
+    (accepted.root / "k.cu").rename(accepted.root / "moved.cu")
+    accepted.compile("moved.cu")
+    assert "passed: 1 row" in accepted.cudabuild("check")
+
+
+def test_the_offered_commands_work(accepted):
+    accepted.write("k.cu", kernel(40))
+    accepted.compile()
+    ((_, _, _, _, stores, loads, _),) = accepted.plain_figures("k.cu")
+    *finding, accept, explain = accepted.cudabuild("check", status=1).splitlines()
+    assert "k(float*, int) (k.cu, sm_80)" in finding[0]
+    assert f"0 -> {stores} bytes, loads 0 -> {loads} bytes" in finding[1]
+    assert "heavy.cuh:" in accepted.run("sh", "-c", explain.partition(": ")[2])
+    assert f"-> {stores}/{loads}" in accepted.run("sh", "-c", accept.partition(": ")[2])
+    accepted.cudabuild("check", "--strict")

@@ -1,0 +1,111 @@
+"""Against the toolkit's own calculator, and ptxas's own limits."""
+
+import itertools
+
+import pytest
+from support import NVCC
+
+from cudabuild.resources import occupancy
+from cudabuild.toolchain.toolkit import identify
+
+CALCULATOR = """
+    #include <cuda_occupancy.h>
+    #include <cstdio>
+    int main() {
+      int cc, threads, kib, registers, shared, barriers, block;
+      while (scanf("%d %d %d %d %d %d %d", &cc, &threads, &kib, &registers, &shared, &barriers, &block) == 7) {
+        cudaOccDeviceProp device;
+        device.computeMajor = cc / 10, device.computeMinor = cc % 10, device.numSms = 1;
+        device.maxThreadsPerBlock = 1024, device.maxThreadsPerMultiprocessor = threads, device.warpSize = 32;
+        device.regsPerBlock = device.regsPerMultiprocessor = 65536;
+        device.reservedSharedMemPerBlock = cc >= 80 ? 1024 : 0;
+        device.sharedMemPerBlock = 48 * 1024, device.sharedMemPerMultiprocessor = kib * 1024;
+        device.sharedMemPerBlockOptin = kib * 1024 - device.reservedSharedMemPerBlock;
+        cudaOccFuncAttributes kernel;
+        kernel.maxThreadsPerBlock = 1024, kernel.numRegs = registers;
+        kernel.sharedSizeBytes = shared, kernel.numBlockBarriers = barriers;
+        cudaOccDeviceState state;
+        cudaOccResult result;
+        int error = cudaOccMaxActiveBlocksPerMultiprocessor(&result, &device, &kernel, &state, block, 0);
+        printf("%d\\n", error ? -error : result.activeBlocksPerMultiprocessor);
+      }
+    }
+"""
+REGISTERS = [
+    1,
+    8,
+    24,
+    32,
+    33,
+    40,
+    41,
+    48,
+    56,
+    64,
+    65,
+    72,
+    80,
+    96,
+    104,
+    128,
+    129,
+    168,
+    169,
+    200,
+    255,
+]
+SHARED = [0, 1, 1024, 3000, 8192, 12304, 33856, 49152]
+BLOCKS = [1, 32, 33, 64, 96, 128, 160, 256, 384, 640, 768, 896, 1000, 1024]
+
+
+def test_it_equals_cuda_occupancy_h(project):
+    project.write("calculator.cpp", CALCULATOR)
+    project.run(
+        "g++",
+        *(f"-I{d}" for d in identify(NVCC, "g++").include_dirs),
+        "calculator.cpp",
+        "-o",
+        "calculator",
+    )
+    known = occupancy.MULTIPROCESSORS
+    grid = list(itertools.product(known, REGISTERS, SHARED, [0, 1, 5], BLOCKS))
+    lines = (
+        f"{cc} {known[cc].threads} {known[cc].shared_kib} {' '.join(map(str, rest))}\n"
+        for cc, *rest in grid
+    )
+    expected = list(map(int, project.run("./calculator", stdin="".join(lines)).split()))
+    assert [occupancy.occupancy(*point).blocks for point in grid] == expected
+    for (_, registers, shared, barriers, block), blocks in zip(grid, expected, strict=True):
+        assert (block <= occupancy.largest_block(registers)) == (blocks > 0), (shared, barriers)
+
+
+def test_threads_per_multiprocessor_equal_ptxass(project):
+    toolkit = identify(NVCC, "g++")
+    for cc in set(toolkit.gpu_codes) & set(occupancy.MULTIPROCESSORS):
+        blocks = occupancy.MULTIPROCESSORS[cc].threads // 256
+        entries = (
+            f".entry fits_{n == blocks}() .maxntid 256 .minnctapersm {n} {{ ret; }}"
+            for n in (blocks, blocks + 1)
+        )
+        project.write(
+            "k.ptx", f".version 9.0\n.target sm_{cc}\n.address_size 64\n" + "\n".join(entries)
+        )
+        said = project.run(f"{toolkit.bin_dir}/ptxas", f"-arch=sm_{cc}", "k.ptx")
+        assert "fits_False is out of range" in said and "fits_True" not in said, cc
+
+
+@pytest.mark.parametrize(
+    ("settings", "block", "origin"), [("", 256, "default"), ("block-size = 128", 128, "block-size")]
+)
+def test_the_report_says_which_block_size_it_used(project, settings, block, origin):
+    project.settings(settings)
+    project.write(
+        "k.cu", "__global__ void __launch_bounds__(96) bounded() {}\n__global__ void free_() {}"
+    )
+    project.compile()
+    rows = [
+        (k["block_size"], k["block_size_from"], k["max_block_size"])
+        for k in project.json("report")["kernels"]
+    ]
+    assert rows == [(96, "launch bounds", 96), (block, origin, 1024)]
+    assert "dynamic shared memory is not counted" in " ".join(project.cudabuild("report").split())

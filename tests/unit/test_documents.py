@@ -1,0 +1,93 @@
+"""Reports and baselines: released formats, and files that are damaged or oddly saved."""
+
+import json
+
+import jsonschema
+import msgspec
+import pytest
+from support import DATA, REPOSITORY
+
+from cudabuild.cli.main import main
+from cudabuild.gate.baseline import encode_baseline, load_baseline
+from cudabuild.resources.storage import load_report
+
+V1 = DATA / "format-1"
+DAMAGE = {
+    "is empty": lambda text: "",
+    "cut off": lambda text: text[: len(text) // 2],
+    "merge conflict": lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1),
+    "newer format": lambda text: text.replace('"version": 1', '"version": 2', 1),
+    "no valid format version": lambda text: text.replace('"version": 1', '"version": "1"', 1),
+    "wrong shape": lambda text: text.replace('"spill_store_bytes": 8', '"spill_store_bytes": "8"'),
+    "is not a cudabuild": lambda text: "[]",
+    "appears twice": lambda text: text.replace('"version": 1', '"version": 1, "version": 1', 1),
+    "nested too deeply": lambda text: "[" * 100_000,
+}
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(contains(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return all(contains(a, b) for a, b in zip(whole, part, strict=True))
+    return whole == part
+
+
+def test_version_1_files_open_whole():
+    report = json.loads((V1 / "report.json").read_text())
+    assert contains(msgspec.to_builtins(load_report(V1 / "report.json")), report)
+    assert (
+        encode_baseline(load_baseline(V1 / "baseline.json")) == (V1 / "baseline.json").read_text()
+    )
+
+
+@pytest.mark.parametrize("name", ["report", "baseline"])
+def test_version_1_files_fit_the_published_schemas(name):
+    schema = json.loads((REPOSITORY / f"docs/schemas/{name}.schema.json").read_text())
+    document = json.loads((V1 / f"{name}.json").read_text())
+    validator = jsonschema.Draft202012Validator(schema)
+    assert validator.is_valid(document)
+    assert not validator.is_valid(document | {"format": "something else"})
+
+
+@pytest.fixture
+def files(project):
+    report = json.loads((V1 / "report.json").read_text())
+    # Without the hashes, it is current in any folder.
+    report |= {"recipe": None, "inputs": {}, "objects": []}
+    return {
+        "report": project.write("report.json", json.dumps(report, indent=1)),
+        "baseline": project.write("cuda-baseline.json", (V1 / "baseline.json").read_text()),
+    }
+
+
+@pytest.mark.parametrize("name", ["report", "baseline"])
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_file_is_named_and_kept(files, capsys, name, cause):
+    damaged = DAMAGE[cause](files[name].read_text())
+    files[name].write_text(damaged)
+    for command in ("check", "baseline"):
+        assert main([command, "report.json"]) == 2
+        said = capsys.readouterr().err
+        assert cause in said and files[name].name in said and "fix: " in said
+    assert files[name].read_text() == damaged
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_as_windows_saves_it(files, capsys, encoding):
+    for path in files.values():
+        path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert main(["check", "report.json", "--strict"]) == 0
+    assert "passed" in capsys.readouterr().out
+
+
+def test_a_report_that_only_claims_to_be_complete(files, capsys):
+    files["report"].write_text(
+        files["report"].read_text().replace('"spill_store_bytes": 8,', '"spill_store_bytes": null,')
+    )
+    assert main(["check", "report.json"]) == 2
+    assert "no spill figures" in capsys.readouterr().out
+
+
+def test_the_generated_reference_is_current(project):
+    assert project.run("python", REPOSITORY / "scripts/generate_reference.py", "--check") == ""
