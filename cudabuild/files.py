@@ -69,6 +69,13 @@ def write_if_changed(path: Path, text: str) -> None:
         write(path, text)
 
 
+def write_script(path: Path, text: str) -> None:
+    if not path.is_file() or path.read_bytes() != os.fsencode(text):
+        with replacing(path) as scratch:
+            scratch.write_bytes(os.fsencode(text))
+            scratch.chmod(0o755)
+
+
 def link(path: Path, target: str | Path) -> None:
     if not path.is_symlink() or os.readlink(path) != str(target):
         with replacing(path) as scratch:

@@ -13,6 +13,15 @@ from typing import NamedTuple, NoReturn
 from cudabuild.errors import CudabuildError
 
 _PR_SET_PDEATHSIG = 1
+# nvcc passes no signal on to cicc or ptxas, and a SIGKILL gives us no chance to. This shell leads
+# the compiler's process group, and ends all of it when the compiler ends or when we do.
+_GUARD = (
+    "/bin/sh",
+    "-c",
+    'trap "trap - TERM; kill 0" TERM; exec 3<&0; "$@" <&3 3<&- & wait $! 2>/dev/null; '
+    'status=$?; trap "" TERM; kill 0; exit $status',
+    "sh",
+)
 _libc = ctypes.CDLL(None) if os.name == "posix" else None
 
 
@@ -46,27 +55,34 @@ def run(
     capture: bool = True,
     timeout: float | None = None,
 ) -> Finished:
-    """Run a program with `env` added to ours. Raises TimeoutError after `timeout` seconds."""
+    """Run a program with `env` added to ours. Raises TimeoutError after `timeout` seconds.
+
+    A timeout needs `capture`.
+    """
     pipe = subprocess.PIPE if capture else None
+    program = os.path.join(cwd or ".", argv[0]) if "/" in argv[0] else argv[0]
+    if not shutil.which(program, path=(env or {}).get("PATH")):
+        raise _cannot_start(argv[0], "it is not a program")
     try:
         child = subprocess.Popen(
-            argv,
+            [*_GUARD, *argv] if capture else argv,
             cwd=cwd,
             env={**os.environ, **(env or {})},
             stdout=pipe,
             stderr=pipe,
+            process_group=0 if capture else None,  # the terminal stays with an interactive one
             preexec_fn=end_with_parent,
         )
     except OSError as error:
-        raise _cannot_start(argv[0], error) from error
+        raise _cannot_start(argv[0], error.strerror) from error
     try:
         stdout, stderr = child.communicate(timeout=timeout)
     except subprocess.TimeoutExpired as error:
         # Not waited for: a process stuck inside the driver may never die.
-        _signal_tree(child.pid, signal.SIGKILL)
+        os.killpg(child.pid, signal.SIGKILL)
         raise TimeoutError(argv[0]) from error
     except BaseException:
-        _signal_tree(child.pid, signal.SIGTERM)
+        child.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(timeout=5)
         raise
@@ -80,24 +96,8 @@ def become(argv: Sequence[str]) -> NoReturn:
     try:
         os.execvp(argv[0], list(argv))
     except OSError as error:
-        raise _cannot_start(argv[0], error) from error
+        raise _cannot_start(argv[0], error.strerror) from error
 
 
-def _cannot_start(program: str, error: OSError) -> CudabuildError:
-    return CudabuildError(
-        f"cannot run {program}: {error.strerror}", "install it, or give its full path"
-    )
-
-
-def _signal_tree(pid: int, number: signal.Signals) -> None:
-    """nvcc passes no signal on to cicc or ptxas, so reach every descendant ourselves."""
-    children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(stat.parent.name))
-    tree = [pid]
-    for member in tree:
-        tree += children.get(member, [])
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(member, number)
+def _cannot_start(program: str, reason: str | None) -> CudabuildError:
+    return CudabuildError(f"cannot run {program}: {reason}", "install it, or give its full path")

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild import files, process
 from cudabuild.errors import CudabuildError
 from cudabuild.flags.command import Command
+from cudabuild.paths import is_within
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.toolkit import FLAG_VARIABLES
@@ -15,6 +17,17 @@ from cudabuild.toolchain.toolkit import FLAG_VARIABLES
 # `cudabuild run` turns ccache off for the build's own calls, and says so here.
 CCACHE_HELD_VARIABLE = "_CUDABUILD_CCACHE_HELD"
 
+_REAL_NVCC = "_CUDABUILD_REAL_NVCC"
+# sccache caches each step that `nvcc --dryrun` lists, and two of them name the source's absolute
+# path, so no other checkout would hit. The path only seeds the names of static symbols.
+_PORTABLE_NVCC = rf"""#!/bin/sh
+case " $* " in *" --dryrun "*) ;; *) exec "${_REAL_NVCC}" "$@" ;; esac
+plan=$("${_REAL_NVCC}" "$@" 2>&1)
+status=$?
+printf '%s\n' "$plan" |
+  sed -E 's/(--orig_src_file_name ("[^"]*") --orig_src_path_name) "[^"]*"/\1 \2/' >&2
+exit $status
+"""
 _NEWEST_NVCC_FOR_SCCACHE = (13, 2)
 _SCCACHE_FAILURE = re.compile(
     r"^sccache: (error|caused by|encountered fatal error).*", re.MULTILINE
@@ -31,6 +44,8 @@ class Launch(NamedTuple):
     prefix: Sequence[str] = ()
     env: dict[str, str] = {}  # noqa: RUF012 (never mutated)
     bypassed: str | None = None
+    relative_to: str | None = None  # make the paths under this folder relative
+    compiler: str | None = None  # in place of the step's own
 
 
 def configured_launcher(config: Config) -> list[str]:
@@ -49,6 +64,8 @@ def hidden_inputs() -> dict[str, str]:
 
 
 def for_host(launcher: Sequence[str], root: str, *, distrust: bool) -> Launch:
+    if "sccache" in map(os.path.basename, launcher):
+        return Launch(launcher, relative_to=root)
     if "ccache" not in map(os.path.basename, launcher):
         return Launch(launcher)
     env = {"CCACHE_BASEDIR": os.environ.get("CCACHE_BASEDIR") or root}
@@ -64,12 +81,18 @@ def for_nvcc(
     compilers: object,
     lists_all_headers: bool,
     distrust: bool,
+    folder: Path,
 ) -> Launch:
     """`compilers` identifies nvcc and its host compiler. `distrust` refreshes ccache's entry."""
     names = set(map(os.path.basename, launcher))
+    # Line tables hold absolute paths, which neither cache knows of nvcc.
+    has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
     if "sccache" in names:
-        reason = why_not_sccache(command, version)
-        return Launch(bypassed=f"sccache was bypassed: {reason}") if reason else Launch(launcher)
+        if reason := why_not_sccache(command, version):
+            return Launch(bypassed=f"sccache was bypassed: {reason}")
+        if has_paths:
+            return Launch(launcher)
+        return Launch(launcher, relative_to=root, compiler=_portable_nvcc(folder, compilers))
     if "ccache" not in names:
         return Launch(launcher)
     # Only depend mode sees code under `#if __CUDA_ARCH__`, and it needs the full header list.
@@ -79,8 +102,6 @@ def for_nvcc(
         n for n in ("CCACHE_NODIRECT", "CCACHE_NODEPEND", "CCACHE_NOCPP2") if n in os.environ
     ]:
         return Launch(bypassed=f"ccache was bypassed: {set_off[0]} could give stale device code")
-    # Line tables hold absolute paths, which ccache does not know of nvcc.
-    has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
     unseen = (compilers, hidden_inputs(), list(command.options_files.values()))
     env = {
         "CCACHE_DEPEND": "1",
@@ -99,7 +120,9 @@ def run(
     """A cache that breaks costs time: the compile is repeated without it."""
     if launch.bypassed:
         warnings.append(launch.bypassed)
-    finished = process.run([*launch.prefix, *argv], cwd=cwd, env=env | launch.env)
+    words = [_relative(word, launch.relative_to, cwd) for word in argv[1:]]
+    cached = [*launch.prefix, launch.compiler or argv[0], *words]
+    finished = process.run(cached, cwd=cwd, env=env | launch.env | {_REAL_NVCC: argv[0]})
     failure = _SCCACHE_FAILURE.search(finished.stderr)
     if finished.status and launch.prefix and failure:
         warnings.append(f"compiled without the cache, which failed ({failure[0]})")
@@ -115,3 +138,24 @@ def why_not_sccache(command: Command, version: str) -> str | None:
     if any(not path.endswith(".rsp") for path in command.options_files):
         return "it may not see a change inside an options file"
     return None
+
+
+def _portable_nvcc(folder: Path, compilers: object) -> str:
+    """sccache tells compilers apart by their content, so the script names the real ones."""
+    identity = files.digest(compilers)
+    script = folder / "sccache" / identity / "nvcc"
+    files.write_script(script, f"{_PORTABLE_NVCC}# {identity}\n")
+    return str(script)
+
+
+def _relative(word: str, root: str | None, cwd: str) -> str:
+    option, slash, rest = word.partition("/")
+    path = slash + rest
+    if (
+        root
+        and option in ("", "-I", "-isystem=")
+        and is_within(cwd, root)
+        and is_within(path, root)
+    ):
+        return option + os.path.relpath(path, cwd)
+    return word

@@ -16,6 +16,7 @@ from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Outcome, Step
 from cudabuild.flags import additions, policy, quoting
 from cudabuild.flags.command import Command, parse_command
+from cudabuild.paths import user_cache
 from cudabuild.resources import ptxas
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import mirror, toolkit
@@ -90,8 +91,10 @@ class _Call:
         figures = _attributed(finished, trace, in_order)
         if figures is None and (not in_order or launch.prefix) and not command.find("-run"):
             # Parallel or replayed output that cannot be told apart: measure again, serially.
-            again = self.run([*injected, *for_depfile], _appended("--threads=1"))
-            figures = None if again.status else _attributed(again, trace, True)
+            serial = _appended("--threads=1")
+            plan = parse_trace(self.run(["--dryrun"], serial).output.splitlines())
+            again = self.run([*injected, *for_depfile], serial)
+            figures = None if again.status else _attributed(again, plan, True)
         headers = self._dependencies(trace, depfile, scratch)
         recorder = Recorder(
             self.step, self.config, self.command, trace, outcome.stdout + outcome.stderr
@@ -180,6 +183,7 @@ class _Call:
             compilers=(found.fingerprint, files.file_digest(process.which(host) or host)),
             lists_all_headers=lists_all_headers,
             distrust=distrust,
+            folder=workspace or user_cache(),
         )
 
     def _threads(self, trace: Trace) -> dict[str, str]:

@@ -7,7 +7,7 @@ from cudabuild.gate.diff import Diff
 from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells
 from cudabuild.resources.model import Kernel, Report
-from cudabuild.resources.names import shorten
+from cudabuild.resources.names import shorten, shorten_all
 from cudabuild.resources.reports import worst_first
 
 WIDTH = 80
@@ -37,7 +37,11 @@ def columns(table: Sequence[tuple[str, str, Sequence[str]]], width: int) -> list
         max(map(len, column)) for column in zip(*(row[2] for row in table if row[2]), strict=True)
     ]
     room = max(width - sum(widths) - len(widths), 20)
-    names = [mark + shorten(cells.one_line(name), room - len(mark)) for mark, name, _ in table]
+    short = {
+        mark: shorten_all((name for m, name, _ in table if m == mark), room - len(mark))
+        for mark in {row[0] for row in table}
+    }
+    names = [mark + cells.one_line(short[mark][name]) for mark, name, _ in table]
     room = max(map(len, names))
     return [
         " ".join([name.ljust(room), *map(str.rjust, figures, widths)])

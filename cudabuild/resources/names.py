@@ -1,6 +1,10 @@
 """Readable, stable names for what the compiler mangled."""
 
+import os
 import re
+import string
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 
 import pycxxfilt
@@ -20,6 +24,7 @@ _NOISE = re.compile(
 )
 _NUMBERED = re.compile(r"'(lambda|unnamed)\d+'")
 _BRACKETS = re.compile(r"[()<>]")
+_WORD_CHARACTERS = string.ascii_letters + string.digits + "_"
 _ANONYMOUS = "(anonymous namespace)"
 
 
@@ -116,6 +121,20 @@ def shorten(name: str, width: int) -> str:
     head, bracket, arguments = short.partition("<")
     short = head.rpartition("::")[2] + bracket + re.sub(r"\b\w+::", "", arguments)
     return short if len(short) <= width else short[: width - 3] + "..."
+
+
+def shorten_all(names: Iterable[str], width: int) -> dict[str, str]:
+    """Where long names would look alike, show the place at which each first differs."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for name in set(names):
+        alike[shorten(name, width)].append(name)
+    short: dict[str, str] = {}
+    for label, group in alike.items():
+        shared = os.path.commonprefix(group)  # noqa: RUF071 (these are names, not paths)
+        common = len(shared.rstrip(_WORD_CHARACTERS))
+        head = re.split(r"[<(]", label)[0].rpartition("::")[2][: width - 11] + "..."
+        short |= {name: (head + name[common:])[:width] if group[1:] else label for name in group}
+    return short
 
 
 def _collapse(name: str, keep: int) -> str:

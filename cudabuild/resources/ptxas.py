@@ -35,6 +35,8 @@ _KNOWN_FIELD = re.compile(
 _TARGET = re.compile(r"\(target: (sm_\w+)\)")
 _WHOLE_ENDING = re.compile(r"(registers|barriers|size|[sl]mem|\]|\)|textures)$")
 _OURS = re.compile(r"(ptxas|nvlink) info ?:|(ptxas \. )?\d+ bytes stack frame")
+# For division, shuffles and the like. Their spills are in no block, and not in the kernel's.
+_HELPER_PREFIX = "__cuda_"
 _FRAME_FIELDS = {"stack frame", "spill stores", "spill loads"}
 
 
@@ -54,6 +56,7 @@ class Run(Struct):
     memory: dict[str, int] = {}
     kernels: list[Block] = []
     functions: list[Block] = []
+    helpers: list[Block] = []  # ptxas's own, known only from their spill warnings
     context: object = None  # whatever the reader had set when the run began
 
 
@@ -71,7 +74,8 @@ def is_resource_line(line: str, tool: str) -> bool:
     """Whether this is a line that `tool` prints only because it was asked for figures."""
     text = clean(line)
     start, found = _OURS.match(text), _LINE.search(text)
-    return bool(start and found and not found["warned"] and (start[1] or "ptxas") == tool)
+    is_figure = (found and not found["warned"]) or "Overriding maximum register limit" in text
+    return bool(start and is_figure and (start[1] or "ptxas") == tool)
 
 
 def parse(lines: Iterable[str]) -> Parsed:
@@ -92,6 +96,7 @@ class Parser:
         self._last_callee: Block | None = None
         self._nvlink: Block | None = None
         self._announced: dict[str, None] = {}  # by a spill warning, and not seen since
+        self._helpers: list[Block] = []  # their warnings come before their run
         self._run_is_mixed = False
         # After an unfinished block, its missing lines may yet turn up among the next ones.
         self._unfinished: list[str] = []
@@ -105,7 +110,7 @@ class Parser:
         target = match[1] if (match := _TARGET.search(text, found.end())) else None
         callee, self._last_callee = self._last_callee, None
         if found["warned"]:
-            self._announced[found["warned"]] = None
+            self._warned(found["warned"], _fields(text[found.end() :]))
         elif found["linked"]:
             self._begin_linked(Block(found["linked"], target))
         elif found["used"]:
@@ -134,18 +139,27 @@ class Parser:
         parsed.damage += [f"the block of {name} is cut off" for name in self._unfinished]
         parsed.damage += [
             f"{name} spills, but its block is cut off, or ptxas ran without -v"
-            for name in self._announced
+            for name in (*self._announced, *(helper.mangled for helper in self._helpers))
         ]
         for run in parsed.runs:
             run.kernels = [k for k in run.kernels if id(k) not in self._rejected]
             run.functions = [f for f in run.functions if id(f) not in self._rejected]
+            listed = {b.mangled for k in (*run.kernels, *run.functions) for b in (k, *k.callees)}
+            run.functions += [helper for helper in run.helpers if helper.mangled not in listed]
             for kernel in run.kernels:
                 kernel.callees = [c for c in kernel.callees if id(c) not in self._rejected]
         parsed.damage = list(dict.fromkeys(parsed.damage))
         return parsed
 
+    def _warned(self, name: str, fields: dict[str, int]) -> None:
+        if name.startswith(_HELPER_PREFIX) and fields.keys() >= {"spill stores", "spill loads"}:
+            self._helpers.append(Block(name, fields=fields))
+        else:
+            self._announced[name] = None
+
     def _begin_run(self, arch: str | None) -> Run:
-        self._parsed.runs.append(Run(arch, context=self.context))
+        self._parsed.runs.append(Run(arch, helpers=self._helpers, context=self.context))
+        self._helpers = []
         self._caller, self._run_is_mixed = None, False
         return self._parsed.runs[-1]
 

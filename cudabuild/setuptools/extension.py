@@ -65,7 +65,7 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
     """
     extra: Any = ext.extra_compile_args
     by_language = extra if isinstance(extra, dict) else {}
-    if unknown := by_language.keys() - {"cxx", "nvcc"}:
+    if unknown := by_language.keys() - {"cxx", "gcc", "nvcc"}:
         raise CudabuildError(
             f"extra_compile_args of {ext.name} has the key {min(unknown)!r}", 'use "cxx" and "nvcc"'
         )
@@ -98,7 +98,11 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
         "lto": bool(ext.lto),
     }
     try:
-        return msgspec.convert(values, Extension), [*by_language.get("cxx", ()), *undefined]
+        return msgspec.convert(values, Extension), [
+            *by_language.get("cxx", ()),
+            *by_language.get("gcc", ()),
+            *undefined,
+        ]
     except msgspec.ValidationError as error:
         raise CudabuildError(
             f"the extension {ext.name} is wrong: {error}", "correct it in setup.py"

@@ -5,12 +5,13 @@ import re
 import shlex
 from pathlib import Path
 
-from cudabuild import files
-from cudabuild.toolchain.discovery import MIRROR_MARK
+from cudabuild import files, process
+from cudabuild.toolchain.discovery import MIRROR_MARK, behind_mirror
 from cudabuild.toolchain.toolkit import WRAPPED_VARIABLE, Toolkit
 
 # `cudabuild run` puts a shell-quoted command here, for the stand-in to hand its arguments to.
 RUN_VARIABLE = "_CUDABUILD_RUN_COMMAND"
+_UNDER_RUN = f'[ -n "${RUN_VARIABLE}" ] && [ -z "${WRAPPED_VARIABLE}" ]'
 
 
 def lto_capable_nvcc(toolkit: Toolkit, folder: Path) -> str:
@@ -30,23 +31,28 @@ def stand_in_toolkit(toolkit: Toolkit, folder: Path) -> Path:
     """A CUDA_HOME whose nvcc calls us under `cudabuild run`, and is plain nvcc otherwise."""
     folder /= files.digest(toolkit.nvcc)
     _link_entries(folder, toolkit.top, skip={"bin", "lib64"})
-    _link_entries(folder / "bin", toolkit.bin_dir, skip={"nvcc"})
+    _link_entries(folder / "bin", toolkit.bin_dir, skip={"nvcc", "sccache"})
     for libraries in toolkit.library_dirs:
         _link_entries(folder / "lib64", libraries)
     for name, library in unversioned_libraries(toolkit).items():
         files.link(folder / "lib64" / name, library)
     files.write_if_changed(folder / "bin" / MIRROR_MARK, toolkit.nvcc)
     real = shlex.quote(toolkit.nvcc)
-    with files.replacing(folder / "bin/nvcc") as script:
-        script.write_text(
-            "#!/bin/sh\n"
-            f'if [ -n "${RUN_VARIABLE}" ] && [ -z "${WRAPPED_VARIABLE}" ]; then\n'
-            f'  set -- {real} "$@"\n'
-            f'  eval "exec ${RUN_VARIABLE} \\"\\$@\\""\n'
-            "fi\n"
-            f'exec {real} "$@"\n'
+    files.write_script(
+        folder / "bin/nvcc",
+        f'#!/bin/sh\nif {_UNDER_RUN}; then\n  set -- {real} "$@"\n'
+        f'  eval "exec ${RUN_VARIABLE} \\"\\$@\\""\nfi\nexec {real} "$@"\n',
+    )
+    # Meson uses sccache unasked, and sccache would run nvcc's steps itself, out of our sight.
+    if (sccache := process.which("sccache")) and behind_mirror(sccache) == sccache:
+        files.write_script(
+            folder / "bin/sccache",
+            f"#!/bin/sh\nif {_UNDER_RUN}; then\n"
+            '  case "$1" in nvcc | */nvcc) exec "$@" ;; esac\nfi\n'
+            f'exec {shlex.quote(sccache)} "$@"\n',
         )
-        script.chmod(0o755)
+    elif not sccache:
+        (folder / "bin/sccache").unlink(missing_ok=True)
     return folder
 
 

@@ -50,7 +50,7 @@ def test_the_example_through_both_front_ends(new_project, venv):
     )
     assert not compiled_sources(venv.install(project, ".", **SPILL))
     project.cudabuild("check", status=1)
-    again = project.build_ext("--cuda-check", status=1, **SPILL)
+    again = venv.install(project, ".", status=1, CUDABUILD_CHECK=1, **SPILL)
     assert "FAIL: demo::matmul_kernel" in again and not compiled_sources(again)
 
     other = example(new_project, "cmake elsewhere")

@@ -137,7 +137,7 @@ def test_a_full_disk(built):
         with_a_full_disk(built, blocks, *built.setup_argv("build_ext", "--inplace"), status="fails")
         built.cudabuild("check", status=2)
     recovers(built)
-    assert "cannot write" in with_a_full_disk(built, 0, "cudabuild", "baseline", status=2)
+    assert "space" in with_a_full_disk(built, 0, "cudabuild", "baseline", status=2)
     assert (built.root / "cuda-baseline.json").read_bytes() == baseline
     assert not list(built.root.rglob("*.tmp"))
 

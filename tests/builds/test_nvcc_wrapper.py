@@ -59,7 +59,9 @@ def test_ptxas_notices_reach_the_user(project):
     project.write(
         "k.cu", '__global__ void k() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }'
     )
-    assert "Potential Performance Loss" in project.compile("k.cu", "-arch=sm_90a")
+    assert "Potential Performance Loss" in project.compile(
+        "k.cu", "-gencode=arch=compute_90a,code=sm_90a"
+    )
 
 
 def test_policy_refuses_before_anything_compiles(project):
@@ -146,3 +148,16 @@ def test_a_ptxas_older_than_its_front_end_is_named(project):
     said = project.cudabuild("nvcc", "-arch=sm_80", "-cubin", "k.ptx", status=255)
     version = project.run(NVCC, "--version").partition(", V")[2].split()[0]
     assert f"wrote PTX 99.0, but ptxas {version} reads only" in said
+
+
+def test_spills_in_ptxass_own_helpers_are_rows_of_their_own(project):
+    project.write("k.cu", kernel(40, bounds=""))
+    project.edit("heavy.cuh", "a[i] * a[", "a[i] / a[")
+    flags = ("-arch=sm_80", "-maxrregcount=24")
+    plain = project.run(NVCC, *flags, "-Xptxas=-warn-spills", "-c", "k.cu")
+    assert project.compile("k.cu", *flags) == plain
+    report = project.json("report")
+    assert figures_in_report(report) == project.plain_figures("k.cu", *flags)
+    (helper,) = report["functions"]
+    assert f"'{helper['name']}', {helper['spill_store_bytes']} bytes spill stores" in plain
+    assert helper["name"].startswith("__cuda_") and helper["arch"] == "sm_80"

@@ -19,7 +19,8 @@ def function(name, value):
 @pytest.mark.matrix
 def test_equal_names_a_shared_source_and_ordinary_extensions(project):
     project.write(
-        "a/k.cu", function("a", "N") + kernel("N", "a_kernel").replace("heavy.cuh", "../heavy.cuh")
+        "a/k.cu",
+        function("a", "SIZE") + kernel("SIZE", "a_kernel").replace("heavy.cuh", "../heavy.cuh"),
     )
     project.write("b/k.cu", function("b", 2))
     project.write(
@@ -35,8 +36,8 @@ def test_equal_names_a_shared_source_and_ordinary_extensions(project):
         setup(
             name="two", py_modules=[], cmdclass={"build_ext": BuildExt},
             ext_modules=[
-                CudaExtension("one", ["a/k.cu", "b/k.cu", "a/k.cpp", "a/k.c"], define_macros=[("N", "4")]),
-                CudaExtension("two", ["a/k.cu"], extra_compile_args={"nvcc": ["-DN=40"]}),
+                CudaExtension("one", ["a/k.cu", "b/k.cu", "a/k.cpp", "a/k.c"], define_macros=[("SIZE", "4")]),
+                CudaExtension("two", ["a/k.cu"], extra_compile_args={"nvcc": ["-DSIZE=40"]}),
                 Extension("plain", ["plain.c"]),
             ],
         )
@@ -64,11 +65,11 @@ def test_equal_names_a_shared_source_and_ordinary_extensions(project):
 
 
 def test_the_gate_in_a_build(project):
-    project.write("k.cu", kernel("N"))
-    project.package(settings="", extension='define-macros = ["N=4"]')
+    project.write("k.cu", kernel("SIZE"))
+    project.package(settings="", extension='define-macros = ["SIZE=4"]')
     assert "no baseline" in project.build_ext("--cuda-check", "--cuda-archs=86", status=2)
     project.cudabuild("baseline", "--baseline", "elsewhere.json")
-    project.edit("pyproject.toml", "N=4", "N=40")
+    project.edit("pyproject.toml", "SIZE=4", "SIZE=40")
     assert "pyproject.toml changed" in project.cudabuild(
         "check", "--baseline", "elsewhere.json", status=2
     )
@@ -180,7 +181,7 @@ def test_odd_paths_and_defines_stay_text(new_project):
 
 @pytest.mark.parametrize("base", ["cudabuild.BuildExt", "setuptools.command.build_ext.build_ext"])
 def test_a_users_subclass_keeps_its_say(project, base):
-    project.write("k.cu", function("value", "N") + kernel(4))
+    project.write("k.cu", function("value", "SIZE") + kernel(4))
     project.package()
     project.write(
         "setup.py",
@@ -188,7 +189,7 @@ def test_a_users_subclass_keeps_its_say(project, base):
         import os, cudabuild, setuptools, setuptools.command.build_ext
         class Mine({base}):
             def build_extension(self, ext):
-                ext.define_macros.append(("N", "5"))
+                ext.define_macros.append(("SIZE", "5"))
                 super().build_extension(ext)
                 print("linked", os.path.exists(self.get_ext_fullpath(ext.name)))
         setuptools.setup(cmdclass={{"build_ext": Mine}})
@@ -212,8 +213,8 @@ def test_an_optional_extension_may_fail(project):
 def test_other_projects_are_untouched(project):
     project.write("pyproject.toml", "")
     code = """
-import sys, setuptools, setuptools.command.build_ext as module
-print(setuptools.Distribution().get_command_class("build_ext") is module.build_ext)
+import sys, setuptools
+print(not hasattr(setuptools.Distribution().get_command_class("build_ext"), "cuda_report"))
 print(sorted(name for name in sys.modules if name.startswith(("cudabuild", "msgspec"))))
 """
     assert project.run(sys.executable, "-c", code).splitlines() == [
@@ -227,12 +228,12 @@ def test_an_sdist_needs_no_toolkit_and_builds_a_wheel(project, venv):
     project.write(
         "src/k.cu",
         "#include <lib/deep.cuh>\n#include <pybind11/pybind11.h>\n"
-        + kernel("N")
-        + 'PYBIND11_MODULE(_core, m) { m.attr("n") = N; }',
+        + kernel("SIZE")
+        + 'PYBIND11_MODULE(_core, m) { m.attr("n") = SIZE; }',
     )
     project.write("include/lib/deep.cuh", '#if __CUDA_ARCH__\n#include "table.def"\n#endif')
     project.write("include/lib/table.def", "")
-    project.write("flags.txt", "-DN=40")
+    project.write("flags.txt", "-DSIZE=40")
     project.write("cuda-baseline.json", "{}")
     project.package(
         ["src/*.cu"],

@@ -28,7 +28,7 @@ function(_cudabuild_find_python folder)
       endif()
     endif()
   endforeach()
-  string(REGEX MATCH "[^\n]*\n?$" last_line "${said}")
+  string(REGEX MATCH "[A-Za-z]*Error: [^\n]*" last_line "${said}")
   message(FATAL_ERROR
     "cudabuild: no Python 3.11 or newer with cudabuild's dependencies was found. ${last_line}\n"
     "  fix: pip install cudabuild's checkout into an environment, and activate it or pass "

@@ -43,7 +43,7 @@ def find_nvdisasm(toolkit: Toolkit) -> str:
         return found
     raise CudabuildError(
         "nvdisasm, which maps spills to source lines, was not found",
-        "install the explain extra: pip install nvidia-cuda-nvdisasm",
+        "pip install nvidia-cuda-nvdisasm (cudabuild's extra `explain`)",
     )
 
 

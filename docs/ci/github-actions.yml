@@ -1,0 +1,32 @@
+name: spill gate
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+env:
+  # Where pip gets cudabuild: a git URL (git+https://...) or a wheel.
+  CUDABUILD: ${{ vars.CUDABUILD_SOURCE }}
+
+jobs:
+  spill-gate:
+    runs-on: ubuntu-latest  # no GPU and no toolkit: nvcc is among the build's requirements
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Install cudabuild
+        run: |
+          pip wheel --no-deps --wheel-dir build/wheels "$CUDABUILD"
+          pip install build/wheels/cudabuild-*.whl
+      - name: Build
+        run: CUDABUILD_REPORT=1 pip install -v --find-links build/wheels .
+      # On its own, because an installer that reuses a cached wheel builds nothing.
+      - name: Gate
+        run: cudabuild check
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: cuda-report
+          path: build/cuda-report

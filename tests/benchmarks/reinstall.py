@@ -1,0 +1,129 @@
+"""Time `pip install .` cold, unchanged and after one kernel edit, beside the peers.
+
+Run scripts/test first, which fills the wheelhouse. Then: python tests/benchmarks/reinstall.py
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import workload
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+PEER = "scikit-build-core"
+CCACHE = {"CMAKE_CUDA_COMPILER_LAUNCHER": "ccache", "CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
+CONTENDERS = {
+    PEER: (workload.SCIKIT_BUILD_CORE, {}),
+    f"{PEER} with ccache": (workload.SCIKIT_BUILD_CORE, CCACHE),
+    "cudabuild, setuptools": (workload.CUDABUILD_SETUPTOOLS, {}),
+    "cudabuild, CMake": (workload.CUDABUILD_CMAKE, {}),
+    "PyTorch": (
+        workload.TORCH,
+        {"TORCH_CUDA_ARCH_LIST": " ".join(f"{a / 10}" for a in workload.ARCHS)},
+    ),
+}
+
+
+def timed(argv, **options):
+    started = time.perf_counter()
+    done = subprocess.run(argv, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return time.perf_counter() - started, done.stdout
+
+
+def one_round(name, python, scratch, wheelhouses):
+    """Seconds for each step. After each, the installed module must hold the latest edit."""
+    files, variables = CONTENDERS[name]
+    workload.lay_out(project := scratch / "project", files)
+    env = (
+        os.environ
+        | variables
+        | {"CCACHE_DIR": str(scratch / "ccache"), "PIP_CONFIG_FILE": os.devnull}
+    )
+    env["PATH"] = f"{Path(python).parent}:{env['PATH']}"
+    # PyTorch's extensions are built against the installed torch, so never in isolation.
+    isolation = ["--no-build-isolation"] if name == "PyTorch" else []
+    install = [python, "-m", "pip", "install", "--no-index", *wheelhouses, *isolation, "."]
+    check = f"{'import torch; ' * bool(isolation)}import workload; print(workload.launch_3())"
+    seconds = []
+    for edit in (1, 1, 2):
+        if edit == 2:
+            workload.write_kernels(project, 3, edit)
+        seconds.append(timed(install, cwd=project, env=env)[0])
+        assert int(timed([python, "-c", check], cwd=scratch)[1]) == edit, (
+            f"{name} gave a stale module"
+        )
+    return seconds
+
+
+def wrapper_overhead(scratch, runs=15):
+    """What the one path adds to a kernel file's compile, from alternating pairs of runs."""
+    workload.write_kernels(scratch, 0, 1)
+    flags = [
+        *(f"-gencode=arch=compute_{a},code=sm_{a}" for a in workload.ARCHS),
+        "-O3",
+        "-c",
+        "k0.cu",
+    ]
+    commands = (["nvcc", *flags], [Path(sys.executable).with_name("cudabuild"), "nvcc", *flags])
+    pairs = [[timed(command, cwd=scratch)[0] for command in commands] for _ in range(runs)]
+    plain, added = (
+        statistics.median(p for p, _ in pairs),
+        statistics.median(w - p for p, w in pairs),
+    )
+    print(
+        f"nvcc takes {plain:.2f} s, and `cudabuild nvcc` adds {added:.3f} s ({added / plain:.1%})"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--torch-python", help="a Python with a CUDA build of torch, and ninja")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        wrapper_overhead(folder)
+        timed(
+            [
+                sys.executable,
+                "-m",
+                "pip",
+                "wheel",
+                "--no-deps",
+                "-w",
+                REPOSITORY / "wheelhouse",
+                REPOSITORY,
+            ]
+        )
+        wheelhouses = ["--find-links", REPOSITORY / "wheelhouse"]
+        timed([sys.executable, "-m", "venv", "--upgrade-deps", folder / "venv"])
+        pythons = dict.fromkeys(CONTENDERS, str(folder / "venv/bin/python")) | {
+            "PyTorch": args.torch_python
+        }
+        rounds = {name: [] for name, python in pythons.items() if python}
+        for _ in range(args.runs):  # in turns, so that a slow spell hits all alike
+            for name, results in rounds.items():
+                results.append(
+                    one_round(name, pythons[name], Path(tempfile.mkdtemp(dir=folder)), wheelhouses)
+                )
+                print(name, [round(s, 1) for s in results[-1]], file=sys.stderr, flush=True)
+    medians = {
+        name: [statistics.median(step) for step in zip(*runs, strict=True)]
+        for name, runs in rounds.items()
+    }
+    print("| build | cold | nothing changed | one kernel edited |\n| --- | --: | --: | --: |")
+    for name, steps in medians.items():
+        cells = (
+            f"{s:.1f} s ({s / peer:.2f})" for s, peer in zip(steps, medians[PEER], strict=True)
+        )
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
