@@ -17,15 +17,19 @@ from cudabuild.toolchain.toolkit import FLAG_VARIABLES
 # `cudabuild run` turns ccache off for the build's own calls, and says so here.
 CCACHE_HELD_VARIABLE = "_CUDABUILD_CCACHE_HELD"
 
-_REAL_NVCC = "_CUDABUILD_REAL_NVCC"
-# sccache caches each step that `nvcc --dryrun` lists, and two of them name the source's absolute
-# path, so no other checkout would hit. The path only seeds the names of static symbols.
+_REAL_NVCC, _CWD = "_CUDABUILD_REAL_NVCC", "_CUDABUILD_CWD"
+# sccache caches each step that `nvcc --dryrun` lists. It makes the source's path absolute, which
+# then stands in the preprocessed text and in the front end's arguments, so that no other checkout
+# would hit. This nvcc makes those paths relative again.
 _PORTABLE_NVCC = rf"""#!/bin/sh
 case " $* " in *" --dryrun "*) ;; *) exec "${_REAL_NVCC}" "$@" ;; esac
 plan=$("${_REAL_NVCC}" "$@" 2>&1)
 status=$?
-printf '%s\n' "$plan" |
-  sed -E 's/(--orig_src_file_name ("[^"]*") --orig_src_path_name) "[^"]*"/\1 \2/' >&2
+here=$(printf '%s' "${_CWD}" | sed 's/[].[*^$\\|]/\\&/g')
+printf '%s\n' "$plan" | sed \
+  -e "/ -E /s|\(\"\(-I\)\{{0,1\}}\)$here/|\1|g" \
+  -e "s|\(--orig_src_file_name \"\)$here/|\1|" \
+  -e 's/\(--orig_src_file_name \("[^"]*"\) --orig_src_path_name\) "[^"]*"/\1 \2/' >&2
 exit $status
 """
 _NEWEST_NVCC_FOR_SCCACHE = (13, 2)
@@ -122,7 +126,7 @@ def run(
         warnings.append(launch.bypassed)
     words = [_relative(word, launch.relative_to, cwd) for word in argv[1:]]
     cached = [*launch.prefix, launch.compiler or argv[0], *words]
-    finished = process.run(cached, cwd=cwd, env=env | launch.env | {_REAL_NVCC: argv[0]})
+    finished = process.run(cached, cwd=cwd, env=env | launch.env | {_REAL_NVCC: argv[0], _CWD: cwd})
     failure = _SCCACHE_FAILURE.search(finished.stderr)
     if finished.status and launch.prefix and failure:
         warnings.append(f"compiled without the cache, which failed ({failure[0]})")
