@@ -1,6 +1,6 @@
 """Dispatch. Only the chosen command's module is imported, which keeps `cudabuild nvcc` quick."""
 
-import argparse
+import gc
 import sys
 from importlib import import_module
 
@@ -24,11 +24,14 @@ def main(argv: list[str] | None = None) -> int:
         return _without_command(argv)
     if sys.platform == "linux":
         console.unwind_on_termination()
+    # Large reports are many small objects with no cycles; collecting would only rescan them.
+    gc.set_threshold(1_000_000)
     command = import_module(f"cudabuild.cli.{argv[0]}")
     return console.guarded(lambda: command.main(argv[1:]))
 
 
 def _without_command(argv: list[str]) -> int:
+    import argparse
     from importlib.metadata import version
 
     from cudabuild.paths import CMAKE_DIR

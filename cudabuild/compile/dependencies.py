@@ -5,6 +5,7 @@ import re
 import sysconfig
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from cudabuild import files
@@ -15,6 +16,7 @@ from cudabuild.resources.records import EDITED_MEANWHILE
 
 _DEPFILE_WORD = re.compile(r"(?:\\[ \t]|\S)+")
 _ABSOLUTE_PATH = re.compile(r"""(?:(?<=-[IL])|(?<![\w./>~$}-]))/[^\s"',:()]+""")
+_real_folder = cache(os.path.realpath)
 
 
 def read_depfile(path: str | Path, cwd: str) -> list[str]:
@@ -109,7 +111,7 @@ class Naming:
         if is_within(absolute, self._root) or self._labelled(absolute):
             return absolute
         # The project may have been entered through a link, while its root is resolved.
-        resolved = os.path.realpath(absolute)
+        resolved = os.path.join(_real_folder(os.path.dirname(absolute)), os.path.basename(absolute))
         return resolved if is_within(resolved, self._root) else absolute
 
     def _labelled(self, absolute: str) -> str | None:

@@ -18,7 +18,6 @@ from cudabuild.gate.baseline import (
 from cudabuild.gate.verdict import Finding, Severity, Verdict, about, cannot_judge
 from cudabuild.resources.model import UNKNOWN, Function, Report
 from cudabuild.resources.names import identity
-from cudabuild.resources.occupancy import with_occupancy
 from cudabuild.resources.reports import Selection, select
 from cudabuild.settings.model import Settings
 
@@ -37,7 +36,7 @@ def check(
     tree: evidence.Tree,
     options: Options,
 ) -> Verdict:
-    report = with_occupancy(select(report, options.selection), settings.block_size)
+    report = select(report, options.selection)
     rows, findings = evidence.weigh(report, tree)
     rules = limits.Limits(settings.limits)
     waived = set()

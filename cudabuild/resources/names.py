@@ -18,10 +18,9 @@ _HASHED_NAMESPACE = re.compile(
 )
 _STABLE_NAMESPACE = {"_GLOBAL__N_": "12_GLOBAL__N_1", "_INTERNAL_": "9_INTERNAL"}
 _CLONE = re.compile(r"(?:\$\d+)+$")
-# Namespaces that hold a library's version or the arch list, and nvcc's own for static functions.
-_NOISE = re.compile(
-    r"(?<=::)(?:(?:CUB|THRUST|_V)_\d{5,}\w*|__\d)::|(?<!\w)_INTERNAL::",
-)
+# Namespaces that hold a library's version or the arch list.
+_VERSION_NAMESPACE = re.compile(r"::(?:(?:CUB|THRUST|_V)_\d{5,}\w*|__\d)(?=::)")
+_STATIC_NAMESPACE = re.compile(r"_INTERNAL::(?<!\w_INTERNAL::)")
 _NUMBERED = re.compile(r"'(lambda|unnamed)\d+'")
 _BRACKETS = re.compile(r"[()<>]")
 _WORD_CHARACTERS = string.ascii_letters + string.digits + "_"
@@ -32,6 +31,8 @@ def stable_mangled(mangled: str) -> str:
     """The name without the hashes that change with the folder, an edit, or every compile."""
     if prefix := _STATIC_PREFIX.match(mangled):
         mangled = mangled[prefix.end() + int(prefix[1]) + 1 :] or mangled
+    if not any(mark in mangled for mark in _STABLE_NAMESPACE):
+        return mangled
     position = 0
     while match := _HASHED_NAMESPACE.search(mangled, position):
         digits, position = _length_digits(match), match.end()
@@ -53,7 +54,7 @@ def readable(mangled: str) -> str:
         name = pycxxfilt.itanium_demangle(plain) or plain
     except ValueError:
         return plain
-    return _NOISE.sub("", name.removeprefix("void "))
+    return _STATIC_NAMESPACE.sub("", _VERSION_NAMESPACE.sub("", name.removeprefix("void ")))
 
 
 def identity(name: str) -> str:

@@ -67,7 +67,8 @@ class Parsed(Struct):
 
 
 def clean(line: str) -> str:
-    return " ".join(_CONTROL.sub("", line).split())
+    text = " ".join(line.split())
+    return text if text.isprintable() else " ".join(_CONTROL.sub("", text).split())
 
 
 def is_resource_line(line: str, tool: str) -> bool:

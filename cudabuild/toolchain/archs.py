@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from msgspec import Struct
 
@@ -76,6 +77,7 @@ def sm_names(value: ArchList, origin: str) -> list[str]:
     return [parse_arch(word, origin).sm for word in split_archs(value)]
 
 
+@cache
 def arch_order(name: str | None) -> tuple[int, str]:
     """Sort key that puts sm_90 before sm_100."""
     digits = re.search(r"[0-9]{1,4}", name or "")

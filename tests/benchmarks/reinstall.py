@@ -5,6 +5,7 @@ Run scripts/test first, which fills the wheelhouse. Then: python tests/benchmark
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -61,23 +62,25 @@ def one_round(name, python, scratch, wheelhouses):
     return seconds
 
 
-def wrapper_overhead(scratch, runs=15):
-    """What the one path adds to a kernel file's compile, from alternating pairs of runs."""
+def wrapper_overhead(scratch, runs=9):
+    """The wrapper's time around nvcc's own. Separate runs would differ by more than that."""
     workload.write_kernels(scratch, 0, 1)
-    flags = [
-        *(f"-gencode=arch=compute_{a},code=sm_{a}" for a in workload.ARCHS),
-        "-O3",
-        "-c",
-        "k0.cu",
-    ]
-    commands = (["nvcc", *flags], [Path(sys.executable).with_name("cudabuild"), "nvcc", *flags])
-    pairs = [[timed(command, cwd=scratch)[0] for command in commands] for _ in range(runs)]
-    plain, added = (
-        statistics.median(p for p, _ in pairs),
-        statistics.median(w - p for p, w in pairs),
+    clock = f"date +%s.%N >> {scratch}/clock"
+    (nvcc := scratch / "nvcc").write_text(
+        f'#!/bin/sh\n{clock}\n{shutil.which("nvcc")} "$@" || exit\n{clock}\n'
     )
+    nvcc.chmod(0o755)
+    archs = (f"-gencode=arch=compute_{a},code=sm_{a}" for a in workload.ARCHS)
+    argv = [scratch / "venv/bin/cudabuild", "nvcc", *archs, "-O3", "-c", "k0.cu"]
+    pairs = []
+    for _ in range(runs):
+        whole = timed(argv, cwd=scratch, env=os.environ | {"CUDACXX": str(nvcc)})[0]
+        started, ended = map(float, (scratch / "clock").read_text().split()[-2:])
+        pairs.append((ended - started, whole - (ended - started)))
+    plain, added = map(statistics.median, zip(*pairs, strict=True))
     print(
-        f"nvcc takes {plain:.2f} s, and `cudabuild nvcc` adds {added:.3f} s ({added / plain:.1%})"
+        f"nvcc takes {plain:.2f} s, and `cudabuild nvcc` adds {added:.3f} s ({added / plain:.1%})",
+        flush=True,
     )
 
 
@@ -88,7 +91,6 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        wrapper_overhead(folder)
         timed(
             [
                 sys.executable,
@@ -103,6 +105,9 @@ def main():
         )
         wheelhouses = ["--find-links", REPOSITORY / "wheelhouse"]
         timed([sys.executable, "-m", "venv", "--upgrade-deps", folder / "venv"])
+        timed([folder / "venv/bin/pip", "install", "--no-index", *wheelhouses, "cudabuild"])
+        wrapper_overhead(folder)
+        timed([folder / "venv/bin/pip", "uninstall", "--yes", "cudabuild"])
         pythons = dict.fromkeys(CONTENDERS, str(folder / "venv/bin/python")) | {
             "PyTorch": args.torch_python
         }

@@ -4,7 +4,13 @@ ARCHS = (80, 86, 90)
 FILES = 6
 
 KERNELS = """\
-#include <cuda_runtime.h>
+#include <cub/block/block_reduce.cuh>
+
+__global__ void sum_{n}(float* p) {{
+  using Reduce = cub::BlockReduce<float, 256>;
+  __shared__ Reduce::TempStorage storage;
+  p[blockIdx.x] = Reduce(storage).Sum(p[threadIdx.x]);
+}}
 
 template <int N> __global__ void polynomial_{n}(float* p, int n) {{
   float a[N];
