@@ -50,9 +50,9 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
-def write(path: Path, content: str | bytes) -> None:
+def write(path: Path, content: str) -> None:
     """Replace a file whole. It keeps its mode, and a link keeps pointing at it."""
-    data = os.fsencode(content)
+    data = _encoded(content)
     if path.is_char_device() or path.is_fifo():
         path.write_bytes(data)
         return
@@ -65,14 +65,14 @@ def write(path: Path, content: str | bytes) -> None:
 
 def write_if_changed(path: Path, text: str) -> None:
     """Keep the file's time when its content stays, so that build tools do not react."""
-    if not path.is_file() or path.read_bytes() != os.fsencode(text):
+    if not path.is_file() or path.read_bytes() != _encoded(text):
         write(path, text)
 
 
 def write_script(path: Path, text: str) -> None:
-    if not path.is_file() or path.read_bytes() != os.fsencode(text):
+    if not path.is_file() or path.read_bytes() != _encoded(text):
         with replacing(path) as scratch:
-            scratch.write_bytes(os.fsencode(text))
+            scratch.write_bytes(_encoded(text))
             scratch.chmod(0o755)
 
 
@@ -113,6 +113,10 @@ def load_document(path: Path, formats: dict[str, type[T]], version: int, fix: st
         return msgspec.convert(document, formats[name])
     except (msgspec.ValidationError, UnicodeError) as error:
         raise CudabuildError(f"{path} has the wrong shape: {error}", fix) from error
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _parse(path: Path, fix: str) -> Any:

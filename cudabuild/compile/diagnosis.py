@@ -10,7 +10,7 @@ _LIBC_CLASH = re.compile(r"mathcalls\.h.*exception specification is incompatible
 _PTX_VERSION = re.compile(r"Unsupported \.version ([\d.]+); current version is '([\d.]+)'")
 _PTX_DEBUG = re.compile(
     r"ptxas.*(?:Parsing error near '(?:\.loc|\.section|function_name|inlined_at|\.debug)"
-    r"|Feature .*(?:\.loc|debug).* requires PTX ISA)"
+    r"|Feature .*(?:\.loc|\.section|debug).* requires PTX ISA)"
 )
 _UNSUPPORTED_ARCH = re.compile(r"Unsupported gpu architecture '(\w+)'")
 _NO_SPACE = re.compile(r"No space left on device")

@@ -126,6 +126,7 @@ class _Call:
             run=os.environ.get(RUN_ID_VARIABLE),
             sources=[source] if source else [],
             gaps=gaps,
+            recipe=self._config.recipe() if source else None,
             requires_driver=self._config.settings.requires_driver,
             records=records,
         )

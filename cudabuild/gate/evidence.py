@@ -13,6 +13,7 @@ from cudabuild.resources.reports import Selection
 from cudabuild.settings.config import Config
 
 _REBUILD = "build again"
+_REBUILD_ALL = "build again; under `cudabuild run` or `cudabuild nvcc`, clean first"
 _NAMED_FILES = 3
 
 
@@ -46,13 +47,18 @@ def weigh(report: Report, tree: Tree) -> Evidence:
     if report.recipe not in (None, tree.recipe):
         scripts.append("the build settings or source lists in pyproject.toml")
     if scripts:
-        doubts.append(cannot_judge("stale", f"{_some(scripts)} changed since the build", _REBUILD))
+        doubts.append(
+            cannot_judge("stale", f"{_some(scripts)} changed since the build", _REBUILD_ALL)
+        )
     stale = set()
     for info in report.objects:
         if changed := _changed(info.inputs, tree):
             stale.add((info.source, info.target))
-            message = f"{_some(changed)} changed since it was compiled"
-            doubts.append(cannot_judge("stale", message, _REBUILD, info.source))
+            message, fix = f"{_some(changed)} changed since it was compiled", _REBUILD
+            if not any(map(tree.digest, info.inputs)):
+                message = "it no longer exists, or the report is another project's"
+                fix = f"{_REBUILD}, or run this in the project's folder"
+            doubts.append(cannot_judge("stale", message, fix, info.source))
     culprits = {info.source: info.unoptimized_by for info in report.objects if info.unoptimized_by}
     culprits = {row.source: "its flags" for row in report.rows if not row.optimized} | culprits
     for source, flag in culprits.items():

@@ -13,7 +13,9 @@ from cudabuild.setuptools.extension import CudaExtension, from_table
 
 def activate(dist: Distribution, pyproject: Path) -> None:
     try:
-        declared = [from_table(table) for table in declared_extensions(pyproject)]
+        # cffi and Cython make Distributions of their own, outside setup(), in any folder.
+        is_the_project = dist.script_name or not dist.ext_modules
+        declared = list(map(from_table, declared_extensions(pyproject) if is_the_project else []))
     except CudabuildError as error:
         raise SetupError(f"cudabuild: {error}") from None
     extensions = [*(dist.ext_modules or ()), *declared]

@@ -1,5 +1,6 @@
 """BuildExt."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -18,10 +19,7 @@ from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
 from cudabuild.setuptools import linking, planning, sdist
 from cudabuild.setuptools.extension import CudaExtension, to_table
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from cudabuild.setuptools.session import Session
+from cudabuild.setuptools.session import Session, report_bad_settings
 
 # The dot keeps setuptools' package discovery from following the links inside.
 WORKSPACE = "cudabuild.cache"
@@ -45,7 +43,7 @@ class BuildExt(build_ext):
 
     # Class-level defaults survive a subclass that skips our initialize_options.
     cuda_report = cuda_check = cuda_report_dir = cuda_baseline = cuda_archs = cuda_profile = None
-    _session: "Session | None" = None
+    _session: Session | None = None
     _in_tree = False
 
     def run(self) -> None:
@@ -109,8 +107,6 @@ class BuildExt(build_ext):
             raise SystemExit(status)
 
     def _run_session(self, action: Callable[[], None]) -> int:
-        from cudabuild.setuptools.session import Session
-
         build_command: Any = self.get_finalized_command("build")
         workspace = Path(build_command.build_base, WORKSPACE).resolve()
         jobs = os.cpu_count() if self.parallel is True else self.parallel
@@ -126,9 +122,13 @@ class BuildExt(build_ext):
 
     def _config(self) -> Config:
         given = ((name, getattr(self, name.replace("-", "_"))) for name in _OPTION_NAMES)
-        return load_config(
-            (n.removeprefix("cuda-"), str(v), f"--{n}") for n, v in given if v is not None
-        )
+        options = [(n.removeprefix("cuda-"), str(v), f"--{n}") for n, v in given if v is not None]
+        try:
+            return load_config(options)
+        except CudabuildError as error:
+            with contextlib.suppress(CudabuildError):
+                report_bad_settings(error, options)
+            raise
 
     def _cuda_extensions(self) -> list[CudaExtension]:
         return [ext for ext in self.extensions or () if isinstance(ext, CudaExtension)]

@@ -182,4 +182,4 @@ def _split(command: list[str]) -> tuple[list[str], str, list[str]]:
 
 
 def _safe(name: str) -> str:
-    return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:80]
+    return re.sub(r"[^\w.-]", "_", name)[:80]

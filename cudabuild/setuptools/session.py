@@ -16,7 +16,7 @@ from cudabuild.frontend import build, console
 from cudabuild.resources.model import Gap
 from cudabuild.resources.records import Record
 from cudabuild.settings.config import Config
-from cudabuild.settings.loading import ROOT_VARIABLE
+from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config
 from cudabuild.setuptools.planning import Plan
 
 _SLOWEST_NAMED = 3
@@ -43,7 +43,7 @@ class Session:
                 build.hash_scripts([script] if script else [], config),
                 config.recipe(),
             )
-            record = build.Build(config, ("setuptools", os.getcwd()))
+            record = _build_of(config)
             record.begin()
             try:
                 yield
@@ -127,6 +127,18 @@ class Session:
             yield
         finally:
             lock.release()
+
+
+def report_bad_settings(error: CudabuildError, options: Sequence[Override]) -> None:
+    """A bad variable or option fails the build too, and the last report must not outlive that."""
+    places = (ROOT_VARIABLE, "CUDABUILD_REPORT_DIR")
+    environ = {name: os.environ[name] for name in places if name in os.environ}
+    config = load_config([o for o in options if o[0] == "report-dir"], environ=environ)
+    _build_of(config).begin(Gap(reason="the build failed on a bad setting", fix=error.fix))
+
+
+def _build_of(config: Config) -> build.Build:
+    return build.Build(config, ("setuptools", os.getcwd()))
 
 
 @contextlib.contextmanager

@@ -4,12 +4,12 @@ ARCHS = (80, 86, 90)
 FILES = 6
 
 KERNELS = """\
-#include <cub/block/block_reduce.cuh>
+#include <cooperative_groups.h>
+#include <cuda_fp16.h>
 
-__global__ void sum_{n}(float* p) {{
-  using Reduce = cub::BlockReduce<float, 256>;
-  __shared__ Reduce::TempStorage storage;
-  p[blockIdx.x] = Reduce(storage).Sum(p[threadIdx.x]);
+__global__ void halve_{n}(const float* p, __half* q) {{
+  const auto i = cooperative_groups::this_grid().thread_rank();
+  q[i] = __float2half(p[i]);
 }}
 
 template <int N> __global__ void polynomial_{n}(float* p, int n) {{

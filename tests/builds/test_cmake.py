@@ -153,12 +153,13 @@ def test_defines_override_and_profiles_survive_stripping(project):
     project.write(
         "k.cu",
         kernel(4)
-        + '#include <cudabuild/build_info.h>\nconst char* archs = "<" CUDABUILD_BUILT_ARCHS ">";',
+        + '#include <cudabuild/build_info.h>\nconst char* archs = "<" CUDABUILD_BUILT_ARCHS ">" TEXT;',
     )
     script = "set(CMAKE_CUDA_ARCHITECTURES 35)\ncudabuild_enable_cuda()\ncudabuild_add_module(m k.cu)\ninstall(TARGETS m DESTINATION .)"
     project.write("CMakeLists.txt", HEAD + script)
     options = (
         "-DCUDABUILD_ARCHS=90a",
+        """-DCUDABUILD_CXX_FLAGS='-DTEXT="a;b ${c} |<d>,]]"'""",
         "-DCUDABUILD_PROFILE=debug",
         f"-DCUDABUILD_LAUNCHER={tool('ccache')}",
     )
@@ -168,7 +169,10 @@ def test_defines_override_and_profiles_survive_stripping(project):
     assert "not a release's" in build(project)
     project.run("cmake", "--install", "out", "--strip", "--prefix", "installed")
     module = project.module("installed/m*.so")
-    assert ".debug_info" in project.run("readelf", "-S", module) and b"<90a>" in module.read_bytes()
+    assert (
+        ".debug_info" in project.run("readelf", "-S", module)
+        and b"<90a>a;b ${c} |<d>,]]" in module.read_bytes()
+    )
     assert [k["arch"] for k in project.report()["kernels"]] == ["sm_90a"]
     shutil.rmtree(project.root / "out")
     configure(project, "-DCMAKE_BUILD_TYPE=Release", *options)

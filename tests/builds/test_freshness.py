@@ -234,3 +234,16 @@ def test_an_unreachable_store_costs_only_time(new_project, tmp_path):
     project = checkout(new_project, "alone", tmp_path)
     build_with_sccache(project, free_port())
     assert behaviour(project)[:2] == (11, [4, 8]) and project.report()["complete"]
+
+
+def test_the_longest_compile_starts_first_and_spare_jobs_become_threads(project):
+    for name in "ab":
+        project.write(f"{name}.cu", f"__global__ void {name}() {{}}")
+    project.package(settings='archs = ["80", "90"]')
+    slow_b = 'case "$*" in *b.cu*-MD*) sleep 3; echo "$NVCC_APPEND_FLAGS" > threads;; esac'
+    project.write("nvcc", f'#!/bin/sh\n{slow_b}\nexec {NVCC} "$@"\n').chmod(0o755)
+    project.env["CUDABUILD_NVCC"] = "./nvcc"
+    assert "slowest: b.cu" in project.build_ext("-j4")
+    assert (project.root / "threads").read_text().split() == ["--threads=2"]
+    assert "[1/2] b.cu" in project.build_ext("-j1", "--force")
+    assert (project.root / "threads").read_text().split() == []

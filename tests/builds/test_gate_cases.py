@@ -81,3 +81,10 @@ def test_the_offered_commands_work(accepted):
     assert "heavy.cuh:" in accepted.run("sh", "-c", explain.partition(": ")[2])
     assert f"-> {stores}/{loads}" in accepted.run("sh", "-c", accept.partition(": ")[2])
     accepted.cudabuild("check", "--strict")
+
+
+def test_a_setting_that_the_objects_were_not_built_with(accepted):
+    accepted.settings('[[tool.cudabuild.limits]]\nkernel = "k"\nmax-registers = 32')
+    accepted.cudabuild("check")
+    accepted.settings('nvcc-flags = ["-DMODE=2"]')
+    refused(accepted, "build settings")

@@ -161,3 +161,10 @@ def test_spills_in_ptxass_own_helpers_are_rows_of_their_own(project):
     (helper,) = report["functions"]
     assert f"'{helper['name']}', {helper['spill_store_bytes']} bytes spill stores" in plain
     assert helper["name"].startswith("__cuda_") and helper["arch"] == "sm_80"
+
+
+def test_debug_directives_that_ptxas_rejects_are_explained(project):
+    section = ".section .debug_info {\nfirst:\n.b32 last-first\nlast:\n}"
+    project.write("k.ptx", f".version 7.0\n.target sm_80\n.address_size 64\n{section}\n")
+    said = project.cudabuild("nvcc", "-arch=sm_80", "-cubin", "k.ptx", status=255)
+    assert "debug directives that are too new for ptxas 1" in said

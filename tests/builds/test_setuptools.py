@@ -104,6 +104,8 @@ def test_a_failed_build_writes_a_report_that_cannot_pass(project):
     project.write("new.cu", kernel(40, "added"))
     assert "source lists" in project.cudabuild("check", status=2)
     (project.root / "new.cu").unlink()
+    project.build_ext(status=2, CUDABUILD_JOBS="many")
+    assert "bad setting" in project.cudabuild("check", status=2)
     project.write("bind.cpp", "nonsense")
     assert "compiling bind.cpp failed" in project.build_ext(status=1)
     assert not project.report()["complete"] and len(project.report()["kernels"]) == 1
