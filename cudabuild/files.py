@@ -20,8 +20,11 @@ _DIGEST_LENGTH = 20
 
 
 def digest(*values: object) -> str:
-    encoded = json.dumps(msgspec.to_builtins(values), sort_keys=True).encode()
-    return hashlib.sha256(encoded).hexdigest()[:_DIGEST_LENGTH]
+    return bytes_digest(json.dumps(msgspec.to_builtins(values), sort_keys=True).encode())
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
 
 
 def file_digest(path: str | Path) -> str | None:

@@ -85,7 +85,11 @@ def _keep_generated_sources(folder: ReportFolder, config: Config, run_id: str) -
         kept = {p: digest for p, digest in info.inputs.items() if not is_deleted(p, config.root)}
         return replace(info, inputs=kept)
 
-    for path, bundle in folder.bundles().items():
+    bundles = folder.bundles()
+    made_now = {os.path.basename(s) for b in bundles.values() if b.run == run_id for s in b.sources}
+    for path, bundle in bundles.items():
         if bundle.run == run_id and any(is_deleted(s, config.root) for s in bundle.sources):
             records = [replace(record, info=remaining(record.info)) for record in bundle.records]
             files.save(path, replace(bundle, transient=True, records=records))
+        elif bundle.transient and made_now.intersection(map(os.path.basename, bundle.sources)):
+            path.unlink()  # the same file from an earlier run's temporary folder

@@ -38,7 +38,7 @@ def _answer(question: str, workspace: Workspace) -> int:
         source_dir=cmake["CMAKE_SOURCE_DIR"],
         binary_dir=cmake["CMAKE_BINARY_DIR"],
         defines={name: value for name, value in cmake.items() if name.startswith(PREFIX)},
-        environment={name: value for name, value in os.environ.items() if name.startswith(PREFIX)},
+        environment=_environment(workspace),
         nvcc=discovery.behind_mirror(cmake.get("CMAKE_CUDA_COMPILER", "")),
         host_compiler=cmake.get("CMAKE_CUDA_HOST_COMPILER") or "gcc",
         targets=cmake.get("_cudabuild_targets", "").split(";"),
@@ -65,8 +65,18 @@ def _answer(question: str, workspace: Workspace) -> int:
     return 0
 
 
+def _environment(workspace: Workspace) -> dict[str, str]:
+    """When the build tool configures again by itself, the user's variables still hold."""
+    now = {name: value for name, value in os.environ.items() if name.startswith(PREFIX)}
+    cmake = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")
+    by_itself = {b"--regenerate-during-build", b"--check-build-system"}.intersection(cmake)
+    before = files.load_cached(workspace.path / "project.json", Project) if by_itself else None
+    return before.environment if before else now
+
+
 def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> Answers:
-    flag_text = cmake.get("CMAKE_CUDA_FLAGS") or os.environ.get("CUDAFLAGS", "")
+    initial = f"{os.environ.get('CUDAFLAGS', '')} {cmake.get('CMAKE_CUDA_FLAGS_INIT', '')}"
+    flag_text = cmake.get("CMAKE_CUDA_FLAGS") or initial
     cmake_flags = shell_args(flag_text, "CMAKE_CUDA_FLAGS")
     command = parse_command([*cmake_flags, *config.nvcc_args], config.root)
     named = cmake.get("CMAKE_CUDA_COMPILER")
@@ -94,9 +104,7 @@ def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> A
     if not archs and has_list:
         origin = "CMAKE_CUDA_ARCHITECTURES"
         archs = arch_choice.resolve_archs(own_list, toolkit, origin, cmake_meaning=True)
-    if choice.archs and arch_flags:
-        rest = parse_command(cmake_flags, config.root).without(*ARCH_OPTIONS)
-        flag_text = shlex.join(arg.text for arg in rest)
+    rest = parse_command(cmake_flags, config.root).without(*ARCH_OPTIONS)
     console.say(f"nvcc {toolkit.version} at {nvcc.path} ({nvcc.reason}), with {host}")
     console.say(f"archs {arch_choice.ArchChoice(archs, choice.reason)}")
     libraries = mirror.unversioned_libraries(toolkit)
@@ -106,7 +114,8 @@ def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> A
         "host": "" if own_host else host,
         "archs": cmake_architectures(archs) or "OFF",
         "probe_arch": "OFF" if not archs else str(archs[0].number),
-        "flags": flag_text,
+        "replaces_flags": "ON" if choice.archs and len(rest) < len(cmake_flags) else "OFF",
+        "flags": shlex.join(arg.text for arg in rest),
         "library_dirs": toolkit.library_dirs,
         "library_names": [name[3:-3] for name in missing],
         "library_files": [str(path) for path in missing.values()],

@@ -1,10 +1,12 @@
 """CMake's compiler launcher: WORKSPACE TARGET MODE COMPILER, then the final command."""
 
 import os
+from pathlib import Path
 
 from cudabuild import process
 from cudabuild.cmake.project import Workspace
 from cudabuild.compile import caches, reuse
+from cudabuild.compile.dependencies import add_to_depfile
 from cudabuild.compile.step import Step
 from cudabuild.flags import additions
 from cudabuild.flags.command import parse_command
@@ -37,8 +39,10 @@ def _compile(
     else:
         args = args_from(target, *words, *additions.host_settings_flags(config))
     output, source = _after(words, "-o"), _after(words, "-c") or _after(words, "-dc")
+    depfile = _after(words, "-MF")
     if not output or (not is_cuda and "reuse" not in mode):
-        process.become([*launcher, command[position], *(arg.text for arg in args)])
+        argv = [*launcher, command[position], *(arg.text for arg in args)]
+        return process.run(argv, capture=False).status or _depend_on_stamp(depfile, workspace)
     step = Step(
         compiler=behind_mirror(command[position]),
         args=args,
@@ -53,7 +57,15 @@ def _compile(
         output=output,
         reusable="reuse" in mode,
     )
-    return console.relay(reuse.run_or_reuse(step, config, _after(words, "-MF")))
+    status = console.relay(reuse.run_or_reuse(step, config, depfile))
+    return status or _depend_on_stamp(depfile, workspace)
+
+
+def _depend_on_stamp(depfile: str | None, workspace: Workspace) -> int:
+    """Through the header list, which reaches every object however its source joined the target."""
+    if depfile and os.path.exists(depfile):
+        add_to_depfile(Path(depfile), str(workspace.stamp))
+    return 0
 
 
 def _nvcc_args(args: list[Arg], mode: list[str], config: Config) -> list[Arg]:

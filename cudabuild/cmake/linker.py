@@ -12,7 +12,8 @@ from cudabuild.flags.command import parse_command, parse_flags
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.frontend import console
 from cudabuild.paths import is_within, split_installed
-from cudabuild.settings.config import args_from
+from cudabuild.resources.records import Record
+from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain import libraries
 from cudabuild.toolchain.discovery import behind_mirror
 from cudabuild.toolchain.toolkit import identify
@@ -41,12 +42,11 @@ def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
     parsed = parse_command(args)
     inputs = {os.path.realpath(name) for name in parsed.inputs}
     libraries_in = (t for t in workspace.targets_of_every_configuration() if t.file in inputs)
-    objects = [*sorted(inputs), *(path for library in libraries_in for path in library.objects)]
-    histories = (reuse.load_history(workspace.slot(path, config)) for path in objects)
-    records = [r for history in histories if history for r in history.records if r.relocatable]
-    if records:
+    own = _relocatable(sorted(inputs), workspace, config)
+    others = _relocatable([path for t in libraries_in for path in t.objects], workspace, config)
+    if own or others:
         replaced = (*ARCH_OPTIONS, "-dlto")
-        needed = parse_flags(args_from("its objects", *device_link.link_flags(records)))
+        needed = parse_flags(args_from("its objects", *device_link.link_flags(own, others)))
         present = {flag.words for flag in parsed.written if flag.name not in replaced}
         added = (word for flag in needed if flag.words not in present for word in flag.words)
         args = [*parsed.without(*replaced), *args_from("its objects", *added)]
@@ -63,6 +63,11 @@ def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
         reusable=False,
     )
     return console.relay(reuse.run_step(step, config))
+
+
+def _relocatable(objects: list[str], workspace: Workspace, config: Config) -> list[Record]:
+    histories = filter(None, (reuse.load_history(workspace.slot(path, config)) for path in objects))
+    return [record for history in histories for record in history.records if record.relocatable]
 
 
 def _with_libraries(workspace: Workspace, command: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """What CMake's configure step leaves in the build tree for the build steps to read."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 
 from cudabuild import files
 from cudabuild.errors import CudabuildError
+from cudabuild.paths import is_within
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
 
@@ -21,6 +23,25 @@ class Project(Struct, frozen=True, kw_only=True):
     host_compiler: str = "gcc"
     targets: list[str] = []
 
+    def configure_inputs(self) -> list[str]:
+        """The scripts and templates after whose change the build tool would configure again."""
+        binary, names = Path(self.binary_dir), []
+        for path in (binary / "build.ninja", *binary.glob("CMakeFiles/common.ninja")):
+            if path.is_file() and (rule := re.search(r": RERUN_CMAKE .*", path.read_text())):
+                words = re.findall(r"(?:\$.|\S)+", rule[0])
+                names += [re.sub(r"\$(.)", r"\1", word) for word in words]
+        if (path := binary / "CMakeFiles/Makefile.cmake").is_file():
+            listed = path.read_text().partition("CMAKE_MAKEFILE_DEPENDS")[2].partition("  )")[0]
+            names += re.findall(r'"(.*)"', listed)
+        in_source = is_within(self.source_dir, binary)
+        paths = (os.path.normpath(binary / name) for name in names)
+        own = (p for p in paths if in_source or not is_within(p, binary))
+        return [
+            p
+            for p in own
+            if not re.search(r"/CMakeFiles/|/CMakeCache.txt$|/pyproject.toml$|/cudabuild.cache/", p)
+        ]
+
     def config(self) -> Config:
         environ = {**self.environment, **os.environ}
         return load_config(start=Path(self.source_dir), environ=environ, defines=self.defines)
@@ -31,7 +52,6 @@ class Target(NamedTuple):
 
     name: str
     file: str
-    script: str
     archs: str
     objects: list[str]
 
@@ -70,6 +90,6 @@ class Workspace:
 
     def _target(self, name: str, configuration: str) -> Target:
         text = os.fsdecode((self.path / "targets" / f"{name}-{configuration}.txt").read_bytes())
-        file, script, archs, *objects = text.split("\n")
+        file, archs, *objects = text.split("\n")
         paths = [os.path.realpath(path) for path in objects if path]
-        return Target(name, file and os.path.realpath(file), script, archs, paths)
+        return Target(name, file and os.path.realpath(file), archs, paths)

@@ -44,11 +44,17 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
     if step == "begin":
         record.begin(_UNFINISHED)
         _begin(workspace, project, config, workspace.targets(project, configuration))
-    elif step == "end":
-        records, gaps = _collect(workspace, config, workspace.targets(project, configuration))
-        began = files.load_cached(workspace.path / "began.json", _Began)
-        assert began
-        record.end(records, gaps, began.scripts, began.recipe)
+    elif step in ("end", "install"):
+        # It is there from the start of a build to its end.
+        marker = workspace.path / "began.json"
+        if (began := files.load_cached(marker, _Began)) and (
+            step == "end" or config.settings.check
+        ):
+            records, gaps = _collect(workspace, config, workspace.targets(project, configuration))
+            report = record.end(records, gaps, began.scripts, began.recipe)
+            if step == "install":
+                return build.conclude(report, config, project.host_compiler)
+            marker.unlink()
     elif step == "conclude":
         return build.conclude(read_inputs([], config), config, project.host_compiler)
     elif step == "report":
@@ -65,7 +71,7 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
 def _begin(workspace: Workspace, project: Project, config: Config, targets: list[Target]) -> None:
     """Every object depends on the stamp, which changes when the build tool would miss a change."""
     _require_same_toolchain(project, config)
-    scripts = [f"{project.source_dir}/CMakeLists.txt", *(target.script for target in targets)]
+    scripts = project.configure_inputs()
     files.save(
         workspace.path / "began.json", _Began(build.hash_scripts(scripts, config), config.recipe())
     )
@@ -110,25 +116,18 @@ def _collect(
     workspace: Workspace, config: Config, targets: list[Target]
 ) -> tuple[list[Record], list[Gap]]:
     records, gaps = [], []
-    built = {path for target in targets for path in (target.file, *target.objects)}
     for target in targets:
         for path in target.objects:
             history = reuse.load_history(workspace.slot(path, config))
-            if history and history.key and history.output == files.file_digest(path):
+            is_built = history and history.key and history.output == files.file_digest(path)
+            if history and is_built and os.path.getmtime(path) >= workspace.stamp.stat().st_mtime:
                 records += history.records
             elif path.endswith(".cu.o") or (history and history.records):
-                reason = (
-                    f"{os.path.basename(path)} of {target.name} was not compiled through cudabuild"
-                )
-                fix = "set the target's CUDA_COMPILER_LAUNCHER before the end of its CMakeLists.txt"
+                reason = f"{os.path.basename(path)} of {target.name} was not built by cudabuild"
+                fix = "build every instrumented target, as the target cuda-report does"
                 gaps.append(Gap(reason=reason, fix=fix, target=target.name))
         links = filter(None, map(reuse.load_history, workspace.link_slots(target.name)))
-        records += [
-            r
-            for link in links
-            for r in link.records
-            if built.intersection(map(os.path.realpath, r.link_inputs))
-        ]
+        records += [record for link in links for record in link.records]
     return records, gaps
 
 

@@ -33,6 +33,21 @@ def read_depfile(path: str | Path, cwd: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def write_depfile(path: Path, target: str, dependencies: Iterable[str]) -> None:
+    files.write(
+        path, " \\\n ".join([f"{_for_make(target)}:", *map(_for_make, dependencies)]) + "\n"
+    )
+
+
+def add_to_depfile(path: Path, dependency: str) -> None:
+    text = os.fsdecode(path.read_bytes())
+    files.write(path, re.sub(r":(?=\s)", lambda _: f": {_for_make(dependency)}", text, count=1))
+
+
+def _for_make(path: str) -> str:
+    return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
+
+
 def digests_since(paths: Iterable[str], started: float) -> dict[str, str]:
     """Each file's hash, unless it may differ from what the compiler read."""
     digests = {}

@@ -6,20 +6,20 @@ from cudabuild.errors import CudabuildError
 from cudabuild.resources.records import Record
 
 
-def link_flags(records: Sequence[Record]) -> list[str]:
-    """nvlink silently skips an object that lacks the arch, so link the ones that all have."""
-    members = [record for record in records if record.relocatable]
-    each = [{_number(a) for a in (*r.info.archs, *r.lto_archs)} for r in members]
-    shared = set.intersection(*each)
+def link_flags(own: Sequence[Record], from_libraries: Sequence[Record] = ()) -> list[str]:
+    """The archs of the target's own objects, else those that its libraries share."""
+    deciding = [record for record in own if record.relocatable]
+    members = [*deciding, *(record for record in from_libraries if record.relocatable)]
+    shared = (
+        set.union(*map(_archs, deciding)) if deciding else set.intersection(*map(_archs, members))
+    )
     ptx = set.intersection(*({_number(arch) for arch in r.info.ptx} for r in members))
-    if any(archs != shared for archs in each) or not shared | ptx:
-        listed = (
-            f"{r.info.source}: {' '.join(sorted(a)) or 'PTX only'}"
-            for r, a in zip(members, each, strict=True)
-        )
+    # nvlink would silently skip an object that lacks an arch.
+    if any(not shared <= _archs(record) for record in members) or not shared | ptx:
+        listed = (f"{r.info.source}: {' '.join(sorted(_archs(r))) or 'PTX only'}" for r in members)
         raise CudabuildError(
             f"relocatable objects of one link were built for different archs ({'; '.join(listed)})",
-            "give the module and its static libraries the same architectures",
+            "build each static library for all of the module's architectures",
         )
     flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in sorted(shared)]
     flags = flags or [f"-gencode=arch=compute_{n},code=compute_{n}" for n in sorted(ptx)]
@@ -30,3 +30,7 @@ def link_flags(records: Sequence[Record]) -> list[str]:
 
 def _number(arch: str) -> str:
     return arch.partition("_")[2]
+
+
+def _archs(record: Record) -> set[str]:
+    return {_number(arch) for arch in (*record.info.archs, *record.lto_archs)}

@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -135,7 +134,6 @@ def measure_with_nvrtc(
         kind="compile",
         info=info,
         output="",
-        finished=time.time(),
         figures=figures,
         launch_bounds=bounds,
         relocatable=relocatable,

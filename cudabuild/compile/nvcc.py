@@ -101,7 +101,10 @@ class _Call:
         )
         unoptimized_by = policy.unoptimized_by(command)
         for source, read in headers.items():
-            digests = digests_since([*read, *command.options_files], started) if read else None
+            is_its_list = os.path.basename(source) in map(os.path.basename, read)
+            digests = (
+                digests_since([*read, *command.options_files], started) if is_its_list else None
+            )
             outcome.records.append(recorder.compiled(source, figures, digests, unoptimized_by))
         if trace.linked_archs:
             outcome.records.append(recorder.linked(figures, unoptimized_by))
@@ -139,7 +142,9 @@ class _Call:
 
     def _depfile(self, trace: Trace, scratch: Path) -> tuple[str | None, list[str]]:
         """The file that will list the one source's headers, and the flags still needed for it."""
-        if len(trace.units) != 1 or not next(iter(trace.units.values())).front_end_options:
+        # Host sources count too: each one overwrites the list of the one before.
+        compiled = [name for name in self.command.inputs if not name.endswith((".o", ".a", ".so"))]
+        if len(compiled) != 1 or not any(unit.front_end_options for unit in trace.units.values()):
             return None, []
         if self.command.find("-MD"):
             return self.command.last("-MF"), []

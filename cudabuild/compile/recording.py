@@ -2,9 +2,10 @@
 
 import os
 import re
-import time
 from pathlib import Path
 
+from cudabuild import files
+from cudabuild.compile import link_inputs
 from cudabuild.compile.attribution import Attributed
 from cudabuild.compile.dependencies import Naming
 from cudabuild.compile.step import Step
@@ -56,7 +57,6 @@ class Recorder:
     ) -> None:
         self._step, self._config, self._command, self._trace = step, config, command, trace
         self._naming = Naming(config.root, step, trace.variables.get("TOP"))
-        self._finished = time.time()
         lines = (ptxas.clean(line) for line in said.splitlines())
         notices = (x for x in lines if _NOTICE.search(x) and not _is_figure(x))
         self._warnings = sorted({self._portable(notice) for notice in notices})[:MAX_WARNINGS]
@@ -103,7 +103,7 @@ class Recorder:
             kind="compile",
             info=info,
             output=output,
-            finished=self._finished,
+            output_digest=files.bytes_digest(binary),
             figures=figures.by_source[source] if figures else [],
             launch_bounds=cubin.launch_bounds(binary),
             gaps=[Gap(reason=g.reason, fix=g.fix, source=name, target=info.target) for g in gaps],
@@ -118,6 +118,8 @@ class Recorder:
         command, cwd = self._command, self._step.cwd
         output = output_of(command, None, cwd)
         inputs = [os.path.abspath(os.path.join(cwd, name)) for name in command.inputs]
+        folders = [os.path.join(cwd, folder) for folder in command.paths("-L")]
+        archives = link_inputs.static_libraries(command.paths("-l"), folders)
         return Record(
             kind="link",
             info=ObjectInfo(
@@ -127,13 +129,14 @@ class Recorder:
                 unoptimized_by=unoptimized_by,
             ),
             output=output,
-            finished=self._finished,
             figures=figures.linked if figures else [],
             launch_bounds=cubin.launch_bounds(Path(output).read_bytes())
             if os.path.isfile(output)
             else {},
             gaps=[] if figures else [_UNREADABLE],
-            link_inputs=[*inputs, *command.paths("-l")],
+            lto_archs=self._trace.linked_archs if "-dlto" in self._trace.link_options else [],
+            # The output stands for the sources that this same call compiled.
+            linked_digests=link_inputs.object_digests([*inputs, *archives, output]),
         )
 
     def _flags(self) -> list[Flag]:

@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 from cudabuild import files
 from cudabuild.compile import caches, diagnosis
-from cudabuild.compile.dependencies import digests_since, read_depfile, search_digest
+from cudabuild.compile.dependencies import digests_since, read_depfile, search_digest, write_depfile
 from cudabuild.compile.nvcc import checked_command, run_nvcc
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Outcome, Step
@@ -97,8 +97,7 @@ def run_or_reuse(step: Step, config: Config, depfile: str | None) -> Outcome:
         shutil.copyfile(_kept(step), scratch)
     if depfile:
         listed = (path for path in history.inputs if path not in history.unlisted)
-        rule = " \\\n ".join([f"{_for_make(step.output or '')}:", *map(_for_make, listed)])
-        files.write(Path(step.cwd, depfile), rule + "\n")
+        write_depfile(Path(step.cwd, depfile), step.output or "", listed)
     return Outcome(warnings=warnings, records=history.records)
 
 
@@ -226,7 +225,3 @@ def _output(step: Step) -> Path:
 
 def _kept(step: Step) -> Path:
     return Path(step.slot or "", _output(step).name)
-
-
-def _for_make(path: str) -> str:
-    return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")

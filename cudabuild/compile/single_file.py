@@ -1,5 +1,6 @@
 """Measure one .cu file in a scratch folder, outside any build."""
 
+import contextlib
 import os
 import tempfile
 from pathlib import Path
@@ -24,7 +25,10 @@ def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
         if any(source in map(os.path.normpath, matching_files(p, root)) for p in extension.sources)
     )
     extension = next(listing, Extension(name=path.stem, sources=[source]))
-    plan = plan_cuda(extension, config, str(root), os.environ.get("CXX", "g++").split()[-1], None)
+    with contextlib.chdir(root):
+        plan = plan_cuda(
+            extension, config, str(root), os.environ.get("CXX", "g++").split()[-1], None
+        )
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
         files = args_from("the command line", "-c", source, "-o", f"{scratch}/scratch.o")
         step = Step(

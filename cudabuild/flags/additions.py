@@ -1,5 +1,7 @@
 """The flags that we add: the user's settings, the profile, and our request for figures."""
 
+import os
+import re
 from collections.abc import Sequence
 
 from cudabuild.flags import quoting
@@ -20,6 +22,10 @@ _LINK_OPTIONS = (
 
 _NVCC_PROFILES = {"release": [], "lineinfo": ["-lineinfo"], "debug": ["-g", "-G"]}
 _HOST_PROFILES = {"release": [], "lineinfo": [], "debug": ["-g", "-O0"]}
+_PATH_OPTION = re.compile(
+    r"(?:-Xptxas=)?(?:-I|-L|(?:-isystem|-iquote|-include|-optf|--(?:include-path|system-include"
+    r"|pre-include|library-path|options-file))(?:=|$))"
+)
 # These break the host code that nvcc generates, or belong to nvcc itself.
 _NOT_FOR_NVCC_HOST = ("-std=", "-flto", "-pedantic", "-Wpedantic")
 
@@ -29,13 +35,14 @@ def nvcc_settings_args(config: Config) -> list[Arg]:
     origin = f'profile "{profile}", set by {config.origins.get("profile")}'
     return [
         *args_from(origin, *_NVCC_PROFILES[profile]),
-        *host_args_for_nvcc(config.cxx_args),
-        *config.nvcc_args,
+        *host_args_for_nvcc(_from_root(config.cxx_args, config)),
+        *_from_root(config.nvcc_args, config),
     ]
 
 
 def host_settings_flags(config: Config) -> list[str]:
-    return [*_HOST_PROFILES[config.settings.profile or "release"], *config.settings.cxx_flags]
+    own = (arg.text for arg in _from_root(config.cxx_args, config))
+    return [*_HOST_PROFILES[config.settings.profile or "release"], *own]
 
 
 def host_args_for_nvcc(args: Sequence[Arg]) -> list[Arg]:
@@ -87,3 +94,18 @@ def as_lto(command: Command) -> list[Arg]:
 def device_link_flags(flags: Sequence[Flag]) -> list[str]:
     kept = (f for f in flags if f.tool == "nvcc" and f.name in _LINK_OPTIONS)
     return [word for flag in kept for word in flag.words]
+
+
+def _from_root(args: Sequence[Arg], config: Config) -> list[Arg]:
+    """Paths in the settings start at the project root, wherever the compiler runs."""
+    if os.getcwd() == config.root_folder:
+        return list(args)
+    rooted, expects_path = [], False
+    for arg in args:
+        option = _PATH_OPTION.match(arg.text)
+        prefix = option[0] if option else ""
+        path = arg.text.removeprefix(prefix)
+        is_ours = (option or expects_path) and path and (config.root / path).exists()
+        rooted.append(Arg(prefix + str(config.root / path), arg.origin) if is_ours else arg)
+        expects_path = bool(option) and not path
+    return rooted

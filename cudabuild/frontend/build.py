@@ -12,7 +12,7 @@ from cudabuild.frontend import console, gating
 from cudabuild.frontend.inputs import read_inputs
 from cudabuild.gate.check import Options
 from cudabuild.gate.verdict import Verdict
-from cudabuild.paths import is_within, shown
+from cudabuild.paths import is_within, shown, split_installed
 from cudabuild.render import cells, html, markdown, text
 from cudabuild.resources.model import Gap, Report
 from cudabuild.resources.records import Bundle, Record
@@ -78,7 +78,11 @@ class Build:
 
 
 def hash_scripts(paths: Iterable[str | Path], config: Config) -> dict[str, str]:
-    inside = (p for p in map(os.path.realpath, paths) if is_within(p, config.root))
+    inside = (
+        p
+        for p in map(os.path.realpath, paths)
+        if is_within(p, config.root) and not split_installed(p)
+    )
     digests = {
         os.path.relpath(path, config.root): files.file_digest(path) for path in sorted(inside)
     }

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from cudabuild import files, process
+from cudabuild import process
 from cudabuild.compile import caches
 from cudabuild.compile.dependencies import Naming
 from cudabuild.compile.nvcc import run_nvcc
@@ -95,9 +95,8 @@ class _Call:
 
     def pending(self, reason: str) -> None:
         for source, output in self._outputs.items():
-            self._save(
-                source, output, [], [Gap(reason=reason, fix="compile it again", source=source)]
-            )
+            fix = f"compile it to {os.path.basename(output)} again, or delete the report folder"
+            self._save(source, output, [], [Gap(reason=reason, fix=fix, source=source)])
         self._outdate_report()
 
     def record(self, records: list[Record]) -> None:
@@ -122,7 +121,6 @@ class _Call:
             whole_build=False,
             written=time.time(),
             output=output,
-            output_digest=files.file_digest(output) if records and output.endswith(".o") else None,
             run=os.environ.get(RUN_ID_VARIABLE),
             sources=[source] if source else [],
             gaps=gaps,

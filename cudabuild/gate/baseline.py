@@ -1,7 +1,8 @@
 """The baseline file: the spills that a project accepts, by toolkit, arch and source."""
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from cudabuild import files
-from cudabuild.resources.model import UNKNOWN, Function, Kernel
+from cudabuild.resources.model import UNKNOWN, Function, Kernel, Report
 from cudabuild.resources.names import identity
 from cudabuild.resources.occupancy import MAX_BLOCK_SIZE
 
@@ -34,6 +35,7 @@ class Entry(Spills, frozen=True, kw_only=True):
     """One kernel or stand-alone function. Figures of zero, and clean callees, are left out."""
 
     function: bool = False
+    target: str = ""  # only where several targets build the source
     max_block_size: int = MAX_BLOCK_SIZE
     callees: list[Spills] = []
 
@@ -63,7 +65,12 @@ class Baseline(Struct, frozen=True, kw_only=True):
             yield from archs.items()
 
 
-def entry_of(row: Function) -> Entry:
+def shared_sources(report: Report) -> set[str | None]:
+    targets = Counter(source for source, _ in {(row.source, row.target) for row in report.rows})
+    return {source for source, count in targets.items() if count > 1}
+
+
+def entry_of(row: Function, shared: Container[str | None] = ()) -> Entry:
     stores, loads = row.spills
     is_kernel = isinstance(row, Kernel)
     callees = [
@@ -76,6 +83,8 @@ def entry_of(row: Function) -> Entry:
         spill_store_bytes=stores,
         spill_load_bytes=loads,
         function=not is_kernel,
+        # Without its package, which CMake's target names lack.
+        target=(row.target or "").rpartition(".")[2] if row.source in shared else "",
         max_block_size=getattr(row, "max_block_size", None) or MAX_BLOCK_SIZE,
         callees=sorted(callees, key=_order),
     )

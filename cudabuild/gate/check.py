@@ -14,6 +14,7 @@ from cudabuild.gate.baseline import (
     Spills,
     entry_of,
     section_key,
+    shared_sources,
 )
 from cudabuild.gate.verdict import Finding, Severity, Verdict, about, cannot_judge
 from cudabuild.resources.model import UNKNOWN, Function, Report
@@ -38,6 +39,7 @@ def check(
 ) -> Verdict:
     report = select(report, options.selection)
     rows, findings = evidence.weigh(report, tree)
+    findings += evidence.unbuilt(report, options.selection)
     rules = limits.Limits(settings.limits)
     waived = set()
     for row in rows:
@@ -99,6 +101,7 @@ class _Comparison:
     ) -> None:
         self.report, self.tree, self.options = report, tree, options
         self.tolerance, self.waived = tolerance, waived
+        self.shared = shared_sources(report)
         self.improved: Severity = "failure" if options.strict else "note"
 
     def against(self, baseline: Baseline, rows: Sequence[Function]) -> Iterator[Finding]:
@@ -137,7 +140,7 @@ class _Comparison:
                 yield about(row, "cannot-judge", "no-section", message, fix)
 
     def _with_section(self, section: Section, arch: str, rows: list[Function]) -> Iterator[Finding]:
-        now = [matching.Item(row.source or NO_SOURCE, entry_of(row)) for row in rows]
+        now = [matching.Item(row.source or NO_SOURCE, entry_of(row, self.shared)) for row in rows]
         partners, gone = matching.pair(matching.items_of(section), now, self.tolerance)
         for row, (_, entry), partner in zip(rows, now, partners, strict=True):
             before = partner.entry if partner else None

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from cudabuild import files
 from cudabuild.gate.baseline import NO_SOURCE, Baseline
 from cudabuild.gate.verdict import Finding, cannot_judge
 from cudabuild.resources.model import UNKNOWN, Function, Report, is_deleted, release_name
@@ -14,6 +13,9 @@ from cudabuild.settings.config import Config
 
 _REBUILD = "build again"
 _REBUILD_ALL = "build again; under `cudabuild run` or `cudabuild nvcc`, clean first"
+_REBUILD_OR_FORGET = (
+    "build again; if that build is no longer in use, delete the report folder first"
+)
 _NAMED_FILES = 3
 
 
@@ -33,7 +35,7 @@ class Evidence(NamedTuple):
 def tree_of(config: Config) -> Tree:
     root = config.root
     return Tree(
-        cache(lambda path: files.file_digest(root / path)),
+        cache(config.input_digest),
         cache(lambda source: source != NO_SOURCE and is_deleted(source, root)),
         config.recipe(),
     )
@@ -54,7 +56,7 @@ def weigh(report: Report, tree: Tree) -> Evidence:
     for info in report.objects:
         if changed := _changed(info.inputs, tree):
             stale.add((info.source, info.target))
-            message, fix = f"{_some(changed)} changed since it was compiled", _REBUILD
+            message, fix = f"{_some(changed)} changed since it was compiled", _REBUILD_OR_FORGET
             if not any(map(tree.digest, info.inputs)):
                 message = "it no longer exists, or the report is another project's"
                 fix = f"{_REBUILD}, or run this in the project's folder"
@@ -92,6 +94,16 @@ def measured(report: Report) -> dict[str, dict[str, set[str]]]:
     return sources
 
 
+def unbuilt(report: Report, selection: Selection) -> Iterator[Finding]:
+    built = (
+        {arch for archs in measured(report).values() for arch in archs} if selection.archs else ()
+    )
+    for arch in (arch for arch in selection.archs if arch not in built):
+        yield cannot_judge(
+            "arch-missing", f"{arch} was not built", "build it, or drop it from --arch"
+        )
+
+
 def uncovered(
     report: Report, baseline: Baseline, tree: Tree, selection: Selection
 ) -> Iterator[Finding]:
@@ -99,9 +111,6 @@ def uncovered(
     explained = {gap.source for gap in report.unmeasured}
     for toolkit, built in measured(report).items():
         anywhere = set().union(*built.values())
-        for arch in selection.archs:
-            if arch not in built:
-                yield cannot_judge("arch-missing", f"{arch} was not built", "build it")
         for arch, section in baseline.sections_like(toolkit):
             wanted = [
                 source

@@ -11,6 +11,10 @@ class Item(NamedTuple):
     source: str
     entry: Entry
 
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.source, self.entry.target
+
 
 class Pairing(NamedTuple):
     partners: list[Item | None]  # for each current item
@@ -75,18 +79,18 @@ def pair(before: Sequence[Item], now: Sequence[Item], tolerance: int) -> Pairing
 def _pair_namesakes(old: list[Item], new: list[Item], tolerance: int) -> dict[int, int]:
     # A kernel moves only out of a file that lost one of that name, into a file that gained one.
     # Otherwise one static kernel's cure would pay for its namesake's new spill.
-    balance = Counter(item.source for item in new)
-    balance.subtract(item.source for item in old)
-    by_source = defaultdict(list)
+    balance = Counter(item.place for item in new)
+    balance.subtract(item.place for item in old)
+    by_place = defaultdict(list)
     for o, item in enumerate(old):
-        by_source[item.source].append(o)
-    leavers = [o for o, item in enumerate(old) if balance[item.source] < 0]
+        by_place[item.place].append(o)
+    leavers = [o for o, item in enumerate(old) if balance[item.place] < 0]
 
     def candidates(n: int) -> list[int]:
-        source = new[n].source
-        if source == NO_SOURCE:
+        place = new[n].place
+        if new[n].source == NO_SOURCE:
             return list(range(len(old)))
-        return by_source[source] + (leavers if balance[source] > 0 else [])
+        return by_place[place] + (leavers if balance[place] > 0 else [])
 
     def excusing(n: int) -> list[int]:
         return [o for o in candidates(n) if excuses(old[o].entry, new[n].entry, tolerance)]
@@ -143,4 +147,4 @@ def _costliest_first(item: Item) -> tuple[object, ...]:
     entry = item.entry
     callees = tuple((c.name, c.spills) for c in entry.callees)
     total = sum(entry.spills) + sum(sum(spills) for _, spills in callees)
-    return -total, entry.spills, callees, item.source, entry.max_block_size
+    return -total, entry.spills, callees, item.place, entry.max_block_size

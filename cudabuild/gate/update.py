@@ -5,7 +5,15 @@ from collections.abc import Iterator
 
 from cudabuild.errors import CudabuildError
 from cudabuild.gate import evidence, matching
-from cudabuild.gate.baseline import NO_SOURCE, Baseline, Entry, Section, entry_of, section_key
+from cudabuild.gate.baseline import (
+    NO_SOURCE,
+    Baseline,
+    Entry,
+    Section,
+    entry_of,
+    section_key,
+    shared_sources,
+)
 from cudabuild.resources.model import Report
 
 
@@ -22,8 +30,9 @@ def updated(old: Baseline | None, report: Report, tree: evidence.Tree, *, prune:
             "; ".join(dict.fromkeys(doubt.fix for doubt in doubts if doubt.fix)),
         )
     entries: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+    shared = shared_sources(report)
     for row in rows:
-        entries[(*section_key(row), row.source or NO_SOURCE)].append(entry_of(row))
+        entries[(*section_key(row), row.source or NO_SOURCE)].append(entry_of(row, shared))
     toolkits = {toolkit: dict(archs) for toolkit, archs in (old.toolkits if old else {}).items()}
     for toolkit, built in evidence.measured(report).items():
         sections = toolkits.setdefault(toolkit, {})

@@ -1,6 +1,5 @@
 """Join the records of compiles and device links into one report."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -64,12 +63,10 @@ def _recipe(bundles: Sequence[Bundle]) -> str | None:
 
 
 def _links(link: Record, record: Record) -> bool:
-    """Whether this link took in this very object: itself, or possibly inside a library."""
-    if not record.relocatable or link.finished < record.finished:
-        return False
-    if record.output in link.link_inputs or record.output == link.output:
-        return True
-    return any(os.path.splitext(path)[1] != ".o" for path in link.link_inputs)
+    """Whether this link took in this very object, and made machine code of any LTO code."""
+    only_lto = record.lto_archs and not record.info.archs
+    took_it = record.relocatable and record.output_digest in link.linked_digests
+    return took_it and bool(link.lto_archs or not only_lto)
 
 
 def _final_figures(links: Sequence[Record]) -> dict[tuple[int, str, str], Block]:

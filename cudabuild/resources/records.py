@@ -36,7 +36,7 @@ class Record(Struct, frozen=True, kw_only=True):
     kind: Literal["compile", "link"]
     info: ObjectInfo
     output: str
-    finished: float
+    output_digest: str = ""
     figures: list[Figures] = []
     launch_bounds: dict[str, int] = {}
     gaps: list[Gap] = []
@@ -44,7 +44,7 @@ class Record(Struct, frozen=True, kw_only=True):
     lto_archs: list[str] = []
     lto_names: list[str] = []
     link_flags: list[str] = []
-    link_inputs: list[str] = []
+    linked_digests: list[str] = []  # of the objects that a link took in
     replay: Replay | None = None
 
 
@@ -57,7 +57,6 @@ class Bundle(Struct, frozen=True, kw_only=True):
     whole_build: bool
     written: float = 0
     output: str | None = None  # of a single call
-    output_digest: str | None = None
     run: str | None = None  # the `cudabuild run` that it was made under
     sources: list[str] = []
     transient: bool = False  # the build made the source, and removed it again

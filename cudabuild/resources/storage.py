@@ -59,7 +59,7 @@ class ReportFolder:
             if bundle.whole_build or bundle.root != str(root):
                 current.append(bundle)
             elif not _is_left_over(bundle, latest[tuple(bundle.sources)], root):
-                current.append(_unless_overwritten(bundle))
+                current.append(_unless_outdated(bundle, latest[tuple(bundle.sources)]))
         return current
 
     def bundle_path(self, owner: object, *, whole_build: bool) -> Path:
@@ -111,17 +111,32 @@ class ReportFolder:
 def _is_left_over(bundle: Bundle, newest: Bundle, root: Path) -> bool:
     if not bundle.transient and any(is_deleted(source, root) for source in bundle.sources):
         return True
-    same_run = bundle.run is not None and bundle.run == newest.run
-    return not (bundle is newest or same_run or os.path.exists(bundle.output or ""))
+    output = Path(bundle.output or "")
+    if bundle is newest or (bundle.run and bundle.run == newest.run) or output.exists():
+        return False
+    # Without an object it may still be a failed compile, or another variant of the source.
+    flags = [[record.info.flags for record in side.records] for side in (bundle, newest)]
+    replaced = bundle.records and (flags[0] == flags[1] or _is_older_source(bundle, newest))
+    return bool(replaced) or not output.parent.exists()
 
 
-def _unless_overwritten(bundle: Bundle) -> Bundle:
-    now = files.file_digest(bundle.output) if bundle.output and bundle.output_digest else None
-    if now in (None, bundle.output_digest):
+def _is_older_source(bundle: Bundle, newest: Bundle) -> bool:
+    now = {path: digest for r in newest.records for path, digest in r.info.inputs.items()}
+    then = (item for record in bundle.records for item in record.info.inputs.items())
+    return any(now.get(path, digest) != digest for path, digest in then)
+
+
+def _unless_outdated(bundle: Bundle, newest: Bundle) -> Bundle:
+    name = os.path.basename(bundle.output or "")
+    objects = [
+        record for record in bundle.records if record.output.endswith(".o") and bundle.sources
+    ]
+    if any(files.file_digest(r.output) not in (None, r.output_digest) for r in objects):
+        reason = f"its object {name} was rebuilt without cudabuild"
+    elif _is_older_source(bundle, newest):
+        reason = f"its other object, {name}, was built from an older version"
+    else:
         return bundle
-    gap = Gap(
-        reason="its object was rebuilt without cudabuild",
-        fix="delete the object, and build it through cudabuild",
-        source=next(iter(bundle.sources), None),
-    )
+    fix = "delete that object, and if the build needs it, build it through cudabuild"
+    gap = Gap(reason=reason, fix=fix, source=bundle.sources[0])
     return msgspec.structs.replace(bundle, records=[], gaps=[gap])

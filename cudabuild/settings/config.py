@@ -7,10 +7,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from cudabuild.errors import CudabuildError
-from cudabuild.files import digest
+from cudabuild.files import digest, file_digest
 from cudabuild.settings.model import Settings
 
 TOML_ORIGIN = "[tool.cudabuild] in pyproject.toml"
+_GLOB_MARK = "the list of files matching "
 
 
 class Arg(Struct, frozen=True, array_like=True):
@@ -49,6 +50,15 @@ class Config(Struct, frozen=True, kw_only=True):
     def is_override(self, key: str) -> bool:
         """Whether whoever runs this build set the key, rather than the project."""
         return key in self.origins and not self.origins[key].endswith(TOML_ORIGIN)
+
+    def input_digest(self, name: str) -> str | None:
+        """The hash of a file or, for a name from `glob_input`, of the list of its matches."""
+        if name.startswith(_GLOB_MARK):
+            return digest(matching_files(name.removeprefix(_GLOB_MARK), self.root))
+        return file_digest(self.root / name)
+
+    def glob_input(self, pattern: str) -> str:
+        return _GLOB_MARK + os.path.relpath(pattern, self.root)
 
     def recipe(self) -> str:
         """A hash of what the TOML asks to build. Limits are left out: they need no rebuild."""

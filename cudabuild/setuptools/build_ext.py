@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import setuptools
+from msgspec.structs import replace
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError as SetuptoolsCompileError
 from setuptools.errors import SetupError
@@ -54,11 +55,7 @@ class BuildExt(build_ext):
         if self._session and type(self).build_extension is BuildExt.build_extension:
             plans = [self._plan(ext) for ext in self._cuda_extensions() if not ext.optional]
             self._session.compile([step for plan in plans for step in plan.steps])
-        parallel, self.parallel = self.parallel, None if self._session else self.parallel
-        try:
-            super().build_extensions()
-        finally:
-            self.parallel = parallel
+        super().build_extensions()
 
     def build_extension(self, ext: setuptools.Extension) -> None:
         if not isinstance(ext, CudaExtension):
@@ -113,8 +110,9 @@ class BuildExt(build_ext):
         self._in_tree = bool(self.inplace or self.editable_mode)
         session = self._session = Session(self._config(), workspace, jobs, bool(self.force))
         script = self.distribution.script_name
+        sources = [str(source) for ext in self._cuda_extensions() for source in ext.sources]
         try:
-            with session.building(os.fspath(script) if script else None):
+            with session.building(os.fspath(script) if script else None, sources):
                 action()
         finally:
             self._session = None
@@ -137,7 +135,7 @@ class BuildExt(build_ext):
         assert self._session
         table, cxx_only = to_table(ext, self.compiler)
         plan = planning.plan_extension(
-            table,
+            replace(table, cxx_flags=[*table.cxx_flags, "-g"]) if self.debug else table,
             cxx_only,
             [str(path) for path in ext.depends],
             planning.host_compilers(self.compiler),
@@ -148,8 +146,11 @@ class BuildExt(build_ext):
         return plan
 
     def _build_cuda_extension(self, ext: CudaExtension) -> None:
-        session = self._session
-        assert session
+        assert self._session
+        with self._session.turn:
+            self._compile_and_link(ext, self._session)
+
+    def _compile_and_link(self, ext: CudaExtension, session: Session) -> None:
         plan = self._plan(ext)
         session.compile(plan.steps)
         statics = linking.static_inputs(ext, self.compiler)

@@ -2,12 +2,12 @@
 
 import copy
 import os
-from pathlib import Path
 from typing import Any
 
 import setuptools
 
 from cudabuild import files
+from cudabuild.compile.link_inputs import static_libraries
 from cudabuild.flags.command import parse_command
 from cudabuild.setuptools.planning import Plan
 from cudabuild.toolchain import libraries
@@ -16,13 +16,17 @@ from cudabuild.toolchain.toolkit import program_stamp
 
 def static_inputs(ext: setuptools.Extension, compiler: Any) -> list[str]:
     """The project's own objects and archives that end up inside the module."""
-    names, search = (
-        [*ext.libraries, *compiler.libraries],
-        [*ext.library_dirs, *compiler.library_dirs],
-    )
-    archives = (Path(folder, f"lib{name}.a") for name in names for folder in search)
-    named = (arg for arg in ext.extra_link_args if arg.endswith((".a", ".o")))
-    return list(filter(os.path.isfile, map(str, (*ext.extra_objects, *archives, *named))))
+    words = [*_linker(compiler), *ext.extra_link_args]
+    pieces = [piece for word in words for piece in word.removeprefix("-Wl,").split(",")]
+    names = [*ext.libraries, *compiler.libraries, *_values("-l", pieces)]
+    folders = [*map(str, (*ext.library_dirs, *compiler.library_dirs)), *_values("-L", pieces)]
+    named = [
+        *ext.extra_objects,
+        *compiler.objects,
+        *(p for p in pieces if p.endswith((".a", ".o"))),
+    ]
+    found = [*filter(os.path.isfile, map(str, named)), *static_libraries(names, folders)]
+    return list(dict.fromkeys(found))
 
 
 def as_plain_extension(
@@ -61,11 +65,7 @@ class LinkMemory:
         self, plain: setuptools.Extension, plan: Plan, compiler: Any, inputs: list[str]
     ) -> None:
         self._path = plan.folder / "link.json"
-        linker = [
-            *compiler.compiler_cxx,
-            *compiler.linker_so,
-            *getattr(compiler, "linker_so_cxx", ()),
-        ]
+        linker = _linker(compiler)
         words = [*linker, *plain.extra_link_args]
         for source in (plain, compiler):
             words += map(
@@ -76,13 +76,24 @@ class LinkMemory:
         pieces = (p for word in plain.extra_link_args for p in word.replace("=", ",").split(","))
         named += [piece for piece in pieces if ".so" not in piece]
         contents = [files.file_digest(str(path)) for path in named]
+        # What these read is unknown to us, so setuptools gets them every time.
+        self._opaque = bool(plain.sources) or any(word.startswith(("@", "-Wl,@")) for word in words)
         self._key = files.digest(words, contents, program_stamp(linker[0]))
 
     def is_current(self, module: str) -> bool:
-        return files.load_cached(self._path, list[str | None]) == [
+        return not self._opaque and files.load_cached(self._path, list[str | None]) == [
             self._key,
             files.file_digest(module),
         ]
 
     def remember(self, module: str) -> None:
         files.save(self._path, [self._key, files.file_digest(module)])
+
+
+def _linker(compiler: Any) -> list[str]:
+    return [*compiler.compiler_cxx, *compiler.linker_so, *getattr(compiler, "linker_so_cxx", ())]
+
+
+def _values(option: str, words: list[str]) -> list[str]:
+    pairs = zip(words, [*words[1:], ""], strict=True)
+    return [word[2:] or following for word, following in pairs if word.startswith(option)]

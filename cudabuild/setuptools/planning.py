@@ -15,6 +15,7 @@ from cudabuild.compile.nvcc import checked_command
 from cudabuild.compile.step import Step
 from cudabuild.flags import additions
 from cudabuild.flags.command import parse_command
+from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.resources.records import Record
 from cudabuild.settings.config import Config, args_from, expand_sources
 from cudabuild.settings.model import Extension
@@ -110,24 +111,29 @@ def device_link_step(
     plan: Plan, records: Sequence[Record], libraries: Sequence[str]
 ) -> Step | None:
     """`libraries` are static ones, which may hold relocatable device code too."""
-    if not any(record.relocatable for record in records):
+    command = parse_command(plan.cuda.args)
+    if any(record.relocatable for record in records):
+        flags = device_link.link_flags(records)
+    elif libraries and additions.is_relocatable(command):
+        flags = [word for flag in command.find(*ARCH_OPTIONS) for word in flag.words]
+        flags = [word.replace("lto_", "sm_") for word in flags] + ["-dlto"] * plan.table.lto
+    else:
         return None
-    model = next(step for step in plan.steps if step.is_cuda)
-    host = parse_command(model.args, model.cwd).find("-ccbin")
+    host = command.find("-ccbin")
     slot = plan.folder / "device-link"
     output = os.path.relpath(slot / "device_link.o")
     inputs = [*(step.output or "" for step in plan.steps if step.is_cuda), *libraries]
-    words = ["-dlink", "-Xcompiler=-fPIC", *device_link.link_flags(records)]
+    words = ["-dlink", "-Xcompiler=-fPIC", *flags]
     words += [
         word for flag in host[-1:] if flag.origin != "NVCC_PREPEND_FLAGS" for word in flag.words
     ]
     words += [f"-L{folder}" for folder in plan.cuda.toolkit.library_dirs]
     return Step(
-        compiler=model.compiler,
+        compiler=plan.cuda.toolkit.nvcc,
         args=args_from(_US, *words, *inputs, "-o", output),
-        cwd=model.cwd,
-        target=model.target,
-        workspace=model.workspace,
+        cwd=os.getcwd(),
+        target=plan.table.name,
+        workspace=str(plan.folder.parents[1]),
         slot=str(slot),
         output=output,
         depends=inputs,

@@ -8,7 +8,7 @@ from pathlib import Path
 from cudabuild.errors import CudabuildError
 from cudabuild.flags.command import parse_command
 from cudabuild.paths import is_within, split_installed
-from cudabuild.settings.config import Config, args_from, expand_sources
+from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.settings.model import Extension
 
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp")
@@ -26,7 +26,9 @@ def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) 
     except CudabuildError:  # the build will say what is wrong
         command = parse_command([], environ={})
     search = [*extension.include_dirs, *command.paths("-I", "-isystem")]
-    pending = [*expand_sources(extension.sources, here, extension.name), *command.paths("-include")]
+    # A source may not exist until the build generates it.
+    pending = [path for pattern in extension.sources for path in matching_files(pattern, here)]
+    pending += command.paths("-include")
     found: set[str] = set()
     folders: set[str] = set()
 

@@ -1,7 +1,9 @@
 """One run of build_ext: its settings, its lock, and the objects that it has built."""
 
 import contextlib
+import glob
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,6 +27,7 @@ _SLOWEST_NAMED = 3
 class Session:
     def __init__(self, config: Config, workspace: Path, jobs: int | None, force: bool) -> None:
         self.config, self.workspace = config, workspace
+        self.turn = threading.Lock()  # a subclass may build extensions in threads
         self.status = 0  # the gate's
         self.gaps: list[Gap] = []
         self._jobs, self._force = jobs, force
@@ -35,14 +38,15 @@ class Session:
         self._host_compiler = "g++"
 
     @contextlib.contextmanager
-    def building(self, script: str | None) -> Iterator[None]:
+    def building(self, script: str | None, sources: Sequence[str]) -> Iterator[None]:
         config, started = self.config, time.monotonic()
         console.warn(config.warnings)
         with self._locked(), _root_handed_down(config):
-            scripts, recipe = (
-                build.hash_scripts([script] if script else [], config),
-                config.recipe(),
-            )
+            # Under pip, the script's name is the build backend's.
+            scripts = build.hash_scripts(["setup.py", "setup.cfg", *filter(None, [script])], config)
+            globs = [config.glob_input(source) for source in sources if glob.has_magic(source)]
+            scripts |= {name: config.input_digest(name) or "" for name in globs}
+            recipe = config.recipe()
             record = _build_of(config)
             record.begin()
             try:
@@ -91,6 +95,7 @@ class Session:
         finally:
             histories = ((step, reuse.load_history(step.slot)) for step in stale)
             self._fresh |= {step.slot for step, history in histories if history and history.key}
+        assert all(step.slot in self._fresh for step in stale), "Ninja skipped a step"
 
     def records(self, steps: Sequence[Step]) -> list[Record]:
         histories = (reuse.load_history(step.slot) for step in steps if step.slot in self._fresh)

@@ -49,9 +49,7 @@ def lay_out(root, rows):
                 )
             (root / f"k{first}.cu").touch()
             info = ObjectInfo(source=f"k{first}.cu", toolkit="13.0.88", archs=list(ARCHS))
-            records.append(
-                Record(kind="compile", info=info, output="", finished=0, figures=figures)
-            )
+            records.append(Record(kind="compile", info=info, output="", figures=figures))
     bundle, folder = (
         Bundle(root=str(root), whole_build=True, records=records),
         ReportFolder(root / "report"),

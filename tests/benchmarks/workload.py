@@ -4,12 +4,10 @@ ARCHS = (80, 86, 90)
 FILES = 6
 
 KERNELS = """\
-#include <cooperative_groups.h>
 #include <cuda_fp16.h>
 
 __global__ void halve_{n}(const float* p, __half* q) {{
-  const auto i = cooperative_groups::this_grid().thread_rank();
-  q[i] = __float2half(p[i]);
+  q[threadIdx.x] = __float2half(p[threadIdx.x]);
 }}
 
 template <int N> __global__ void polynomial_{n}(float* p, int n) {{

@@ -159,7 +159,7 @@ def test_defines_override_and_profiles_survive_stripping(project):
     project.write("CMakeLists.txt", HEAD + script)
     options = (
         "-DCUDABUILD_ARCHS=90a",
-        """-DCUDABUILD_CXX_FLAGS='-DTEXT="a;b ${c} |<d>,]]"'""",
+        """-DCUDABUILD_CXX_FLAGS=-Wall '-DTEXT="a;b ${c} |<d>,]]"'""",
         "-DCUDABUILD_PROFILE=debug",
         f"-DCUDABUILD_LAUNCHER={tool('ccache')}",
     )
@@ -233,3 +233,32 @@ install(TARGETS _core DESTINATION pkg)
     assert "Registers are spilled" not in venv.install(
         project, *kept, CUDACXX="", CUDABUILD_CHECK=1
     )
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_indirect_sources_flags_and_regeneration(project, generator):
+    project.settings('nvcc-flags = ["-I", "include"]\n')
+    project.write("include/needed.h", "static_assert(INITIAL + APPENDED == 2);")
+    project.write("made.cu.in", "#include <needed.h>\n__global__ void made() {}")
+    project.write("linked.cu", kernel(40, bounds=""))
+    script = """set(CMAKE_CUDA_FLAGS_INIT -DINITIAL=1)
+cudabuild_enable_cuda()
+string(APPEND CMAKE_CUDA_FLAGS " -DAPPENDED=1")
+cudabuild_enable_cuda()
+configure_file(made.cu.in made.cu)
+add_library(sources INTERFACE)
+target_sources(sources INTERFACE linked.cu)
+add_library(k made.cu)
+target_link_libraries(k PRIVATE sources)
+cudabuild_instrument(k)
+"""
+    project.write("CMakeLists.txt", HEAD + script)
+    configure(project, generator=generator, CUDABUILD_ARCHS=80)
+    build(project, "cuda-baseline")
+    project.edit("made.cu.in", "made()", "renamed()")
+    assert "made.cu.in changed" in project.cudabuild("check", status=2)
+    build(project, "cuda-check")
+    assert {k["arch"] for k in project.report()["kernels"]} == {"sm_80"}
+    gated = {"CUDABUILD_NVCC_FLAGS": "-maxrregcount=32", "CUDABUILD_CHECK": 1}
+    build(project, "k", **gated)
+    assert "spill gate failed" in project.run("cmake", "--install", "out", status=1, **gated)

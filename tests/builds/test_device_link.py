@@ -107,3 +107,28 @@ def test_lto_figures_come_from_the_link(project, front_end):
     assert [k["source"] for k in report["kernels"]] == ["a.cu", "a.cu", "k.cu", "k.cu"]
     # With nothing to inline across files, LTO makes the same code as a whole-program compile.
     assert figures_in_report(report)[:2] == project.plain_figures("k.cu", *TWO_ARCHS)
+
+
+def test_a_prebuilt_relocatable_library_in_setuptools(project):
+    project.write("caller.cu", CALLER)
+    project.write("callee.cu", CALLEE)
+    project.run(
+        NVCC,
+        *TWO_ARCHS,
+        "-DSIZE=4",
+        "-Xcompiler=-fPIC",
+        "-rdc=true",
+        "-lib",
+        "caller.cu",
+        "callee.cu",
+        "-o",
+        "libparts.a",
+    )
+    project.write(
+        "use.cpp", 'extern "C" int value();\nextern "C" int twice() { return 2 * value(); }'
+    )
+    project.package(
+        ["use.cpp"], extension='rdc = true\nlibraries = ["parts"]\nlibrary-dirs = ["."]'
+    )
+    project.build_ext()
+    assert project.call("twice") == 2

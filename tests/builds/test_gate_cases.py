@@ -4,7 +4,7 @@ import shlex
 import tomllib
 
 import pytest
-from support import DATA, kernel
+from support import DATA, NVCC, kernel
 
 CASES = tomllib.loads((DATA / "gate_cases.toml").read_text())
 
@@ -88,3 +88,35 @@ def test_a_setting_that_the_objects_were_not_built_with(accepted):
     accepted.cudabuild("check")
     accepted.settings('nvcc-flags = ["-DMODE=2"]')
     refused(accepted, "build settings")
+
+
+def test_a_host_source_in_the_same_call_hides_no_edit(project):
+    project.write("k.cu", kernel(4))
+    project.write("main.cpp", "int main() {}")
+    project.cudabuild("nvcc", "-arch=sm_80", "-c", "k.cu", "main.cpp")
+    project.cudabuild("baseline")
+    project.edit("heavy.cuh", "1.0f", "2.0f")
+    refused(project, "heavy.cuh changed")
+
+
+def test_an_unrelated_link_does_not_measure_lto_code(project):
+    project.write("k.cu", kernel(40))
+    project.write("main.cu", kernel(4, "other") + "int main() {}")
+    project.compile("k.cu", "-rdc=true", "-dlto")
+    libraries = f"-L{NVCC.removesuffix('bin/nvcc')}lib"
+    project.cudabuild("nvcc", "-arch=sm_80", "-rdc=true", "main.cu", "-lm", libraries)
+    assert "never linked" in project.cudabuild("check", "--no-baseline", status=2)
+    assert [k["provisional"] for k in project.json("report")["kernels"]] == [False]
+
+
+def test_variants_of_one_source(accepted):
+    other = ("nvcc", "-arch=sm_80", "-c", "k.cu", "-o", "other.o")
+    accepted.cudabuild(*other, "-include", "missing.h", status=1)
+    accepted.compile()
+    refused(accepted, "the compile failed")
+    accepted.cudabuild(*other, "-DOTHER")
+    accepted.edit("k.cu", "<4>", "<5>")
+    accepted.compile()
+    refused(accepted, "its other object, other.o")
+    (accepted.root / "other.o").unlink()
+    accepted.cudabuild("check")

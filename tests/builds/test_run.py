@@ -74,3 +74,11 @@ def test_meson(project):
     )
     assert figures_in_report(project.report()) == project.plain_figures("k.cu")
     assert project.report()["kernels"][0]["source"] == "k.cu"
+
+
+def test_sources_copied_to_a_new_temporary_folder_each_time(project):
+    project.write("k.cu", "__global__ void k() {}")
+    script = 'cp k.cu "$(mktemp -d -p ..)" && nvcc -arch=sm_80 -c ../tmp.*/k.cu && rm -r ../tmp.*'
+    for _ in range(2):
+        project.cudabuild("run", "--", "sh", "-c", script)
+    assert project.report()["complete"] and len(project.report()["kernels"]) == 1

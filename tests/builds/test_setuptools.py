@@ -272,3 +272,54 @@ def test_isolated_and_editable_installs_share_their_objects(project, venv):
     assert compiled_sources(venv.install(project, "-e", ".", **wheels_only)) == ["v.cu"]
     assert project.call() == 2 and len(project.report()["kernels"]) == 1
     assert "Nothing spills" in project.cudabuild("explain", "k", **wheels_only)
+
+
+def test_setup_py_under_pip_with_a_glob_and_a_generated_source(project):
+    project.write("pyproject.toml", "")
+    project.write("src/k.cu", "__global__ void k() {}")
+    project.write(
+        "setup.py",
+        """
+        import pathlib, cudabuild, setuptools
+        class Generating(cudabuild.BuildExt):
+            def run(self):
+                pathlib.Path("made.cu").write_text("__global__ void made() {}")
+                super().run()
+        module = cudabuild.CudaExtension("m", ["src/*.cu", "made.cu"], archs=80)
+        setuptools.setup(name="m", py_modules=[], ext_modules=[module], cmdclass={"build_ext": Generating})
+        """,
+    )
+    project.run(sys.executable, "-m", "build", "--wheel", "--no-isolation")
+    project.cudabuild("baseline")
+    added = project.write("src/new.cu", "")
+    assert "matching src/*.cu changed" in project.cudabuild("check", status=2)
+    added.unlink()
+    project.edit("setup.py", "archs=80", "archs=90")
+    assert "setup.py changed" in project.cudabuild("check", status=2)
+
+
+def test_threads_of_a_subclass_static_libraries_and_debug(project):
+    project.write(
+        "setup.py",
+        """
+        import cudabuild, setuptools
+        from setuptools.command.build_ext import build_ext
+        class ByName(build_ext):
+            def build_extensions(self):
+                build_ext.build_extensions(self)
+        modules = [cudabuild.CudaExtension(n, [f"{n}.cpp"], archs=80, extra_link_args=["-Ll", "-lw"]) for n in "ab"]
+        setuptools.setup(name="m", py_modules=[], ext_modules=modules, cmdclass={"build_ext": ByName})
+        """,
+    )
+    for own, library in ((1, 10), (2, 10), (2, 20)):
+        project.write("l/w.c", f"int w(void) {{ return {library}; }}")
+        project.run("sh", "-c", "cd l && gcc -fPIC -c w.c && ar rcs libw.a w.o")
+        for name in "ab":
+            project.write(
+                f"{name}.cpp", 'extern "C" int w();\n' + function("value", f"{own} + w()")
+            )
+        project.build_ext("-j2", "--debug")
+        assert [project.call(module=project.module(f"{n}.*.so")) for n in "ab"] == [
+            own + library
+        ] * 2
+    assert ".debug_info" in project.run("readelf", "-S", project.module("a.*.so"))

@@ -223,3 +223,16 @@ def test_raising_a_spill_never_turns_a_failure_into_a_pass(before, data):
             judge(before, [*after[:index], worse, *after[index + 1 :]], toml, SOURCES).exit_status
             == 1
         )
+
+
+def test_one_extensions_gain_never_pays_for_anothers_loss():
+    before = [row(stores=800, target="pkg.a"), row(target="pkg.b")]
+    assert judge(before, [row(target="pkg.a"), row(stores=8, target="pkg.b")]).exit_status == 1
+    assert kinds(judge(before, [row(stores=800, target="a"), row(target="b")])) == (0, [])
+
+
+def test_a_selected_arch_must_be_built_for_limits_too():
+    assert (
+        judge([], [row()], limits_only=True, selection=Selection(["sm_80", "sm_90"])).exit_status
+        == 2
+    )

@@ -17,6 +17,12 @@ function(_cudabuild_add_targets)
   add_custom_target(cudabuild-conclude ALL COMMAND ${launch} cmake.steps conclude ${where}
     COMMENT "cudabuild: concluding")
   add_dependencies(cudabuild-conclude cudabuild-end)
+  # scikit-build-core can build single targets and install them; a gate that was asked for runs.
+  set(command "")
+  foreach(word IN LISTS launch ITEMS cmake.steps install "${workspace}" ":$<CONFIG>")
+    string(APPEND command " [==[${word}]==]")
+  endforeach()
+  install(CODE "execute_process(COMMAND${command} COMMAND_ERROR_IS_FATAL ANY)" ALL_COMPONENTS)
   foreach(step IN ITEMS report check baseline)
     add_custom_target(cuda-${step} COMMAND ${launch} cmake.steps ${step} ${where}
       COMMENT "cudabuild ${step}")

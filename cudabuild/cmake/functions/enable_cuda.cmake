@@ -4,15 +4,20 @@
 # the CUDA language. A macro, because CMake enables languages only at file scope.
 macro(cudabuild_enable_cuda)
   get_property(_cudabuild_enabled GLOBAL PROPERTY _cudabuild_enabled)
+  if(NOT CMAKE_CUDA_COMPILER_LOADED)
+    _cudabuild_enable_cuda_here()
+  elseif(NOT _cudabuild_enabled)
+    message(FATAL_ERROR
+      "cudabuild: CUDA was enabled before cudabuild_enable_cuda(), so nvcc is already chosen.\n"
+      "  fix: take CUDA out of project() and enable_language(), or drop this call")
+  endif()
+endmacro()
+
+macro(_cudabuild_enable_cuda_here)
   if(NOT _cudabuild_enabled)
-    if(CMAKE_CUDA_COMPILER_LOADED)
-      message(FATAL_ERROR
-        "cudabuild: CUDA was enabled before cudabuild_enable_cuda(), so nvcc is already chosen.\n"
-        "  fix: take CUDA out of project() and enable_language(), or drop this call")
-    endif()
     enable_language(CXX)
     _cudabuild_ask(toolchain CMAKE_CUDA_COMPILER CMAKE_CUDA_HOST_COMPILER CMAKE_CXX_COMPILER
-                   CMAKE_CUDA_FLAGS CMAKE_CUDA_ARCHITECTURES)
+                   CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_INIT CMAKE_CUDA_ARCHITECTURES)
     set_property(GLOBAL PROPERTY _cudabuild_enabled ON)
   endif()
   include("${CMAKE_BINARY_DIR}/cudabuild.cache/toolchain.cmake")
@@ -27,9 +32,13 @@ macro(cudabuild_enable_cuda)
   set(ENV{LIBRARY_PATH} "${_cudabuild_joined}")
   # Older CMake refuses suffixes such as 90a while it tests the compiler, and takes them later.
   set(CMAKE_CUDA_ARCHITECTURES "${_cudabuild_probe_arch}")
-  set(CMAKE_CUDA_FLAGS "${_cudabuild_flags}")
+  if(_cudabuild_replaces_flags)
+    set(CMAKE_CUDA_FLAGS "${_cudabuild_flags}")
+  endif()
   enable_language(CUDA)
-  set(CMAKE_CUDA_FLAGS "${_cudabuild_flags}")
+  if(_cudabuild_replaces_flags)  # the first configure resets it from the cache
+    set(CMAKE_CUDA_FLAGS "${_cudabuild_flags}")
+  endif()
   set(CMAKE_CUDA_ARCHITECTURES "${_cudabuild_archs}")
   set(ENV{LIBRARY_PATH} "${_cudabuild_library_path}")
 

@@ -29,7 +29,6 @@ function(cudabuild_instrument)
     if(NOT targets)
       # At the very end, when every source, launcher and setting is known.
       cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _cudabuild_finalize)
-      _cudabuild_add_targets()
     endif()
     if(NOT target IN_LIST targets)
       set_property(GLOBAL APPEND PROPERTY _cudabuild_targets "${target}")
