@@ -12,7 +12,7 @@ from cudabuild import files
 from cudabuild.compile.stable_paths import LINKS
 from cudabuild.compile.step import Step
 from cudabuild.paths import CSRC, is_within, split_installed
-from cudabuild.resources.records import EDITED_MEANWHILE
+from cudabuild.resources.records import UNVERIFIED
 
 _DEPFILE_WORD = re.compile(r"(?:\\[ \t]|\S)+")
 _ABSOLUTE_PATH = re.compile(r"""(?:(?<=-[IL])|(?<![\w./>~$}-]))/[^\s"',:()]+""")
@@ -20,7 +20,10 @@ _real_folder = cache(os.path.realpath)
 
 
 def read_depfile(path: str | Path, cwd: str) -> list[str]:
-    """Paths as the compiler spelled them, from `cwd`. gcc escapes `#` and `$`; nvcc does not."""
+    """Paths as the compiler spelled them, from `cwd`.
+
+    gcc escapes `#` and `$`. nvcc does not, but passes on clang's octal escapes of accents.
+    """
     text = os.fsdecode(Path(cwd, path).read_bytes()).replace("\\\n", " ")
     rules = (re.split(r":(?:\s|$)", line, maxsplit=1) for line in text.splitlines())
     words = (word for rule in rules if len(rule) == 2 for word in _DEPFILE_WORD.findall(rule[1]))
@@ -28,7 +31,8 @@ def read_depfile(path: str | Path, cwd: str) -> list[str]:
     for word in words:
         name = os.path.join(cwd, re.sub(r"\\([ \t])", r"\1", word))
         if not os.path.exists(name):
-            name = name.replace("\\#", "#").replace("$$", "$")
+            raw = re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), os.fsencode(name))
+            name = os.fsdecode(raw).replace("\\#", "#").replace("$$", "$")
         found.append(name)
     return list(dict.fromkeys(found))
 
@@ -52,9 +56,9 @@ def digests_since(paths: Iterable[str], started: float) -> dict[str, str]:
     """Each file's hash, unless it may differ from what the compiler read."""
     digests = {}
     for path in paths:
-        if (digest := files.file_digest(path)) is not None:
-            edited = started <= os.stat(path).st_ctime <= time.time()
-            digests[path] = EDITED_MEANWHILE if edited else digest
+        digest = files.file_digest(path)
+        is_settled = digest and not started <= os.stat(path).st_ctime <= time.time()
+        digests[path] = digest if digest and is_settled else UNVERIFIED
     return digests
 
 

@@ -68,6 +68,9 @@ class _Call:
         if links_lto:
             found = toolkit.identify(self.step.compiler, self._host_compiler())
             self.argv[0] = mirror.lto_capable_nvcc(found, scratch)
+        libraries = os.path.join(self.step.cwd, trace.variables.get("TOP", ""), "lib")
+        if trace.linked_archs and os.path.isdir(libraries) and not os.path.isdir(f"{libraries}64"):
+            self.argv.append(f"-L{libraries}")  # the 13.0 wheel's nvcc looks only in lib64
         injected = additions.figure_flags(
             command, assembles=bool(trace.assemblies) or links_lto, links=bool(trace.linked_archs)
         )

@@ -22,7 +22,7 @@ from cudabuild.compile.step import Outcome, Step
 from cudabuild.flags.command import parse_command
 from cudabuild.flags.quoting import split_options_file
 from cudabuild.paths import PACKAGE, is_within
-from cudabuild.resources.records import EDITED_MEANWHILE, Record
+from cudabuild.resources.records import UNVERIFIED, Record
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import toolkit
 
@@ -120,7 +120,7 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
     unlisted = [os.path.join(step.cwd, path) for path in (*step.depends, *_options_files(step))]
     inputs = digests_since([*listed, *map(stable.path, unlisted)], started)
     if not listed and step.source:  # nothing says what it read, so it can never be current
-        inputs[step.source] = EDITED_MEANWHILE
+        inputs[step.source] = UNVERIFIED
     if step.reusable and _kept(step) != _output(step):
         shutil.copyfile(_output(step), _kept(step))
     search_dirs = _search_dirs(step, listed, config)

@@ -8,8 +8,9 @@ from cudabuild.resources.model import Gap, ObjectInfo
 from cudabuild.resources.ptxas import Block
 
 RECORDS_VERSION = 1
-# Stands in for the hash of a file that was edited while the compiler read it.
-EDITED_MEANWHILE = "edited during the build"
+# Stands in for the hash of a file that we cannot find, or that was edited during the compile.
+# It equals no hash, so the object is never reused and never judged.
+UNVERIFIED = "unverified"
 
 
 class Figures(Struct, frozen=True, kw_only=True):

@@ -46,6 +46,7 @@ def as_plain_extension(
     plain.sources = list(plan.other_sources)
     plain.extra_compile_args = list(plan.table.cxx_flags)
     plain.extra_objects = [*objects, *ext.extra_objects]
+    plain.depends = [*objects, *ext.depends]  # with none, older setuptools skips the link
     plain.libraries = [name for name, library in found.items() if not library]
     # Last, so that they also serve the user's own static libraries.
     plain.extra_link_args = [

@@ -127,7 +127,6 @@ def device_link_step(
     words += [
         word for flag in host[-1:] if flag.origin != "NVCC_PREPEND_FLAGS" for word in flag.words
     ]
-    words += [f"-L{folder}" for folder in plan.cuda.toolkit.library_dirs]
     return Step(
         compiler=plan.cuda.toolkit.nvcc,
         args=args_from(_US, *words, *inputs, "-o", output),

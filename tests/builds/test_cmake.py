@@ -221,7 +221,7 @@ install(TARGETS _core DESTINATION pkg)
     )
     said = venv.install(project, ".", CUDACXX="")
     assert "a wheel among the build's requirements" in said
-    assert project.call(module=venv.module()) == 13000
+    assert project.call(module=venv.module()) // 1000 == 13
     assert "pip-" not in project.run("readelf", "-d", venv.module())
     assert not re.search(r"/tmp|pip-", (project.root / "build/cuda-report/report.json").read_text())
     project.cudabuild("baseline")

@@ -4,7 +4,7 @@ import shlex
 import tomllib
 
 import pytest
-from support import DATA, NVCC, kernel
+from support import DATA, kernel
 
 CASES = tomllib.loads((DATA / "gate_cases.toml").read_text())
 
@@ -103,8 +103,7 @@ def test_an_unrelated_link_does_not_measure_lto_code(project):
     project.write("k.cu", kernel(40))
     project.write("main.cu", kernel(4, "other") + "int main() {}")
     project.compile("k.cu", "-rdc=true", "-dlto")
-    libraries = f"-L{NVCC.removesuffix('bin/nvcc')}lib"
-    project.cudabuild("nvcc", "-arch=sm_80", "-rdc=true", "main.cu", "-lm", libraries)
+    project.cudabuild("nvcc", "-arch=sm_80", "-rdc=true", "main.cu", "-lm")
     assert "never linked" in project.cudabuild("check", "--no-baseline", status=2)
     assert [k["provisional"] for k in project.json("report")["kernels"]] == [False]
 

@@ -1,5 +1,5 @@
 import pytest
-from support import NVCC, TWO_ARCHS, figures_in_report, kernel
+from support import NVCC, TWO_ARCHS, figures_in_report, kernel, tool
 
 CALLEE = """
     #include "heavy.cuh"
@@ -111,8 +111,7 @@ def test_several_sources_compiled_and_linked_in_one_call(project):
     project.write("a.h", "")
     project.write("a.cu", '#include "a.h"\n' + kernel(40, "a"))
     project.write("b.cu", kernel(4, "b") + "int main() {}")
-    toolkit_libraries = f"-L{NVCC.removesuffix('bin/nvcc')}lib"
-    project.cudabuild("nvcc", "-t2", *TWO_ARCHS, "a.cu", "b.cu", "-o", "app", toolkit_libraries)
+    project.cudabuild("nvcc", "-t2", *TWO_ARCHS, "a.cu", "b.cu", "-o", "app")
     project.run("./app")
     rows = [(k["source"], k["name"][0], k["arch"]) for k in project.json("report")["kernels"]]
     assert rows == [(f"{n}.cu", n, arch) for n in "ab" for arch in ("sm_80", "sm_90")]
@@ -168,3 +167,12 @@ def test_debug_directives_that_ptxas_rejects_are_explained(project):
     project.write("k.ptx", f".version 7.0\n.target sm_80\n.address_size 64\n{section}\n")
     said = project.cudabuild("nvcc", "-arch=sm_80", "-cubin", "k.ptx", status=255)
     assert "debug directives that are too new for ptxas 1" in said
+
+
+def test_headers_with_accents_are_tracked_under_clang(project):
+    project.write("é.h", "")
+    project.write("k.cu", '#include "é.h"\n' + kernel(4))
+    project.compile("k.cu", "-ccbin", tool("clang++"))
+    project.cudabuild("check", "--no-baseline")
+    project.write("é.h", "// edited")
+    assert "é.h changed" in project.cudabuild("check", "--no-baseline", status=2)
