@@ -34,8 +34,8 @@ def contains(whole, part):
 
 
 def test_version_1_files_open_whole():
-    report = json.loads((V1 / "report.json").read_text())
-    assert contains(msgspec.to_builtins(load_report(V1 / "report.json")), report)
+    for path in (V1 / "report.json", V1 / "report-of-logs.json"):
+        assert contains(msgspec.to_builtins(load_report(path)), json.loads(path.read_text()))
     assert (
         encode_baseline(load_baseline(V1 / "baseline.json")) == (V1 / "baseline.json").read_text()
     )
