@@ -16,6 +16,7 @@ from cudabuild.resources.records import UNVERIFIED
 
 _DEPFILE_WORD = re.compile(r"(?:\\[ \t]|\S)+")
 _ABSOLUTE_PATH = re.compile(r"""(?:(?<=-[IL])|(?<![\w./>~$}-]))/[^\s"',:()]+""")
+_LINE_DIRECTIVE = re.compile(rb'#[ \t]*(?:line[ \t]+)?1[ \t]+"(.*)"')
 _real_folder = cache(os.path.realpath)
 
 
@@ -34,7 +35,17 @@ def read_depfile(path: str | Path, cwd: str) -> list[str]:
             raw = re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), os.fsencode(name))
             name = os.fsdecode(raw).replace("\\#", "#").replace("$$", "$")
         found.append(name)
-    return list(dict.fromkeys(found))
+    missing = {name for name in found if not os.path.exists(name)}
+    labels = _line_labels(found) if missing else set()
+    only_labels = {name for name in missing if os.path.basename(name) in labels}
+    return [name for name in dict.fromkeys(found) if name not in only_labels]
+
+
+def _line_labels(paths: list[str]) -> set[str]:
+    """nvcc also lists the name in a `#line 1 "name"`, which need not be a file."""
+    texts = (Path(path).read_bytes() for path in paths if os.path.isfile(path))
+    names = (name for text in texts for name in _LINE_DIRECTIVE.findall(text))
+    return {os.path.basename(os.fsdecode(name)) for name in names}
 
 
 def write_depfile(path: Path, target: str, dependencies: Iterable[str]) -> None:

@@ -176,3 +176,9 @@ def test_headers_with_accents_are_tracked_under_clang(project):
     project.cudabuild("check", "--no-baseline")
     project.write("é.h", "// edited")
     assert "é.h changed" in project.cudabuild("check", "--no-baseline", status=2)
+
+
+def test_a_generators_line_directive_is_no_missing_header(project):
+    project.write("k.cu", '#line 1 "templates/k.cu.in"\n' + kernel(4))
+    project.compile()
+    assert sorted(project.json("report")["objects"][0]["inputs"]) == ["heavy.cuh", "k.cu"]

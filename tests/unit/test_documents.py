@@ -18,7 +18,9 @@ DAMAGE = {
     "merge conflict": lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1),
     "newer format": lambda text: text.replace('"version": 1', '"version": 2', 1),
     "no valid format version": lambda text: text.replace('"version": 1', '"version": "1"', 1),
-    "wrong shape": lambda text: text.replace('"spill_store_bytes": 8', '"spill_store_bytes": "8"'),
+    "wrong shape": lambda text: text.replace(
+        '"spill_store_bytes": 8,', '"spill_store_bytes": "8",'
+    ),
     "is not a cudabuild": lambda text: "[]",
     "appears twice": lambda text: text.replace('"version": 1', '"version": 1, "version": 1', 1),
     "nested too deeply": lambda text: "[" * 100_000,
