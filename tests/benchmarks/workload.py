@@ -4,10 +4,12 @@ ARCHS = (80, 86, 90)
 FILES = 6
 
 KERNELS = """\
+#include <cooperative_groups.h>
 #include <cuda_fp16.h>
 
 __global__ void halve_{n}(const float* p, __half* q) {{
-  q[threadIdx.x] = __float2half(p[threadIdx.x]);
+  const auto i = cooperative_groups::this_grid().thread_rank();
+  q[i] = __float2half(p[i]);
 }}
 
 template <int N> __global__ void polynomial_{n}(float* p, int n) {{
