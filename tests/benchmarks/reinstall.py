@@ -15,6 +15,8 @@ from pathlib import Path
 
 import workload
 
+from cudabuild.toolchain.toolkit import identify
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 PEER = "scikit-build-core"
 CCACHE = {"CMAKE_CUDA_COMPILER_LAUNCHER": "ccache", "CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
@@ -25,7 +27,12 @@ CONTENDERS = {
     "cudabuild, CMake": (workload.CUDABUILD_CMAKE, {}),
     "PyTorch": (
         workload.TORCH,
-        {"TORCH_CUDA_ARCH_LIST": " ".join(f"{a / 10}" for a in workload.ARCHS)},
+        {
+            "TORCH_CUDA_ARCH_LIST": " ".join(f"{a / 10}" for a in workload.ARCHS),
+            "TORCH_NO_COMPILER_WRAPPER": "1",  # it would use ccache unasked
+            # It takes the folder above nvcc for the toolkit, which a wrapper script's is not.
+            "CUDA_HOME": identify(shutil.which("nvcc"), "g++").top,
+        },
     ),
 }
 
