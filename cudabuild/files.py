@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -15,7 +15,6 @@ from cudabuild.errors import CudabuildError
 
 T = TypeVar("T")
 
-MAX_DOCUMENT_BYTES = 1 << 30
 _DIGEST_LENGTH = 20
 
 
@@ -97,53 +96,5 @@ def load_cached(path: Path, shape: type[T]) -> T | None:
         return None
 
 
-def load_document(path: Path, formats: dict[str, type[T]], version: int, fix: str) -> T:
-    """Read a versioned JSON file of one of our `formats`, or say what is wrong with it."""
-    document = _parse(path, fix)
-    name = document.get("format") if isinstance(document, dict) else None
-    if not isinstance(name, str) or name not in formats:
-        found = f" but a {name}" if isinstance(name, str) else ""
-        raise CudabuildError(f"{path} is not a {' or '.join(formats)}{found}", fix)
-    written = document.get("version")
-    if type(written) is not int or written < 1:
-        raise CudabuildError(f"{path} has no valid format version", fix)
-    if written > version:
-        raise CudabuildError(
-            f"{path} has the newer format version {written}; this cudabuild reads up to {version}",
-            "upgrade cudabuild",
-        )
-    try:
-        return msgspec.convert(document, formats[name])
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise CudabuildError(f"{path} has the wrong shape: {error}", fix) from error
-
-
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
-
-
-def _parse(path: Path, fix: str) -> Any:
-    if path.stat().st_size > MAX_DOCUMENT_BYTES:
-        raise CudabuildError(f"{path} is larger than the limit of 1 GiB", fix)
-    data = path.read_bytes()
-    if not data.strip():
-        raise CudabuildError(f"{path} is empty", fix)
-    try:
-        return json.loads(data, object_pairs_hook=_without_duplicate_keys)
-    except RecursionError as error:
-        raise CudabuildError(f"{path} is nested too deeply", fix) from error
-    except ValueError as error:
-        if data.startswith(b"<<<<<<<") or b"\n<<<<<<<" in data:
-            raise CudabuildError(
-                f"{path} still holds merge conflict markers", f"resolve the conflict, or {fix}"
-            ) from error
-        raise CudabuildError(f"{path} is cut off or is not valid JSON: {error}", fix) from error
-
-
-def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # A careless merge can repeat a key, and the second would silently erase the first.
-    merged = dict(pairs)
-    if len(merged) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {max(merged, key=keys.count)!r} appears twice")
-    return merged

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from cudabuild.cli import arguments
+from cudabuild.documents import as_json
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import console, gating
 from cudabuild.frontend.inputs import read_inputs
@@ -31,7 +32,7 @@ def main(argv: list[str]) -> int:
     result = diff(measured(args.old), measured(args.new))
     formats: dict[str, Callable[[Diff], str]] = {
         "text": text.diff,
-        "json": ci.as_json,
+        "json": as_json,
         "markdown": markdown.diff,
         "junit": ci.diff_junit,
     }

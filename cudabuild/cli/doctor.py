@@ -4,10 +4,11 @@ import re
 
 from cudabuild.cli import arguments
 from cudabuild.compile import doctor
+from cudabuild.documents import as_json
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import console
 from cudabuild.frontend.inputs import read_inputs
-from cudabuild.render import cells, ci
+from cudabuild.render import cells
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import parse_arch, split_archs
 
@@ -50,11 +51,8 @@ def main(argv: list[str]) -> int:
     checks = [*toolchain, *doctor.machine_checks(machine, requires_driver)]
     checks += doctor.build_checks(report, machine) if report else ()
     status = doctor.exit_status(checks)
-    as_json = args.format == "json"
-    console.emit(
-        ci.as_json({"ok": not status, "checks": checks}) if as_json else _as_text(checks),
-        args.output,
-    )
+    answer = {"ok": not status, "checks": checks}
+    console.emit(as_json(answer) if args.format == "json" else _as_text(checks), args.output)
     return status
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 from cudabuild.cli import arguments
 from cudabuild.compile.explain.explanation import choose_row, explain
 from cudabuild.compile.single_file import measure_file
+from cudabuild.documents import as_json
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import console
 from cudabuild.frontend.inputs import NOTHING_BUILT
 from cudabuild.paths import shown
-from cudabuild.render import ci, explanation
+from cudabuild.render import explanation
 from cudabuild.resources.assemble import assemble
 from cudabuild.resources.records import Bundle
 from cudabuild.resources.reports import select
@@ -36,7 +37,7 @@ def main(argv: list[str]) -> int:
     record = next((r for r in records if row.arch in r.info.archs), records[0])
     result = explain(row, record, config)
     rendered = (
-        ci.as_json(explanation.as_data(result))
+        as_json(explanation.as_data(result))
         if args.format == "json"
         else explanation.as_text(result)
     )

@@ -1,14 +1,12 @@
 """`cudabuild report`."""
 
-import shutil
-
 from cudabuild.cli import arguments
+from cudabuild.documents import as_json
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import build, console
 from cudabuild.frontend.inputs import read_inputs
-from cudabuild.render import cells, html, markdown, spreadsheet, text
+from cudabuild.render import cells, html, markdown, spreadsheet
 from cudabuild.resources.reports import select
-from cudabuild.resources.storage import encode_report
 
 
 def main(argv: list[str]) -> int:
@@ -29,8 +27,8 @@ def main(argv: list[str]) -> int:
             "no kernel matches --arch and --source", f"the input has {cells.summary(whole)}"
         )
     formats = {
-        "text": lambda: text.report(report, max(shutil.get_terminal_size().columns, text.WIDTH)),
-        "json": lambda: encode_report(report),
+        "text": lambda: build.table(report),
+        "json": lambda: as_json(report),
         "markdown": lambda: markdown.report(report),
         "html": lambda: html.report(report, build.comparison(whole, config)),
         "csv": lambda: spreadsheet.report(report),

@@ -86,7 +86,7 @@ def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> A
             f"this tree's CUDA compiler is {named}, but {config.origins['nvcc']} names another",
             "configure a fresh tree (cmake --fresh)",
         )
-    own_host = command.last("-ccbin") or os.environ.get("NVCC_CCBIN")
+    own_host = command.named_host_compiler
     host = own_host or cmake.get("CMAKE_CUDA_HOST_COMPILER")
     host = host or discovery.choose_host_compiler(cmake.get("CMAKE_CXX_COMPILER", "g++")).path
     toolkit = identify(discovery.behind_mirror(nvcc.path), host, workspace.path)

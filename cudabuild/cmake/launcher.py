@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cudabuild import process
+from cudabuild.argv import word_after
 from cudabuild.cmake.project import Workspace
 from cudabuild.compile import caches, reuse
 from cudabuild.compile.dependencies import add_to_depfile
@@ -38,8 +39,8 @@ def _compile(
         args = _nvcc_args(args_from(ORIGIN.format(target), *words), mode, config)
     else:
         args = args_from(target, *words, *additions.host_settings_flags(config))
-    output, source = _after(words, "-o"), _after(words, "-c") or _after(words, "-dc")
-    depfile = _after(words, "-MF")
+    output, source = word_after(words, "-o"), word_after(words, "-c") or word_after(words, "-dc")
+    depfile = word_after(words, "-MF")
     if not output or (not is_cuda and "reuse" not in mode):
         argv = [*launcher, command[position], *(arg.text for arg in args)]
         return process.run(argv, capture=False).status or _depend_on_stamp(depfile, workspace)
@@ -78,7 +79,3 @@ def _nvcc_args(args: list[Arg], mode: list[str], config: Config) -> list[Arg]:
 
 def _same_program(word: str, compiler: str) -> bool:
     return not word.startswith("-") and os.path.abspath(word) == os.path.abspath(compiler)
-
-
-def _after(words: list[str], option: str) -> str | None:
-    return words[words.index(option) + 1] if option in words[:-1] else None

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from cudabuild import process
+from cudabuild.argv import run_path_flags
 from cudabuild.cmake.project import Project, Workspace
 from cudabuild.compile import device_link, reuse
 from cudabuild.compile.step import Step
@@ -95,8 +96,7 @@ def _with_libraries(workspace: Workspace, command: list[str]) -> list[str]:
         ):
             used.append(libraries.Library(word))
     run_paths = libraries.runtime_paths(used, _PACKAGE_DEPTHS, in_tree=False)
-    linker = [w for path in run_paths for w in ("-Xlinker", "-rpath", "-Xlinker", path)]
-    return [*(replacements.get(word, word) for word in words), *linker]
+    return [*(replacements.get(word, word) for word in words), *run_path_flags(run_paths)]
 
 
 def _is_cuda_library(path: str, toolkit_dirs: list[str]) -> bool:

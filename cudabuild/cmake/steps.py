@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cudabuild import files
 from cudabuild.cmake.project import Project, Target, Workspace
-from cudabuild.compile import caches, reuse
+from cudabuild.compile import reuse
 from cudabuild.compile.build_header import write_build_header
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import build, console, gating
@@ -21,6 +21,7 @@ from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain import toolkit
 from cudabuild.toolchain.archs import KEYWORDS, parse_arch, split_archs
+from cudabuild.toolchain.variables import hidden_inputs
 
 _UNFINISHED = Gap(
     reason=build.UNFINISHED.reason,
@@ -89,7 +90,7 @@ def _begin(workspace: Workspace, project: Project, config: Config, targets: list
         settings.require_flags,
         settings.requires_toolkit,
     )
-    flags = (settings.nvcc_flags, settings.cxx_flags, settings.profile, caches.hidden_inputs())
+    flags = (settings.nvcc_flags, settings.cxx_flags, settings.profile, hidden_inputs())
     state = files.digest(policy, flags, headers, found.fingerprint, config.root_folder)
     previous = workspace.stamp.read_text().split() if workspace.stamp.exists() else []
     if previous[:1] != [state] or any(_missed_changes(workspace, config, targets)):

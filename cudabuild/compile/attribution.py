@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import NamedTuple
 
-from cudabuild.resources.ptxas import Block, Parsed, Run
+from cudabuild.resources.ptxas import Block, Parsed, Run, parse
 from cudabuild.resources.records import Figures
-from cudabuild.toolchain.trace import Assembly, Trace
+from cudabuild.toolchain.trace import Assembly, Trace, Unit
 
 
 class Attributed(NamedTuple):
@@ -32,6 +32,14 @@ def attribute(parsed: Parsed, trace: Trace, *, in_order: bool) -> Attributed | N
         by_source[assembly.source].append(_figures(run, assembly, stand_alone))
         memory[assembly.source, assembly.arch] = run.memory
     return Attributed(by_source, memory, _link_figures(parsed.linked, from_link, trace))
+
+
+def one_run(log: str, arch: str, virtual_arch: str | None, *, stand_alone: bool) -> Figures | None:
+    """For a compile of one source and one arch, which needs no plan from nvcc."""
+    assembly = Assembly("", arch, virtual_arch, ["-c"] if stand_alone else [])
+    plan = Trace(units={"": Unit("")}, assemblies=[assembly])
+    found = attribute(parse(log.splitlines()), plan, in_order=True)
+    return found.by_source[""][0] if found else None
 
 
 def _by_arch(runs: list[Run], planned: list[Assembly]) -> list[Run] | None:

@@ -12,7 +12,7 @@ from cudabuild.flags.command import Command
 from cudabuild.paths import is_within
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.compatibility import release_of
-from cudabuild.toolchain.toolkit import FLAG_VARIABLES
+from cudabuild.toolchain.variables import hidden_inputs
 
 # `cudabuild run` turns ccache off for the build's own calls, and says so here.
 CCACHE_HELD_VARIABLE = "_CUDABUILD_CCACHE_HELD"
@@ -36,12 +36,6 @@ _NEWEST_NVCC_FOR_SCCACHE = (13, 2)
 _SCCACHE_FAILURE = re.compile(
     r"^sccache: (error|caused by|encountered fatal error).*", re.MULTILINE
 )
-# The variables that reach the compilers without showing on the command line.
-HIDDEN_VARIABLES = (
-    *FLAG_VARIABLES,
-    *("NVCC_CCBIN", "CUDAFE_FLAGS", "INCLUDES", "SYSTEM_INCLUDES"),
-    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH"),
-)
 
 
 class Launch(NamedTuple):
@@ -63,14 +57,14 @@ def configured_launcher(config: Config) -> list[str]:
     )
 
 
-def hidden_inputs() -> dict[str, str]:
-    return {name: os.environ[name] for name in HIDDEN_VARIABLES if os.environ.get(name)}
+def has(launcher: Sequence[str], cache: str) -> bool:
+    return cache in map(os.path.basename, launcher)
 
 
 def for_host(launcher: Sequence[str], root: str, *, distrust: bool) -> Launch:
-    if "sccache" in map(os.path.basename, launcher):
+    if has(launcher, "sccache"):
         return Launch(launcher, relative_to=root)
-    if "ccache" not in map(os.path.basename, launcher):
+    if not has(launcher, "ccache"):
         return Launch(launcher)
     env = {"CCACHE_BASEDIR": os.environ.get("CCACHE_BASEDIR") or root}
     return Launch(launcher, env | ({"CCACHE_RECACHE": "1"} if distrust else {}))
@@ -83,21 +77,21 @@ def for_nvcc(
     root: str,
     version: str,
     compilers: object,
+    unlisted_inputs: Sequence[str],
     lists_all_headers: bool,
     distrust: bool,
     folder: Path,
 ) -> Launch:
     """`compilers` identifies nvcc and its host compiler. `distrust` refreshes ccache's entry."""
-    names = set(map(os.path.basename, launcher))
     # Line tables hold absolute paths, which neither cache knows of nvcc.
     has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
-    if "sccache" in names:
-        if reason := why_not_sccache(command, version):
+    if has(launcher, "sccache"):
+        if reason := why_not_sccache(unlisted_inputs, version):
             return Launch(bypassed=f"sccache was bypassed: {reason}")
         if has_paths:
             return Launch(launcher)
         return Launch(launcher, relative_to=root, compiler=_portable_nvcc(folder, compilers))
-    if "ccache" not in names:
+    if not has(launcher, "ccache"):
         return Launch(launcher)
     # Only depend mode sees code under `#if __CUDA_ARCH__`, and it needs the full header list.
     if not lists_all_headers:
@@ -106,7 +100,7 @@ def for_nvcc(
         n for n in ("CCACHE_NODIRECT", "CCACHE_NODEPEND", "CCACHE_NOCPP2") if n in os.environ
     ]:
         return Launch(bypassed=f"ccache was bypassed: {set_off[0]} could give stale device code")
-    unseen = (compilers, hidden_inputs(), list(command.options_files.values()))
+    unseen = (compilers, hidden_inputs(), [files.file_digest(path) for path in unlisted_inputs])
     env = {
         "CCACHE_DEPEND": "1",
         "CCACHE_DIRECT": "1",
@@ -134,13 +128,13 @@ def run(
     return finished
 
 
-def why_not_sccache(command: Command, version: str) -> str | None:
+def why_not_sccache(unlisted_inputs: Sequence[str], version: str) -> str | None:
     if release_of(version) > _NEWEST_NVCC_FOR_SCCACHE:
         return f"it does not work with nvcc {version}"
     if variables := [name for name in hidden_inputs() if name.endswith("FLAGS")]:
         return f"it may not see a change in {variables[0]}"
-    if any(not path.endswith(".rsp") for path in command.options_files):
-        return "it may not see a change inside an options file"
+    if unseen := [path for path in unlisted_inputs if not path.endswith(".rsp")]:
+        return f"it may not see a change inside {os.path.basename(unseen[0])}"
     return None
 
 

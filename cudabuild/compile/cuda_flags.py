@@ -1,6 +1,5 @@
 """The nvcc command line for an extension's .cu files."""
 
-import os
 import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -45,8 +44,7 @@ def plan_cuda(
     ]
     command = parse_command(own, cwd)
     nvcc = discovery.find_nvcc(config)
-    own_host = command.last("-ccbin")
-    host = own_host or discovery.choose_host_compiler(cxx).path
+    host = command.named_host_compiler or discovery.choose_host_compiler(cxx).path
     toolkit = identify(nvcc.path, host, workspace)
     warnings = check_version(toolkit.version, config)
     arch_flags = command.find(*ARCH_OPTIONS)
@@ -67,7 +65,7 @@ def plan_cuda(
     defaults = {
         "-std": [standards[-1].replace("gnu++", "c++") if standards else STANDARD],
         "-O": [] if config.settings.profile == "debug" else ["-O3"],
-        "-ccbin": [] if os.environ.get("NVCC_CCBIN") else ["-ccbin", host],
+        "-ccbin": [] if command.named_host_compiler else ["-ccbin", host],
         "-rdc": ["-rdc=true"] if extension.rdc or extension.lto else [],
     }
     added = [word for name, words in defaults.items() if not command.find(name) for word in words]

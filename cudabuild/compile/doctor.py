@@ -17,7 +17,8 @@ from cudabuild.flags.command import parse_command
 from cudabuild.resources.model import Report
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, discovery, gpus
-from cudabuild.toolchain.toolkit import WRAPPED_VARIABLE, Toolkit, check_version, identify
+from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
+from cudabuild.toolchain.variables import PAST_THE_STAND_IN
 
 Status = Literal["ok", "info", "warning", "problem", "unknown"]
 
@@ -41,8 +42,7 @@ def exit_status(checks: list[Check]) -> int:
 def host_compiler(config: Config) -> discovery.Found:
     if named := parse_command(config.nvcc_args, config.root).last("-ccbin"):
         return discovery.Found(named, "-ccbin")
-    words = [word for word in os.environ.get("CXX", "").split() if not word.startswith("-")]
-    return discovery.choose_host_compiler(words[-1] if words else "g++")
+    return discovery.choose_host_compiler(discovery.cxx_outside_a_build())
 
 
 def toolchain_checks(config: Config, machine: gpus.Machine) -> Iterator[Check]:
@@ -133,7 +133,7 @@ def _compiles(toolkit: Toolkit, host: discovery.Found) -> Check:
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
         Path(scratch, "test.cu").write_text(_TEST_PROGRAM)
         argv = [toolkit.nvcc, "-ccbin", host.path, "-c", "test.cu"]
-        done = process.run(argv, cwd=scratch, env={WRAPPED_VARIABLE: "1"})
+        done = process.run(argv, cwd=scratch, env=PAST_THE_STAND_IN)
     name = f"{host.path} {_version(host.path)} ({host.reason})"
     if not done.status:
         return Check("host compiler", "ok", f"{name}; nvcc accepts it and the C library")
@@ -155,8 +155,16 @@ def _cache_checks(config: Config, toolkit: Toolkit | None) -> Iterator[Check]:
     for path in found:
         state = "in use" if path in used else "not in use; set launcher"
         command = parse_command(config.nvcc_args, config.root)
-        is_sccache = path in used and os.path.basename(path) == "sccache"
-        if is_sccache and toolkit and (reason := caches.why_not_sccache(command, toolkit.version)):
+        is_sccache = path in used and caches.has(used, "sccache")
+        if (
+            is_sccache
+            and toolkit
+            and (
+                reason := caches.why_not_sccache(
+                    command.unlisted_inputs(config.root), toolkit.version
+                )
+            )
+        ):
             yield Check("cache", "warning", f"sccache will be bypassed: {reason}", "use ccache")
         else:
             yield Check("cache", "info", f"{path} {_version(path)}, {state}")

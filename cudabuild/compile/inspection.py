@@ -13,26 +13,25 @@ from msgspec.structs import replace
 
 from cudabuild import files
 from cudabuild.compile import nvrtc
-from cudabuild.compile.attribution import attribute
+from cudabuild.compile.attribution import one_run
 from cudabuild.compile.single_file import measure
 from cudabuild.compile.step import Step
+from cudabuild.documents import as_json
 from cudabuild.errors import CudabuildError
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.resources import cubin, ptxas
+from cudabuild.resources import cubin
 from cudabuild.resources.assemble import assemble
 from cudabuild.resources.model import Function, Kernel, ObjectInfo, Report
 from cudabuild.resources.occupancy import with_occupancy
 from cudabuild.resources.records import Bundle, Figures, Record
-from cudabuild.resources.storage import encode_report
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, shell_args
 from cudabuild.settings.model import ArchList
 from cudabuild.toolchain import arch_choice, discovery
 from cudabuild.toolchain.archs import Arch, gencode_flags
 from cudabuild.toolchain.toolkit import Compiler, identify
-from cudabuild.toolchain.trace import Assembly, Trace, Unit
 
 Backend = Literal["nvcc", "nvrtc"]
 Archs = str | int | float | Sequence[str | int | float]
@@ -51,7 +50,7 @@ class Inspection:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a report that `cudabuild baseline` and `cudabuild check` read."""
-        files.write(Path(path), encode_report(self._report))
+        files.write(Path(path), as_json(self._report))
 
 
 def checked_options(options: str | Sequence[str]) -> tuple[str, ...]:
@@ -113,14 +112,13 @@ def measure_with_nvrtc(
         logs.append(compiled.log)
         if not compiled.cubin:
             continue
-        stand_alone = ["-c"] if relocatable or policy.device_debug(bare) else []
-        assembly = Assembly(name, arch.sm, f"compute_{arch.name}", stand_alone)
-        plan = Trace(units={name: Unit(name)}, assemblies=[assembly])
-        if not (found := attribute(ptxas.parse(compiled.log.splitlines()), plan, in_order=True)):
+        stand_alone = relocatable or bool(policy.device_debug(bare))
+        found = one_run(compiled.log, arch.sm, f"compute_{arch.name}", stand_alone=stand_alone)
+        if not found:
             raise CudabuildError(
                 f"NVRTC gave no figures for {name}:\n{compiled.log}", "use the nvcc backend"
             )
-        figures += found.by_source[name]
+        figures.append(found)
         bounds |= cubin.launch_bounds(compiled.cubin)
     info = ObjectInfo(
         source=name,
@@ -176,8 +174,8 @@ def _measure_with_nvcc(
     config: Config,
     expressions: Sequence[str],
 ) -> tuple[Report, str]:
-    own_host = command.last("-ccbin") or os.environ.get("NVCC_CCBIN")
-    host = own_host or discovery.choose_host_compiler("g++").path
+    own_host = command.named_host_compiler
+    host = own_host or discovery.choose_host_compiler(discovery.cxx_outside_a_build()).path
     toolkit = identify(discovery.find_nvcc(config).path, host)
     gencode = gencode_flags(_archs(command, archs, config, toolkit))
     uses = "".join(f"\nvoid* cudabuild_use_{n} = (void*)({e});" for n, e in enumerate(expressions))

@@ -4,13 +4,13 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from cudabuild import files, process
-from cudabuild.compile import caches, diagnosis
+from cudabuild.compile import caches, diagnosis, notices
 from cudabuild.compile.attribution import Attributed, attribute
-from cudabuild.compile.dependencies import digests_since, read_depfile
+from cudabuild.compile.dependencies import digests_since, is_settled
+from cudabuild.compile.header_list import HeaderList
 from cudabuild.compile.recording import Recorder
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Outcome, Step
@@ -21,10 +21,7 @@ from cudabuild.resources import ptxas
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import mirror, toolkit
 from cudabuild.toolchain.trace import Trace, parse_trace
-
-_WRAPPED = {toolkit.WRAPPED_VARIABLE: "1"}
-_DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MF", "-MT", "-MP")
-_PHASES = ("-c", "-dc", "-dw", "-cubin", "-fatbin", "-ptx", "-lib", "-link", "-run", "-dlink")
+from cudabuild.toolchain.variables import PAST_THE_STAND_IN, appending
 
 
 def checked_command(step: Step, config: Config) -> tuple[Command, list[str]]:
@@ -60,13 +57,15 @@ class _Call:
         self.argv = [self.stable.path(step.compiler), *map(self.stable.argument, command.argv)]
 
     def run(self, extra: list[str], env: dict[str, str] | None = None) -> process.Finished:
-        return process.run([*self.argv, *extra], cwd=self.step.cwd, env=_WRAPPED | (env or {}))
+        return process.run(
+            [*self.argv, *extra], cwd=self.step.cwd, env=PAST_THE_STAND_IN | (env or {})
+        )
 
     def compile(self, trace: Trace, scratch: Path, distrust_cache: bool) -> Outcome:
         command = self._with_what_the_trace_adds(trace)
         links_lto = "-dlto" in trace.link_options
         if links_lto:
-            found = toolkit.identify(self.step.compiler, self._host_compiler())
+            found = toolkit.identify(self.step.compiler, command.host_compiler)
             self.argv[0] = mirror.lto_capable_nvcc(found, scratch)
         libraries = os.path.join(self.step.cwd, trace.variables.get("TOP", ""), "lib")
         if trace.linked_archs and os.path.isdir(libraries) and not os.path.isdir(f"{libraries}64"):
@@ -74,12 +73,16 @@ class _Call:
         injected = additions.figure_flags(
             command, assembles=bool(trace.assemblies) or links_lto, links=bool(trace.linked_archs)
         )
-        depfile, for_depfile = self._depfile(trace, scratch)
-        launch = self._launch(trace, bool(depfile), distrust_cache)
+        header_list = HeaderList(self.step, self.command, trace, scratch)
+        for_depfile = header_list.flags
+        unlisted = self.command.unlisted_inputs(self.step.cwd)
+        launch = self._launch(trace, unlisted, bool(header_list.depfile), distrust_cache)
         threads = self._threads(trace)
         started = time.time()
         argv = [*self.argv, *injected, *for_depfile]
-        finished = caches.run(launch, argv, self.step.cwd, _WRAPPED | threads, self.warnings)
+        finished = caches.run(
+            launch, argv, self.step.cwd, PAST_THE_STAND_IN | threads, self.warnings
+        )
         outcome = Outcome(
             status=finished.status,
             stdout=_without_figures(finished.stdout, injected),
@@ -89,30 +92,30 @@ class _Call:
         )
         if finished.status:
             return self.failed(outcome, trace)
-        cached_apart = "sccache" in map(os.path.basename, launch.prefix)
+        cached_apart = caches.has(launch.prefix, "sccache")
         in_order = not (threads or cached_apart or command.last("-t") not in (None, "1"))
         figures = _attributed(finished, trace, in_order)
         if figures is None and (not in_order or launch.prefix) and not command.find("-run"):
             # Parallel or replayed output that cannot be told apart: measure again, serially.
-            serial = _appended("--threads=1")
+            serial = appending("--threads=1")
             plan = parse_trace(self.run(["--dryrun"], serial).output.splitlines())
             again = self.run([*injected, *for_depfile], serial)
             figures = None if again.status else _attributed(again, plan, True)
-        headers = self._dependencies(trace, depfile, scratch)
+        headers = header_list.by_source(self.argv[0])
+        # A flag can also name a file that the compiler writes.
+        unlisted = [p for p in unlisted if p in command.options_files or is_settled(p, started)]
         recorder = Recorder(
             self.step, self.config, self.command, trace, outcome.stdout + outcome.stderr
         )
         unoptimized_by = policy.unoptimized_by(command)
         for source, read in headers.items():
             is_its_list = os.path.basename(source) in map(os.path.basename, read)
-            digests = (
-                digests_since([*read, *command.options_files], started) if is_its_list else None
-            )
+            digests = digests_since([*read, *unlisted], started) if is_its_list else None
             outcome.records.append(recorder.compiled(source, figures, digests, unoptimized_by))
         if trace.linked_archs:
             outcome.records.append(recorder.linked(figures, unoptimized_by))
         outcome.dependencies = [path for read in headers.values() for path in read]
-        outcome.warnings += self._after_the_fact(command, figures, injected)
+        outcome.warnings += notices.about_figures(command, figures, injected, self.config.settings)
         return outcome
 
     def failed(self, outcome: Outcome, trace: Trace) -> Outcome:
@@ -140,48 +143,13 @@ class _Call:
         own = self.command
         return Command(own.written, [*own.effective, *seen.effective], [], own.options_files)
 
-    def _host_compiler(self) -> str:
-        return self.command.last("-ccbin") or os.environ.get("NVCC_CCBIN") or "gcc"
-
-    def _depfile(self, trace: Trace, scratch: Path) -> tuple[str | None, list[str]]:
-        """The file that will list the one source's headers, and the flags still needed for it."""
-        # Host sources count too: each one overwrites the list of the one before.
-        compiled = [name for name in self.command.inputs if not name.endswith((".o", ".a", ".so"))]
-        if len(compiled) != 1 or not any(unit.front_end_options for unit in trace.units.values()):
-            return None, []
-        if self.command.find("-MD"):
-            return self.command.last("-MF"), []
-        if self.command.find(*_DEPENDENCY_OPTIONS):
-            return None, []
-        depfile = os.path.join(self.step.slot or scratch, "headers.d")
-        return depfile, ["-MD", "-MF", depfile]
-
-    def _dependencies(
-        self, trace: Trace, depfile: str | None, scratch: Path
-    ) -> dict[str, list[str]]:
-        cwd = self.step.cwd
-        if depfile and os.path.exists(os.path.join(cwd, depfile)):
-            return dict.fromkeys(trace.units, read_depfile(depfile, cwd))
-        # With several sources in one call, nvcc keeps only the last one's list.
-        rest = self.command.without("", "-o", *_PHASES, *_DEPENDENCY_OPTIONS)
-        flags = [self.stable.argument(arg.text) for arg in rest]
-        if additions.is_relocatable(self.command):
-            flags.append("-rdc=true")
-        listed: dict[str, list[str]] = {}
-        for source, unit in trace.units.items():
-            if not unit.front_end_options:  # PTX has no headers
-                listed[source] = [os.path.join(cwd, source)]
-                continue
-            argv = [self.argv[0], *flags, "-M", source, "-o", str(scratch / "headers.d")]
-            asked = process.run(argv, cwd=cwd, env=_WRAPPED)
-            listed[source] = [] if asked.status else read_depfile(scratch / "headers.d", cwd)
-        return listed
-
-    def _launch(self, trace: Trace, lists_all_headers: bool, distrust: bool) -> caches.Launch:
+    def _launch(
+        self, trace: Trace, unlisted: list[str], lists_all_headers: bool, distrust: bool
+    ) -> caches.Launch:
         if not self.step.launcher or not trace.units:
             return caches.Launch()
         workspace = Path(self.step.workspace) if self.step.workspace else None
-        host = self._host_compiler()
+        host = self.command.host_compiler
         found = toolkit.identify(self.step.compiler, host, workspace)
         return caches.for_nvcc(
             self.step.launcher,
@@ -189,6 +157,7 @@ class _Call:
             root=self.config.root_folder,
             version=found.version,
             compilers=(found.fingerprint, files.file_digest(process.which(host) or host)),
+            unlisted_inputs=unlisted,
             lists_all_headers=lists_all_headers,
             distrust=distrust,
             folder=workspace or user_cache(),
@@ -198,43 +167,10 @@ class _Call:
         """Only where each arch's output names its arch, so that its order does not matter."""
         archs = [assembly.arch for assembly in trace.assemblies]
         telling = len(set(archs)) == len(archs) > 1 and not additions.is_relocatable(self.command)
-        sccache = "sccache" in map(os.path.basename, self.step.launcher)
+        sccache = caches.has(self.step.launcher, "sccache")
         if self.step.threads < 2 or not telling or sccache or self.command.find("-t"):
             return {}
-        return _appended(f"--threads={self.step.threads}")
-
-    def _after_the_fact(
-        self, command: Command, figures: Attributed | None, injected: list[str]
-    ) -> Iterator[str]:
-        caps = command.find("-maxrregcount") or command.find("-maxrregcount", tool="ptxas")
-        cap = int(caps[-1].value or 0) if caps and (caps[-1].value or "").isdigit() else 0
-        warns_itself = "-Xptxas=-warn-spills" in injected or command.find(
-            "-warn-spills", tool="ptxas"
-        )
-        for source, runs in figures.by_source.items() if figures else ():
-            for run, block in ((r, b) for r in runs for b in (*r.kernels, *r.functions)):
-                where, registers = (
-                    f"{source}: {block.mangled} on {run.arch}",
-                    block.fields.get("register", 0),
-                )
-                # ptxas raises a cap below its own minimum, and says so itself.
-                if (
-                    max(cap, 24) < registers
-                    and cap
-                    and self.config.settings.rules.overridden_flag != "off"
-                ):
-                    yield (
-                        f"{where} uses {registers} registers: its __launch_bounds__ or "
-                        f"__maxnreg__ overrides {caps[-1]} [overridden-flag]"
-                    )
-                spilled = sum(b.fields["spill stores"] for b in (block, *block.callees))
-                if spilled > 0 and not warns_itself and not command.find("-w"):
-                    yield f"{where} spills {spilled} bytes (-warn-spills is left out under -Werror)"
-
-
-def _appended(flag: str) -> dict[str, str]:
-    """Through the variable, where ccache does not count the flag as a different compile."""
-    return {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {flag}"}
+        return appending(f"--threads={self.step.threads}")
 
 
 def _attributed(finished: process.Finished, trace: Trace, in_order: bool) -> Attributed | None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from cudabuild import files
 from cudabuild.compile import link_inputs
 from cudabuild.compile.attribution import Attributed
-from cudabuild.compile.dependencies import Naming
+from cudabuild.compile.naming import Naming
 from cudabuild.compile.step import Step
 from cudabuild.flags import additions
 from cudabuild.flags.command import Command, Flag
-from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PER_SOURCE_PHASES, PHASES
 from cudabuild.resources import cubin, names, ptxas, rows
 from cudabuild.resources.model import Gap, ObjectInfo
 from cudabuild.resources.records import Record, Replay
@@ -20,31 +20,24 @@ from cudabuild.toolchain.trace import Trace
 
 MAX_WARNINGS = 200
 
-# They name files or choose a phase; they do not shape the code.
-_BOOKKEEPING = ("", "-o", "-odir", "-c", "-MD", "-MMD", "-MF", "-MT", "-MP")
 _NOT_REPLAYED = (
-    *(*_BOOKKEEPING, *ARCH_OPTIONS, "-dc", "-dw", "-dlto", "-rdc", "-cubin", "-fatbin", "-lib"),
-    *("-link", "-run", "-shared", "-t", "-v", "-keep", "-keep-dir", "-save-temps", "-objtemp"),
-    *("-time", "-fdevice-time-trace", "-Werror"),
+    *(*BOOKKEEPING, *ARCH_OPTIONS, *PHASES, *OUTPUTS),
+    *("-dlto", "-rdc", "-shared", "-t", "-v", "-Werror"),
 )
-_DEFAULT_SUFFIXES = {
-    "-c": ".o",
-    "-dc": ".o",
-    "-dw": ".o",
-    "-cubin": ".cubin",
-    "-fatbin": ".fatbin",
-    "-ptx": ".ptx",
-}
 _NOTICE = re.compile(r"\bwarning\b|^(ptxas|nvlink) info")
 _UNREADABLE = Gap(
     reason="the compiler's resource lines were missing or could not be told apart",
     fix="make sure that no wrapper around nvcc swallows or reorders its output",
 )
+_TILE_CODE = Gap(
+    reason="it was compiled with --enable-tile, and tile kernels have no figures",
+    fix="give that flag only to the files that need it, and gate the others with --source",
+)
 
 
 def output_of(command: Command, source: str | None, cwd: str) -> str:
     """The file that nvcc writes for a source, or for the link."""
-    suffix = next((s for option, s in _DEFAULT_SUFFIXES.items() if command.find(option)), None)
+    suffix = next((s for option, s in PER_SOURCE_PHASES.items() if command.find(option)), None)
     linked = "a_dlink.o" if command.find("-dlink") else "a.out"
     default = Path(source).stem + suffix if source and suffix else linked
     named = command.last("-o") or os.path.join(command.last("-odir") or "", default)
@@ -73,6 +66,7 @@ class Recorder:
         binary = Path(output).read_bytes() if os.path.isfile(output) else b""
         memory = {a: m for (s, a), m in (figures.memory if figures else {}).items() if s == source}
         gaps = [] if figures else [_UNREADABLE]
+        gaps += [_TILE_CODE] if unit.has_tile_code else []
         if digests is None:
             gaps.append(Gap(reason="nvcc could not list its headers", fix="compile it on its own"))
         info = ObjectInfo(
@@ -150,7 +144,7 @@ class Recorder:
         ]
 
     def _shown_flags(self) -> list[str]:
-        words = (w for flag in self._flags() if flag.name not in _BOOKKEEPING for w in flag.words)
+        words = (w for flag in self._flags() if flag.name not in BOOKKEEPING for w in flag.words)
         return [self._portable(word) for word in words]
 
     def _portable(self, text: str) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from cudabuild import files
+from cudabuild.argv import files_named_by, values_of
 from cudabuild.compile import caches, diagnosis
 from cudabuild.compile.dependencies import digests_since, read_depfile, search_digest, write_depfile
 from cudabuild.compile.nvcc import checked_command, run_nvcc
@@ -25,6 +26,7 @@ from cudabuild.paths import PACKAGE, is_within
 from cudabuild.resources.records import UNVERIFIED, Record
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import toolkit
+from cudabuild.toolchain.variables import hidden_inputs
 
 # With these the compiler reads or writes files that its header list does not show.
 _UNTRACKED = (
@@ -117,7 +119,7 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
         return outcome
     stable = StablePaths(step.workspace, step.cwd)
     listed = [stable.path(path) for path in outcome.dependencies]
-    unlisted = [os.path.join(step.cwd, path) for path in (*step.depends, *_options_files(step))]
+    unlisted = [os.path.join(step.cwd, path) for path in (*step.depends, *_unlisted_inputs(step))]
     inputs = digests_since([*listed, *map(stable.path, unlisted)], started)
     if not listed and step.source:  # nothing says what it read, so it can never be current
         inputs[step.source] = UNVERIFIED
@@ -163,9 +165,7 @@ def _key(step: Step, config: Config) -> str:
     *own, host = _compilers(step)
     workspace = Path(step.workspace) if step.workspace else None
     nvcc = [toolkit.identify(name, host, workspace).fingerprint for name in own]
-    hidden = caches.hidden_inputs()
-    if not step.is_cuda:
-        hidden = {name: value for name, value in hidden.items() if "PATH" in name or "GCC" in name}
+    hidden = hidden_inputs(cuda=step.is_cuda)
     argv = [stable.argument(arg.text) for arg in step.args]
     place = (
         step.cwd,
@@ -180,35 +180,42 @@ def _compilers(step: Step) -> list[str]:
     """nvcc, if it is used, and then the host compiler."""
     if not step.is_cuda:
         return [step.compiler]
-    named = parse_command(step.args, step.cwd).last("-ccbin")
-    return [step.compiler, named or os.environ.get("NVCC_CCBIN") or "gcc"]
+    return [step.compiler, parse_command(step.args, step.cwd).host_compiler]
 
 
 @cache
 def _own_code() -> list[str | None]:
     """Records are kept with the object, so another cudabuild must make its own."""
-    modules = (
-        path for name in ("compile", "flags", "resources") for path in (PACKAGE / name).glob("*.py")
-    )
-    return [files.file_digest(path) for path in sorted(modules)]
+    return [files.file_digest(path) for path in sorted(PACKAGE.rglob("*.py"))]
 
 
-def _options_files(step: Step) -> list[str]:
+def _unlisted_inputs(step: Step) -> list[str]:
     if step.is_cuda:
-        return list(parse_command(step.args, step.cwd).options_files)
-    return [arg.text[1:] for arg in step.args if arg.text.startswith("@")]
+        return parse_command(step.args, step.cwd).unlisted_inputs(step.cwd)
+    words = _host_words(step)
+    own = values_of(words, "-o", "-MF", "-MT", "-c")
+    return files_named_by((w for w in words if w not in own and w[:2] != "-D"), step.cwd)
+
+
+def _host_words(step: Step) -> list[str]:
+    """The arguments, each response file followed by its content."""
+    words = []
+    for word in (arg.text for arg in step.args):
+        path = Path(step.cwd, word[1:])
+        is_file = word.startswith("@") and path.is_file()
+        words += (
+            [word, *split_options_file(os.fsdecode(path.read_bytes()), word)] if is_file else [word]
+        )
+    return words
 
 
 def _search_dirs(step: Step, dependencies: list[str], config: Config) -> list[str]:
-    words = [arg.text for arg in step.args]
-    for name in _options_files(step):
-        words += split_options_file(Path(step.cwd, name).read_text(errors="replace"), name)
-    named = [
-        word.removeprefix(option).removeprefix("=") or following
-        for word, following in zip(words, [*words[1:], ""], strict=True)
-        for option in _SEARCH_OPTIONS
-        if word.startswith(option)
-    ]
+    if step.is_cuda:
+        command = parse_command(step.args, step.cwd)
+        for_host = [w for flag in command.effective if flag.tool == "host" for w in flag.words]
+        named = [*command.paths("-I", "-isystem"), *values_of(for_host, *_SEARCH_OPTIONS)]
+    else:
+        named = values_of(_host_words(step), *_SEARCH_OPTIONS)
     stable = StablePaths(step.workspace, step.cwd)
     folders = {stable.path(os.path.join(step.cwd, folder)) for folder in named}
     own = (

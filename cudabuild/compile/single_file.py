@@ -14,6 +14,7 @@ from cudabuild.resources.model import Report
 from cudabuild.resources.records import Bundle
 from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.settings.model import Extension
+from cudabuild.toolchain.discovery import cxx_outside_a_build
 
 
 def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
@@ -26,9 +27,7 @@ def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
     )
     extension = next(listing, Extension(name=path.stem, sources=[source]))
     with contextlib.chdir(root):
-        plan = plan_cuda(
-            extension, config, str(root), os.environ.get("CXX", "g++").split()[-1], None
-        )
+        plan = plan_cuda(extension, config, str(root), cxx_outside_a_build(), None)
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
         files = args_from("the command line", "-c", source, "-o", f"{scratch}/scratch.o")
         step = Step(

@@ -1,15 +1,13 @@
 """Reach installed packages through links, since every isolated build unpacks them elsewhere."""
 
 import os
-import re
 from pathlib import Path
 
 from cudabuild import files
+from cudabuild.argv import PATH_ARGUMENT
 from cudabuild.paths import split_installed
 
 LINKS = "packages"
-
-_PATH_ARGUMENT = re.compile(r"(-I|-isystem=?|)(/.*)", re.DOTALL)
 
 
 class StablePaths:
@@ -34,7 +32,7 @@ class StablePaths:
 
     def argument(self, word: str) -> str:
         """Relative, so that a compiler cache also hits from another checkout."""
-        match = _PATH_ARGUMENT.fullmatch(word)
+        match = PATH_ARGUMENT.fullmatch(word)
         if not match or (stable := self.path(match[2])) == match[2]:
             return word
         return match[1] + os.path.relpath(stable, self._cwd)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from cudabuild.argv import files_named_by
 from cudabuild.errors import CudabuildError
 from cudabuild.flags import options
 from cudabuild.flags.quoting import keep_host_commas, split_list, split_options_file
@@ -20,6 +21,14 @@ MAX_OPTIONS_FILE_BYTES = 1 << 24
 
 _TABLES = {"nvcc": options.NVCC, "ptxas": options.PTXAS, "nvlink": options.NVLINK, "host": {}}
 FORWARDED = {"-Xptxas": "ptxas", "-Xnvlink": "nvlink", "-Xcompiler": "host"}
+_NAME_NO_INPUT = (
+    *options.BOOKKEEPING,
+    *options.OUTPUTS,
+    *FORWARDED,
+    "-include",
+    "-ccbin",
+    "-arbin",
+)
 
 
 class Flag(Struct, frozen=True):
@@ -42,7 +51,7 @@ class Command(Struct, frozen=True):
     written: list[Flag]  # the arguments themselves, repaired
     effective: list[Flag]  # with variables, options files and -X lists opened, in nvcc's order
     repairs: list[str]
-    options_files: dict[str, str]  # absolute path: text
+    options_files: list[str]  # as absolute paths
 
     @property
     def argv(self) -> list[str]:
@@ -65,6 +74,22 @@ class Command(Struct, frozen=True):
     def inputs(self) -> list[str]:
         return [flag.words[0] for flag in self.find("")]
 
+    @property
+    def named_host_compiler(self) -> str | None:
+        return self.last("-ccbin") or os.environ.get("NVCC_CCBIN") or None
+
+    @property
+    def host_compiler(self) -> str:
+        """The one that nvcc will run."""
+        return self.named_host_compiler or "gcc"
+
+    def unlisted_inputs(self, cwd: str | Path) -> list[str]:
+        """The files that flags name and no header list shows, such as --apply-controls FILE."""
+        flags = (f for f in self.effective if f.tool != "nvcc" or f.name not in _NAME_NO_INPUT)
+        words = (word for flag in flags if flag.name[:2] != "-D" for word in flag.words)
+        named = map(os.path.abspath, files_named_by(words, str(cwd)))
+        return list(dict.fromkeys([*self.options_files, *named]))
+
 
 def parse_command(
     args: Sequence[Arg], cwd: str | Path = ".", environ: Mapping[str, str] = os.environ
@@ -78,7 +103,7 @@ def parse_command(
     for_ptxas = parse_flags(shell_args(environ.get("PTXAS_FLAGS", ""), "PTXAS_FLAGS"), "ptxas")
     opener = _Opener(cwd)
     effective = list(opener.open([*before, *written, *after, *for_ptxas], ()))
-    return Command(written, effective, repairs, opener.texts)
+    return Command(written, effective, repairs, opener.paths)
 
 
 def parse_flags(
@@ -149,8 +174,7 @@ class _Opener:
 
     def __init__(self, cwd: str | Path) -> None:
         self.cwd = cwd
-        self.texts: dict[str, str] = {}
-        self.opened = 0
+        self.paths: list[str] = []
 
     def open(self, flags: list[Flag], parents: tuple[str, ...]) -> Iterator[Flag]:
         for flag in flags:
@@ -171,8 +195,8 @@ class _Opener:
         if identity in parents:
             chain = " -> ".join(map(os.path.basename, (*parents, identity)))
             raise CudabuildError(f"options files include each other: {chain}", "break the loop")
-        self.opened += 1
-        if len(parents) >= MAX_OPTIONS_FILE_DEPTH or self.opened > MAX_OPTIONS_FILES:
+        self.paths.append(path)
+        if len(parents) >= MAX_OPTIONS_FILE_DEPTH or len(self.paths) > MAX_OPTIONS_FILES:
             raise CudabuildError(
                 f"options files nest deeper than {MAX_OPTIONS_FILE_DEPTH} or number more than "
                 f"{MAX_OPTIONS_FILES}, at {name}",
@@ -183,7 +207,7 @@ class _Opener:
                 f"the options file {name} (from {flag.origin}) is missing or over 16 MiB",
                 f"correct its name, which is relative to {os.path.abspath(self.cwd)}",
             )
-        text = self.texts[path] = Path(path).read_text("utf-8-sig", errors="surrogateescape")
+        text = Path(path).read_text("utf-8-sig", errors="surrogateescape")
         origin = f"the options file {name}, named by {flag.origin}"
         inner = parse_flags(args_from(origin, *split_options_file(text, origin)), flag.tool)
         yield from self.open(inner, (*parents, identity))

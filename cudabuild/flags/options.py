@@ -23,14 +23,15 @@ def _table(switches: str, valued: str) -> dict[str, Option]:
 NVCC = _table(
     switches="""
     G:device-debug g:debug lineinfo:generate-line-info c:compile dc:device-c dw:device-w
-    dlink:device-link link lib run cuda cubin fatbin ptx optix-ir ltoir lto E:preprocess
+    dlink:device-link link lib run cuda cubin fatbin ptx optix-ir ltoir E:preprocess
     M:generate-dependencies MM:generate-nonsystem-dependencies MP:generate-dependency-targets
     MD:generate-dependencies-with-compile MMD:generate-nonsystem-dependencies-with-compile
-    dlto:dlink-time-opt use_fast_math w:disable-warnings res-usage:resource-usage v:verbose dryrun
-    h:help V:version code-ls:list-gpu-code arch-ls:list-gpu-arch clean:clean-targets shared
+    dlto:dlink-time-opt:lto use_fast_math w:disable-warnings res-usage:resource-usage v:verbose
+    dryrun h:help V:version code-ls:list-gpu-code arch-ls:list-gpu-arch clean:clean-targets shared
     extended-lambda:extended-lambda:expt-extended-lambda expt-relaxed-constexpr keep save-temps
     ewp:extensible-whole-program fdevice-syntax-only m64 objtemp:objdir-as-tempdir
     src-in-ptx:source-in-ptx allow-unsupported-compiler extra-device-vectorization restrict
+    tilebc tilecubin tilefatbin
     """,
     valued="""
     o:output-file include:pre-include l:library D:define-macro U:undefine-macro I:include-path
@@ -46,10 +47,11 @@ NVCC = _table(
     rdc:relocatable-device-code e:entries maxrregcount ftz prec-div prec-sqrt fmad default-stream
     Werror diag-error diag-suppress diag-warn hls:host-linker-script brief-diag:brief-diagnostics
     jtd:jump-table-density device-stack-protector compress-mode frandom-seed sanitize
-    optf:options-file
+    optf:options-file apply-controls stdlib tile-preview Xtileiras:tileiras-options fmax-errors
+    Xnvprune:nvprune-options fdevice-time-trace-granularity fdevice-sanitize qpp-config
     """,
 )
-NVCC["-expt-extended-lambda"] = NVCC["-extended-lambda"]
+NVCC |= {"-expt-extended-lambda": NVCC["-extended-lambda"], "-lto": NVCC["-dlto"]}
 
 PTXAS = _table(
     switches="""
@@ -59,7 +61,7 @@ PTXAS = _table(
     valued="""
     O:opt-level Ofc:Ofast-compile maxrregcount optf:options-file arch:gpu-name o:output-file
     e:entry m:machine dlcm:def-load-cache dscm:def-store-cache fmad maxntid minnctapersm
-    regUsageLevel:register-usage-level func-maxrregcount:device-function-maxrregcount
+    regUsageLevel:register-usage-level func-maxrregcount:device-function-maxrregcount apply-controls
     """,
 )
 
@@ -73,3 +75,15 @@ FREE_TEXT = frozenset(
     | {"-keep-dir", "-Xcompiler", "-Xlinker", "-Xptxas", "-Xnvlink", "-Xcudafe", "-run-args"}
 )
 ARCH_OPTIONS = ("-arch", "-code", "-gencode")
+DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MF", "-MT", "-MP")
+# These name files or choose a phase, and do not shape the code. "" stands for an input file.
+BOOKKEEPING = ("", "-o", "-odir", "-c", *DEPENDENCY_OPTIONS)
+# What nvcc writes beside its main output.
+OUTPUTS = ("-keep", "-keep-dir", "-save-temps", "-objtemp", "-time", "-fdevice-time-trace")
+# The phases that write one file for each source, with its suffix.
+PER_SOURCE_PHASES = {
+    **dict.fromkeys(("-c", "-dc", "-dw"), ".o"),
+    **{f"-{kind}": f".{kind}" for kind in ("cubin", "fatbin", "ptx", "ltoir")},
+    **{f"-{kind}": f".{kind}" for kind in ("tilebc", "tilecubin", "tilefatbin")},
+}
+PHASES = (*PER_SOURCE_PHASES, "-lib", "-link", "-run", "-dlink")

@@ -121,7 +121,7 @@ def unoptimized_by(command: Command) -> str | None:
 
 def as_ptxas_command(words: Sequence[str], origin: str) -> Command:
     """A ptxas line from a trace, in the form that the rules read."""
-    return Command([], parse_flags(args_from(origin, *words), "ptxas"), [], {})
+    return Command([], parse_flags(args_from(origin, *words), "ptxas"), [], [])
 
 
 def _patterns(entries: Sequence[str]) -> list[Flag]:

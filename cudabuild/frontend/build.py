@@ -107,8 +107,12 @@ def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:
     return _gate(report, config, from_sdist) if config.settings.check else 0
 
 
+def table(report: Report) -> str:
+    return text.report(report, max(shutil.get_terminal_size().columns, text.WIDTH))
+
+
 def show_report(report: Report, config: Config) -> None:
-    console.write(text.report(report, max(shutil.get_terminal_size().columns, text.WIDTH)))
+    console.write(table(report))
     folder = ReportFolder(config.report_dir)
     folder.write("report.md", markdown.report(report))
     folder.write("report.html", html.report(report, comparison(report, config)))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cudabuild import process
 from cudabuild.compile import caches
-from cudabuild.compile.dependencies import Naming
+from cudabuild.compile.naming import Naming
 from cudabuild.compile.nvcc import run_nvcc
 from cudabuild.compile.recording import output_of
 from cudabuild.compile.step import Step
@@ -21,7 +21,7 @@ from cudabuild.resources.reports import incomplete
 from cudabuild.resources.storage import REPORT_JSON, RUN_ID_VARIABLE, ReportFolder
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config
-from cudabuild.toolchain.toolkit import WRAPPED_VARIABLE
+from cudabuild.toolchain.variables import WRAPPED_VARIABLE
 
 COMMAND_LINE = "the command line"
 
@@ -63,7 +63,7 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
     if sources:
         args += additions.nvcc_settings_args(config)
     host = os.environ.get("CUDAHOSTCXX")
-    if host and not os.environ.get("NVCC_CCBIN") and not parse_command(args, cwd).find("-ccbin"):
+    if host and not parse_command(args, cwd).named_host_compiler:
         args += args_from("CUDAHOSTCXX", "-ccbin", host)
     step = Step(compiler=nvcc, args=args, cwd=cwd, launcher=caches.configured_launcher(config))
     call = _Call(step, command, config, sources)

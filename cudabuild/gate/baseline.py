@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from cudabuild import files
+from cudabuild.documents import load_document
 from cudabuild.resources.model import UNKNOWN, Function, Kernel, Report
 from cudabuild.resources.names import identity
 from cudabuild.resources.occupancy import MAX_BLOCK_SIZE
@@ -96,7 +96,7 @@ def section_key(row: Function) -> tuple[str, str]:
 
 def load_baseline(path: Path) -> Baseline:
     fix = "restore it from version control, or delete it and run `cudabuild baseline`"
-    return files.load_document(path, {BASELINE_FORMAT: Baseline}, BASELINE_VERSION, fix)
+    return load_document(path, BASELINE_FORMAT, Baseline, BASELINE_VERSION, fix)
 
 
 def encode_baseline(baseline: Baseline) -> str:

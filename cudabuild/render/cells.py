@@ -93,6 +93,10 @@ def headline(verdict: Verdict) -> str:
     )
 
 
+def gravest_first(verdict: Verdict) -> list[Finding]:
+    return [f for severity in SEVERITY_TITLES for f in verdict.findings if f.severity == severity]
+
+
 def place(finding: Finding | Change) -> str:
     return ", ".join(filter(None, (finding.source, finding.arch)))
 

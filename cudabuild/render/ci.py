@@ -4,16 +4,13 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from cudabuild.documents import as_json
 from cudabuild.gate.diff import Diff
 from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells
 from cudabuild.resources.names import shorten
 
 _MOST_ANNOTATIONS = 10  # GitHub shows no more of one level for a step
-
-
-def as_json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value), indent=1).decode() + "\n"
 
 
 def verdict_json(verdict: Verdict) -> str:

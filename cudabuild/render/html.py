@@ -70,9 +70,7 @@ def _plain_row(row: Function) -> str:
 def _changes(verdict: Verdict | None) -> str:
     if verdict is None:
         return "<p>There is no baseline to compare with.</p>"
-    findings = [
-        f for severity in cells.SEVERITY_TITLES for f in verdict.findings if f.severity == severity
-    ]
+    findings = cells.gravest_first(verdict)
     items = [
         f'<li><b class="{f.severity}">{cells.SEVERITY_TITLES[f.severity]}</b> '
         f"<code>{escape(shorten(f.kernel or '', _SHORT_NAME))}</code> "

@@ -35,9 +35,7 @@ def report(report: Report) -> str:
 
 
 def verdict(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> str:
-    findings = [
-        f for severity in cells.SEVERITY_TITLES for f in verdict.findings if f.severity == severity
-    ]
+    findings = cells.gravest_first(verdict)
     rows = (
         [
             cells.SEVERITY_TITLES[f.severity],

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from cudabuild.resources import rows
+from cudabuild.resources import cubin, rows
 from cudabuild.resources.model import (
     Function,
     Gap,
@@ -17,7 +17,7 @@ from cudabuild.resources.model import (
 )
 from cudabuild.resources.ptxas import Block
 from cudabuild.resources.records import Bundle, Figures, Record
-from cudabuild.resources.reports import normalised
+from cudabuild.resources.reports import agreed, agreed_inputs, normalised
 
 
 def assemble(bundles: Sequence[Bundle]) -> Report:
@@ -48,18 +48,13 @@ def assemble(bundles: Sequence[Bundle]) -> Report:
         unmeasured=gaps,
         toolkit=ToolkitInfo(versions.pop()) if len(versions) == 1 else None,
         requires_driver=next((b.requires_driver for b in bundles if b.requires_driver), None),
-        recipe=_recipe(bundles),
-        inputs={path: digest for bundle in bundles for path, digest in bundle.inputs.items()},
+        recipe=agreed(bundle.recipe for bundle in bundles),
+        inputs=agreed_inputs(bundle.inputs for bundle in bundles),
         objects=objects,
         kernels=kernels,
         functions=functions,
     )
     return normalised(report)
-
-
-def _recipe(bundles: Sequence[Bundle]) -> str | None:
-    recipes = {bundle.recipe for bundle in bundles if bundle.recipe}
-    return "differs" if len(recipes) > 1 else next(iter(recipes), None)
 
 
 def _links(link: Record, record: Record) -> bool:
@@ -143,7 +138,7 @@ def _lto_rows(link: Record, members: Sequence[Record]) -> Iterator[Function]:
 
 
 def _bounds(record: Record, arch: str, block: Block) -> int | None:
-    return record.launch_bounds.get(f"{arch.rstrip('af')} {block.mangled}")
+    return record.launch_bounds.get(cubin.bounds_key(arch, block.mangled))
 
 
 def _place(info: ObjectInfo, figures: Figures) -> rows.Place:

@@ -13,8 +13,12 @@ _MAX_THREADS, _REQUIRED_THREADS = 0x05, 0x10
 _SYMBOL = re.compile(rb"(?<![^\0])[A-Za-z_$][\w$]*(?=\0)")
 
 
+def bounds_key(arch: str, mangled: str) -> str:
+    return f"{arch.rstrip('af')} {mangled}"
+
+
 def launch_bounds(binary: bytes) -> dict[str, int]:
-    """Threads by "sm_NN name", 0 for none. Compressed code (-rdc objects, say) gives nothing."""
+    """Threads by `bounds_key`, 0 for none. Compressed code (-rdc objects, say) gives nothing."""
     bounds = {}
     for header in _CUBIN.finditer(binary):
         image = memoryview(binary)[header.start() :]
@@ -23,7 +27,8 @@ def launch_bounds(binary: bytes) -> dict[str, int]:
             capability = flags >> 8 & 0xFF if abi >= 8 else flags & 0xFF
             for name, content in _sections(image):
                 if name.startswith(_KERNEL_INFO):
-                    bounds[f"sm_{capability} {name.removeprefix(_KERNEL_INFO)}"] = _threads(content)
+                    key = bounds_key(f"sm_{capability}", name.removeprefix(_KERNEL_INFO))
+                    bounds[key] = _threads(content)
         except (struct.error, IndexError, ValueError):
             continue  # the header survived compression, and the rest did not
     return bounds

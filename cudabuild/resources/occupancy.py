@@ -1,4 +1,4 @@
-"""Theoretical occupancy, by the rules of the toolkit's cuda_occupancy.h.
+"""Theoretical occupancy, by the rules of CUDA 13.5's cuda_occupancy.h.
 
 Dynamic shared memory is chosen at launch, so it is not counted.
 """
@@ -41,7 +41,8 @@ MULTIPROCESSORS = {
     90: Multiprocessor(2048, 32, 228, 64),
     100: Multiprocessor(2048, 32, 228, 64),
     101: Multiprocessor(1536, 24, 228, 24),
-    103: Multiprocessor(2048, 32, 228, 64),
+    103: Multiprocessor(2048, 32, 228, 32),
+    107: Multiprocessor(1024, 16, 228, 16),
     110: Multiprocessor(1536, 24, 228, 24),
     120: Multiprocessor(1536, 24, 100, 24),
     121: Multiprocessor(1536, 24, 100, 24),

@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -13,6 +13,8 @@ from cudabuild.toolchain.archs import arch_order
 
 T = TypeVar("T")
 Row = TypeVar("Row", bound=Function)
+
+_DIFFERS = "differs"
 
 
 def incomplete(reason: str, fix: str = "") -> Report:
@@ -33,24 +35,32 @@ def normalised(report: Report) -> Report:
     )
 
 
+def agreed(digests: Iterable[str | None]) -> str | None:
+    """The one hash that all builds saw, or a value that no tree has."""
+    distinct = set(filter(None, digests))
+    return _DIFFERS if len(distinct) > 1 else next(iter(distinct), None)
+
+
+def agreed_inputs(each: Iterable[dict[str, str]]) -> dict[str, str]:
+    inputs: dict[str, str] = {}
+    for path, digest in (item for digests in each for item in digests.items()):
+        inputs[path] = digest if inputs.get(path, digest) == digest else _DIFFERS
+    return inputs
+
+
 def merge(reports: Sequence[Report]) -> Report:
     """What two inputs both hold, such as a folder and its report.json, counts once."""
     if len(reports) == 1:
         return reports[0]
     toolkits = {report.toolkit for report in reports}
-    inputs: dict[str, str] = {}
-    for report in reports:
-        for path, digest in report.inputs.items():
-            inputs[path] = digest if inputs.get(path, digest) == digest else "differs"
-    recipes = {report.recipe for report in reports if report.recipe}
     merged = Report(
         complete=all(report.complete for report in reports),
         unmeasured=[gap for report in reports for gap in report.unmeasured],
         from_log=any(report.from_log for report in reports),
         toolkit=toolkits.pop() if len(toolkits) == 1 else None,
         requires_driver=next((r.requires_driver for r in reports if r.requires_driver), None),
-        recipe="differs" if len(recipes) > 1 else next(iter(recipes), None),
-        inputs=inputs,
+        recipe=agreed(report.recipe for report in reports),
+        inputs=agreed_inputs(report.inputs for report in reports),
         policy_breaches=_union([report.policy_breaches for report in reports]),
         objects=_union([report.objects for report in reports]),
         kernels=_union([report.kernels for report in reports]),

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from cudabuild import files
+from cudabuild.documents import as_json, load_document
 from cudabuild.errors import CudabuildError
 from cudabuild.resources.model import REPORT_FORMAT, REPORT_VERSION, Gap, Report, is_deleted
 from cudabuild.resources.records import RECORDS_VERSION, Bundle
@@ -23,12 +24,8 @@ _BUNDLE_NAME = re.compile(r"(build|call)-[0-9a-f]{20}\.json")
 _REBUILD = "build again to write a new one"
 
 
-def encode_report(report: Report) -> str:
-    return msgspec.json.format(msgspec.json.encode(report), indent=1).decode() + "\n"
-
-
 def load_report(path: Path) -> Report:
-    return files.load_document(path, {REPORT_FORMAT: Report}, REPORT_VERSION, _REBUILD)
+    return load_document(path, REPORT_FORMAT, Report, REPORT_VERSION, _REBUILD)
 
 
 class ReportFolder:
@@ -42,7 +39,7 @@ class ReportFolder:
     def bundles(self) -> dict[Path, Bundle]:
         fix = f"delete {self._records} and build again"
         return {
-            path: files.load_document(path, {_RECORDS: Bundle}, RECORDS_VERSION, fix)
+            path: load_document(path, _RECORDS, Bundle, RECORDS_VERSION, fix)
             for path in self._bundle_paths()
         }
 
@@ -90,7 +87,7 @@ class ReportFolder:
 
     def write_report(self, report: Report) -> None:
         """Replace report.json, and remove the renderings of the report before."""
-        self.write(REPORT_JSON, encode_report(report))
+        self.write(REPORT_JSON, as_json(report))
         for name in RENDERINGS:
             if self._is_free_or_ours(self.path / name):
                 (self.path / name).unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from typing import Any
 import setuptools
 
 from cudabuild import files
+from cudabuild.argv import files_named_by, run_path_flags, values_of
 from cudabuild.compile.link_inputs import static_libraries
 from cudabuild.flags.command import parse_command
 from cudabuild.setuptools.planning import Plan
@@ -18,8 +19,8 @@ def static_inputs(ext: setuptools.Extension, compiler: Any) -> list[str]:
     """The project's own objects and archives that end up inside the module."""
     words = [*_linker(compiler), *ext.extra_link_args]
     pieces = [piece for word in words for piece in word.removeprefix("-Wl,").split(",")]
-    names = [*ext.libraries, *compiler.libraries, *_values("-l", pieces)]
-    folders = [*map(str, (*ext.library_dirs, *compiler.library_dirs)), *_values("-L", pieces)]
+    names = [*ext.libraries, *compiler.libraries, *values_of(pieces, "-l")]
+    folders = [*map(str, (*ext.library_dirs, *compiler.library_dirs)), *values_of(pieces, "-L")]
     named = [
         *ext.extra_objects,
         *compiler.objects,
@@ -53,7 +54,7 @@ def as_plain_extension(
         *ext.extra_link_args,
         *(library.path for library in ours),
         *(f"-l{name}" for name in libraries.STATIC_RUNTIME_NEEDS),
-        *(word for path in run_paths for word in ("-Xlinker", "-rpath", "-Xlinker", path)),
+        *run_path_flags(run_paths),
     ]
     plain.language = "c++"
     return plain
@@ -67,6 +68,7 @@ class LinkMemory:
     ) -> None:
         self._path = plan.folder / "link.json"
         linker = _linker(compiler)
+        linker_flags = [word for word in linker if word.startswith("-")]
         words = [*linker, *plain.extra_link_args]
         for source in (plain, compiler):
             words += map(
@@ -74,8 +76,11 @@ class LinkMemory:
             )
         named = [*plain.extra_objects, *inputs, *plain.depends, *plain.sources]
         # An argument may name a file, as a version script does, and its content counts too.
-        pieces = (p for word in plain.extra_link_args for p in word.replace("=", ",").split(","))
-        named += [piece for piece in pieces if ".so" not in piece]
+        named += [
+            path
+            for path in files_named_by([*linker_flags, *plain.extra_link_args])
+            if ".so" not in os.path.basename(path)
+        ]
         contents = [files.file_digest(str(path)) for path in named]
         # What these read is unknown to us, so setuptools gets them every time.
         self._opaque = bool(plain.sources) or any(word.startswith(("@", "-Wl,@")) for word in words)
@@ -93,8 +98,3 @@ class LinkMemory:
 
 def _linker(compiler: Any) -> list[str]:
     return [*compiler.compiler_cxx, *compiler.linker_so, *getattr(compiler, "linker_so_cxx", ())]
-
-
-def _values(option: str, words: list[str]) -> list[str]:
-    pairs = zip(words, [*words[1:], ""], strict=True)
-    return [word[2:] or following for word, following in pairs if word.startswith(option)]

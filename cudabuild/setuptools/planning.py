@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cudabuild import files
+from cudabuild.argv import split_invocation
 from cudabuild.compile import caches, cuda_flags, device_link
 from cudabuild.compile.build_header import write_build_header
 from cudabuild.compile.nvcc import checked_command
@@ -22,7 +23,6 @@ from cudabuild.settings.model import Extension
 from cudabuild.setuptools.sdist import HEADER_SUFFIXES
 
 _CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
-_CACHES = ("ccache", "sccache", "distcc", "env")
 _US = "cudabuild"
 
 
@@ -46,10 +46,7 @@ def host_compilers(compiler: Any) -> HostCompilers:
     c = list(compiler.compiler_so)
     cxx = getattr(compiler, "compiler_so_cxx", None)
     if not cxx:  # before setuptools 72.2
-        cxx = [
-            *compiler.compiler_cxx,
-            *(c[next(i for i, w in enumerate(c) if w.startswith("-")) :]),
-        ]
+        cxx = [*compiler.compiler_cxx, *split_invocation(c).flags]
     return HostCompilers(c, list(cxx))
 
 
@@ -63,7 +60,9 @@ def plan_extension(
 ) -> Plan:
     cwd = os.getcwd()
     sources = expand_sources(table.sources, Path(cwd), f"the extension {table.name}")
-    cuda = cuda_flags.plan_cuda(table, config, cwd, _split(compilers.cxx)[1], workspace)
+    cuda = cuda_flags.plan_cuda(
+        table, config, cwd, split_invocation(compilers.cxx).program, workspace
+    )
     variant = f"{sysconfig.get_config_var('SOABI')}-{config.settings.profile or 'release'}"
     folder = workspace / variant / _safe(table.name)
     write_build_header(folder / "include", cuda.toolkit.version, cuda.archs, config.settings)
@@ -83,7 +82,7 @@ def plan_extension(
             prefix, program, args = launcher, cuda.toolkit.nvcc, [*cuda.args, *tail]
         elif suffix in (".c", *_CXX_SUFFIXES):
             is_c = suffix == ".c"
-            prefix, program, python_flags = _split(compilers.c if is_c else compilers.cxx)
+            prefix, program, python_flags = split_invocation(compilers.c if is_c else compilers.cxx)
             flags = _host_flags(table, cxx_only_flags, python_flags, cuda, config, is_c=is_c)
             prefix, args = launcher or prefix, [*args_from(_US, *flags), *tail]
         else:
@@ -178,12 +177,6 @@ def _host_flags(
         *cxx_only,
     ]
     return [flag for flag in flags if not (is_c and re.match(r"-std=(c|gnu)\+\+", flag))]
-
-
-def _split(command: list[str]) -> tuple[list[str], str, list[str]]:
-    """CXX="ccache g++ -pthread" is a launcher, a compiler and flags."""
-    index = next(i for i, word in enumerate(command) if os.path.basename(word) not in _CACHES)
-    return command[:index], command[index], command[index + 1 :]
 
 
 def _safe(name: str) -> str:

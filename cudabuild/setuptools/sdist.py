@@ -49,5 +49,5 @@ def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) 
         if folder not in folders:  # for an #include through a macro
             folders.add(folder)
             pending += [str(p) for p in Path(folder).iterdir() if p.suffix in HEADER_SUFFIXES]
-    others = (*command.options_files, *depends, str(config.root / config.declared.baseline))
+    others = (*command.unlisted_inputs(here), *depends, str(config.root / config.declared.baseline))
     return sorted(found | {os.path.relpath(path) for path in others if is_ours(path)})

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cudabuild.compile import ninja, reuse
-from cudabuild.compile.dependencies import Naming
+from cudabuild.compile.naming import Naming
 from cudabuild.compile.step import Step
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import build, console

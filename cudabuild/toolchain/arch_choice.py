@@ -75,7 +75,8 @@ def resolve_archs(
         elif word in ("all", "all-major"):
             known = sorted(toolkit.gpu_codes)
             numbers = [n for n in known if word == "all" or n % 10 == 0 or n == known[0]]
-            archs += [Arch(number, ptx=number == numbers[-1]) for number in numbers]
+            newest_major = max((n for n in numbers if n % 10 == 0), default=numbers[-1])
+            archs += [Arch(number, ptx=number == newest_major) for number in numbers]
         else:
             archs.append(parse_arch(word, origin, cmake_meaning=cmake_meaning))
     if not archs:

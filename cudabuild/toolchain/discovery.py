@@ -9,9 +9,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from cudabuild import process
+from cudabuild.argv import split_invocation
 from cudabuild.errors import CudabuildError
 from cudabuild.paths import installed
 from cudabuild.settings.config import Config
+from cudabuild.settings.loading import shell_args
 
 INSTALL_ADVICE = (
     'add "cudabuild[nvcc]" to the build requirements (or pip install '
@@ -70,6 +72,12 @@ def choose_host_compiler(cxx: str, environ: Mapping[str, str] = os.environ) -> F
         if environ.get(name):
             return Found(environ[name], name)
     return Found(cxx, "the C++ compiler")
+
+
+def cxx_outside_a_build() -> str:
+    """The C++ compiler that setuptools or CMake would take."""
+    words = [arg.text for arg in shell_args(os.environ.get("CXX", ""), "CXX")]
+    return split_invocation(words or ["g++"]).program
 
 
 def _candidates(config: Config, environ: Mapping[str, str]) -> Iterator[Found]:

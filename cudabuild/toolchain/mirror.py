@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cudabuild import files, process
 from cudabuild.toolchain.discovery import MIRROR_MARK, behind_mirror
-from cudabuild.toolchain.toolkit import WRAPPED_VARIABLE, Toolkit
+from cudabuild.toolchain.toolkit import Toolkit
+from cudabuild.toolchain.variables import WRAPPED_VARIABLE
 
 # `cudabuild run` puts a shell-quoted command here, for the stand-in to hand its arguments to.
 RUN_VARIABLE = "_CUDABUILD_RUN_COMMAND"

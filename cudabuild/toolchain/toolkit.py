@@ -11,11 +11,8 @@ from cudabuild.errors import CudabuildError
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.trace import parse_trace, words_of
+from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 
-# nvcc adds these to every command line.
-FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PTXAS_FLAGS")
-# Set for the compilers that we start, so that a stand-in nvcc does not wrap them again.
-WRAPPED_VARIABLE = "_CUDABUILD_WRAPPED"
 OLDEST_SUPPORTED = (12, 0)
 
 _SCRIPT_BYTES = 1 << 16
@@ -94,7 +91,7 @@ def _stamps(nvcc: str, host_compiler: str, toolkit: Toolkit) -> list[str]:
 
 
 def _ask(nvcc: str, host_compiler: str) -> Toolkit:
-    plain = dict.fromkeys(FLAG_VARIABLES, "") | {WRAPPED_VARIABLE: "1"}
+    plain = WITHOUT_FLAG_VARIABLES
     listed = process.run([nvcc, "--list-gpu-code"], env=plain)
     gpu_codes = sorted({int(number) for number in re.findall(r"sm_(\d+)", listed.stdout)})
     if listed.status or not gpu_codes:
@@ -133,7 +130,9 @@ def _ask(nvcc: str, host_compiler: str) -> Toolkit:
         gpu_codes=gpu_codes,
         host_compiler=host_compiler,
         parts=parts,
-        fingerprint=files.digest(trace.version, [_sample(path) for path in (nvcc, *parts)]),
+        fingerprint=files.digest(
+            trace.version, [_sample(path) for path in (process.which(nvcc) or nvcc, *parts)]
+        ),
     )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from cudabuild.argv import values_of, word_after
+
 _WORD = re.compile(r'(?:[^\s"]|"(?:[^"\\]|\\.)*")+')
 _VERSION = re.compile(
     r"__CUDACC_VER_MAJOR__=(\d+) -D__CUDACC_VER_MINOR__=(\d+) -D__CUDACC_VER_BUILD__=(\d+)"
@@ -30,6 +32,10 @@ class Unit(Struct):
     ptx: list[str] = []
     lto: list[str] = []
     front_end_options: list[str] = []
+
+    @property
+    def has_tile_code(self) -> bool:
+        return "--tile_bc_file_name" in self.front_end_options
 
 
 class Trace(Struct):
@@ -63,10 +69,13 @@ def parse_trace(lines: Iterable[str]) -> Trace:
         program, *words = words_of(line[3:]) or [""]
         match os.path.basename(program):
             case "cicc":
-                source = _after(words, "--orig_src_file_name") or ""
+                source = word_after(words, "--orig_src_file_name") or ""
                 trace.units.setdefault(source, Unit(source)).front_end_options = words
                 for option in ("-o", "-olto"):
-                    made_from[_after(words, option) or ""] = (source, _after(words, "-arch"))
+                    made_from[word_after(words, option) or ""] = (
+                        source,
+                        word_after(words, "-arch"),
+                    )
             case "ptxas" if "-o" in words:
                 _add_assembly(trace, words, made_from)
             case "fatbinary":
@@ -76,7 +85,7 @@ def parse_trace(lines: Iterable[str]) -> Trace:
                         unit = trace.units[made_from[file][0]]
                         (unit.ptx if kind == "ptx" else unit.lto).append(f"compute_{number}")
             case "nvlink":
-                trace.linked_archs += _values(words, "--arch=")
+                trace.linked_archs += values_of(words, "--arch=")
                 trace.link_options = words
     return trace
 
@@ -84,7 +93,7 @@ def parse_trace(lines: Iterable[str]) -> Trace:
 def _add_assembly(
     trace: Trace, words: list[str], made_from: dict[str, tuple[str, str | None]]
 ) -> None:
-    archs = _values(words, "-arch=")
+    archs = values_of(words, "-arch=")
     output = len(words) - 1 - words[::-1].index("-o")
     if not archs or output == 0:
         return
@@ -93,11 +102,3 @@ def _add_assembly(
     assembly = Assembly(source, archs[-1], virtual_arch, words[: output - 1])
     trace.assemblies.append(assembly)
     trace.units.setdefault(source, Unit(source)).assemblies.append(assembly)
-
-
-def _after(words: list[str], option: str) -> str | None:
-    return words[words.index(option) + 1] if option in words[:-1] else None
-
-
-def _values(words: list[str], prefix: str) -> list[str]:
-    return [word.removeprefix(prefix) for word in words if word.startswith(prefix)]

@@ -149,6 +149,18 @@ def test_configure_errors(project, toml, script, message):
     assert message in said and "fix: " in said
 
 
+def test_a_version_can_be_asked_for(project):
+    now = project.cudabuild("--version").split()[-1]
+    asked = {f"{now} EXACT": 1, "0.0.1": 1, "0.0.1 EXACT": 0, "99": 0, f"0.0...<{now}": 0}
+    hint = project.cudabuild("--cmakedir").strip()
+    script = "cmake_minimum_required(VERSION 3.24)\nproject(demo NONE)\n"
+    for version in asked:
+        script += f'find_package(cudabuild {version} CONFIG QUIET PATHS "{hint}" NO_DEFAULT_PATH)\n'
+        script += 'message("found ${cudabuild_FOUND}")\n'
+    project.write("CMakeLists.txt", script)
+    assert list(map(int, re.findall(r"found (\d)", configure(project)))) == list(asked.values())
+
+
 def test_defines_override_and_profiles_survive_stripping(project):
     project.write(
         "k.cu",

@@ -152,6 +152,27 @@ def test_an_edit_during_the_compile_is_not_taken_for_built(project):
     assert figures_in_report(project.report()) == project.plain_figures("k.cu")
 
 
+@pytest.mark.parametrize("launcher", ["env", "ccache"])
+def test_a_file_that_only_a_flag_names_is_an_input(project, launcher):
+    project.write("k.cu", kernel(4) + 'extern "C" int value() { return SPECS; }')
+    project.write("v.cpp", 'extern "C" int host() { return SPECS; }')
+    project.package(["*.cu", "*.cpp"], extension='cxx-flags = ["-specs=my.specs"]')
+    for number in (1, 2):
+        project.write("my.specs", f"*cpp:\n+ -DSPECS={number}\n")
+        if number == 2:
+            assert "my.specs changed" in project.cudabuild("check", "--no-baseline", status=2)
+        project.build_ext(CUDABUILD_LAUNCHER=tool(launcher))
+        assert project.call() == project.call("host") == number
+
+
+def test_a_file_that_a_flag_has_written_is_no_input(project):
+    project.write("k.cu", kernel(4))
+    for _ in range(2):
+        project.compile("k.cu", "-Xcompiler=-fopt-info-all=notes.txt", "-time", "times.csv")
+        assert (project.root / "notes.txt").exists()
+        project.cudabuild("check", "--no-baseline")
+
+
 def checkout(new_project, name, tmp_path):
     project = new_project(name)
     lay_out(project)

@@ -58,17 +58,23 @@ SHARED = [0, 1, 1024, 3000, 8192, 12304, 33856, 49152]
 BLOCKS = [1, 32, 33, 64, 96, 128, 160, 256, 384, 640, 768, 896, 1000, 1024]
 
 
+@pytest.mark.matrix
 def test_it_equals_cuda_occupancy_h(project):
+    toolkit = identify(NVCC, "g++")
     project.write("calculator.cpp", CALCULATOR)
     project.run(
         "g++",
-        *(f"-I{d}" for d in identify(NVCC, "g++").include_dirs),
+        *(f"-I{d}" for d in toolkit.include_dirs),
         "calculator.cpp",
         "-o",
         "calculator",
     )
     known = occupancy.MULTIPROCESSORS
-    grid = list(itertools.product(known, REGISTERS, SHARED, [0, 1, 5], BLOCKS))
+    archs = sorted(set(toolkit.gpu_codes) & set(known))
+    assert set(archs) >= {cc for cc in toolkit.gpu_codes if cc >= 70}
+    grid = list(itertools.product(archs, REGISTERS, SHARED, [0, 1, 5], BLOCKS))
+    if toolkit.release < (13, 5):  # their headers give sm_103 twice the barriers
+        grid = [point for point in grid if point[0] != 103 or point[3] < 5]
     lines = (
         f"{cc} {known[cc].threads} {known[cc].shared_kib} {' '.join(map(str, rest))}\n"
         for cc, *rest in grid

@@ -43,7 +43,7 @@ def test_compiler_output(lines):
     report = with_occupancy(read_log(io.BytesIO("\n".join(lines).encode()), "log"), None)
     assert report.rows or not report.complete
     assert text.report(report) and markdown.report(report)
-    assert all(step.arch is not None for step in parse_trace(lines).assemblies)
+    assert len(parse_trace(lines).assemblies) <= sum("ptxas" in line for line in lines)
 
 
 @given(st.lists(mutated(sorted(NVCC), "-=, \"'\\Gg3"), max_size=6))
@@ -68,11 +68,10 @@ def test_names(symbol, pattern, width):
     name = names.readable(names.stable_mangled(symbol))
     assert len(names.shorten(name, width)) <= width
     assert name.endswith(names.without_return_type(name))
-    assert names.matches("*", name) and names.matches(pattern, name) in (True, False)
+    assert names.matches("*", name)
+    assert not names.matches(f"{pattern}?", name)  # only * is special
 
 
 @given(st.binary(max_size=200))
-def test_cubins(rest):
-    assert isinstance(
-        cubin.launch_bounds(b"\x7fELF\x02\x01" + bytes(12) + b"\xbe\x00" + rest), dict
-    )
+def test_noise_behind_a_cubins_header_names_no_kernel(rest):
+    assert cubin.launch_bounds(b"\x7fELF\x02\x01" + bytes(12) + b"\xbe\x00" + rest) == {}

@@ -105,6 +105,15 @@ def test_no_nvcc_at_all(project, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("cxx", "program"),
+    [("", "g++"), ("clang++ -B /opt/bin", "clang++"), ("env A=1 icecc 'my c++' -m64", "my c++")],
+)
+def test_the_compiler_within_cxx(monkeypatch, cxx, program):
+    monkeypatch.setenv("CXX", cxx)
+    assert discovery.cxx_outside_a_build() == program
+
+
+@pytest.mark.parametrize(
     ("code", "toolkit", "gpu", "driver", "route"),
     [
         ("sm_80", "12.4", 86, "525.60", "machine code"),
@@ -121,6 +130,7 @@ def test_no_nvcc_at_all(project, monkeypatch):
         ("compute_90", "13.0", 89, "580", "no"),
         ("compute_80", "12.4", 90, "535.54", "no"),
         ("compute_80", "13.5", 90, "580.159", "no"),
+        ("compute_80", "13.4", 90, "615.20", "PTX"),
         ("compute_80", "13.5", 90, "990", "unknown"),
         ("compute_80", "12.4", 90, "580", "PTX"),
     ],

@@ -2,27 +2,23 @@
 
 import itertools
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild import process
-from cudabuild.compile.attribution import attribute
+from cudabuild.argv import PATH_ARGUMENT
+from cudabuild.compile.attribution import one_run
 from cudabuild.errors import CompileError, CudabuildError
 from cudabuild.flags.command import parse_command
 from cudabuild.paths import CSRC, installed, split_installed
-from cudabuild.resources import cubin, names, ptxas, rows
+from cudabuild.resources import cubin, names, rows
 from cudabuild.resources.model import Function, release_name
 from cudabuild.resources.records import Record
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain import discovery
-from cudabuild.toolchain.toolkit import FLAG_VARIABLES, WRAPPED_VARIABLE, Toolkit, identify
-from cudabuild.toolchain.trace import Assembly, Trace, Unit
-
-_PATH_ARGUMENT = re.compile(r"(-I|-isystem=?|)(/.*)", re.DOTALL)
-# Their flags are in the record already.
-_PLAIN = dict.fromkeys(FLAG_VARIABLES, "") | {WRAPPED_VARIABLE: "1"}
+from cudabuild.toolchain.toolkit import Toolkit, identify
+from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 
 
 class Measured(NamedTuple):
@@ -51,7 +47,7 @@ class Scratch:
             )
         words = [self._installed_here(here(word)) for word in replay.flags]
         self.command = parse_command(args_from("the recorded flags", *words), self.cwd, {})
-        host = self.command.last("-ccbin") or os.environ.get("NVCC_CCBIN") or "gcc"
+        host = self.command.host_compiler
         self.toolkit = _toolkit(replay.nvcc, record.info.toolkit, host, config)
 
     def compile(
@@ -73,7 +69,8 @@ class Scratch:
         words += [] if self.command.find("-G", "-lineinfo") else ["-lineinfo"]
         words += ["-rdc=true"] if self.relocatable else []
         words += ["--keep", "--keep-dir", str(folder), source, "-o", str(folder / "out.cubin")]
-        done = process.run([self.toolkit.nvcc, *words], cwd=self.cwd, env=_PLAIN)
+        # The variables' flags are in the record already.
+        done = process.run([self.toolkit.nvcc, *words], cwd=self.cwd, env=WITHOUT_FLAG_VARIABLES)
         if done.status:
             fix = (
                 f"install what the build had: pip install {' '.join(self._missing)}"
@@ -87,16 +84,9 @@ class Scratch:
 
     def _measured(self, log: str, folder: Path) -> Measured:
         row = self._row
-        stand_alone = ["-c"] if self.relocatable or self.command.find("-G") else []
-        plan = Trace(
-            units={"": Unit("")}, assemblies=[Assembly("", row.arch or "", None, stand_alone)]
-        )
-        found = attribute(ptxas.parse(log.splitlines()), plan, in_order=True)
-        blocks = (
-            [b for run in found.by_source[""] for b in (*run.kernels, *run.functions)]
-            if found
-            else []
-        )
+        stand_alone = self.relocatable or bool(self.command.find("-G"))
+        found = one_run(log, row.arch or "", None, stand_alone=stand_alone)
+        blocks = [*found.kernels, *found.functions] if found else []
         exact = [b for b in blocks if names.stable_mangled(b.mangled) == row.mangled]
         # CUB's names hold the arch list, which is shorter here than in the build.
         alike = [
@@ -117,12 +107,12 @@ class Scratch:
         if "register" not in block.fields:
             return Measured(rows.function_row(block, place), block.mangled, folder)
         bounds = cubin.launch_bounds((folder / "out.cubin").read_bytes())
-        threads = bounds.get(f"{(row.arch or '').rstrip('af')} {block.mangled}")
+        threads = bounds.get(cubin.bounds_key(row.arch or "", block.mangled))
         return Measured(rows.kernel_row(block, place, launch_bounds=threads), block.mangled, folder)
 
     def _installed_here(self, word: str) -> str:
         """An isolated build's packages are gone, so look for them in this environment."""
-        match = _PATH_ARGUMENT.fullmatch(word)
+        match = PATH_ARGUMENT.fullmatch(word)
         if not match or os.path.exists(match[2]) or not (inside := split_installed(match[2])):
             return word
         if found := installed(inside[1]):

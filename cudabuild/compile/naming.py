@@ -1,0 +1,86 @@
+"""Paths as reports show them: relative to the project, and the same on every machine."""
+
+import os
+import re
+import sysconfig
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from cudabuild.compile.stable_paths import LINKS
+from cudabuild.compile.step import Step
+from cudabuild.paths import CSRC, is_within, split_installed
+
+_ABSOLUTE_PATH = re.compile(r"""(?:(?<=-[IL])|(?<![\w./>~$}-]))/[^\s"',:()]+""")
+_real_folder = cache(os.path.realpath)
+
+
+class Naming:
+    def __init__(self, root: Path, step: Step, toolkit_top: str | None = None) -> None:
+        self._root = str(root)
+        self._step = step
+        self._toolkit = (
+            os.path.abspath(os.path.join(step.cwd, toolkit_top)) if toolkit_top else None
+        )
+        links = os.path.join(step.workspace, LINKS) if step.workspace else None
+        generated = step.generated_dir
+        if generated and is_within(root, generated):  # an in-source build
+            generated = None
+        labels = {
+            links: "<site-packages>",
+            self._toolkit: "<toolkit>",
+            str(CSRC): "<cudabuild>",
+            sysconfig.get_path("include"): "<python>",
+            step.workspace: "<build>",
+            generated: "<build>",
+        }
+        self._labels = {f: label for f, label in labels.items() if f and not is_within(root, f)}
+
+    def source(self, path: str) -> str:
+        absolute = self._absolute(path)
+        return self._labelled(absolute) or os.path.relpath(absolute, self._root)
+
+    def project_inputs(
+        self, digests: dict[str, str], source: str, include_dirs: Sequence[str]
+    ) -> dict[str, str]:
+        """The project's own share of the dependencies, which the gate checks for later edits."""
+        near = [os.path.join(self._step.cwd, f) for f in (os.path.dirname(source), *include_dirs)]
+        inputs = {}
+        for path, digest in digests.items():
+            absolute = self._absolute(path)
+            if self._labelled(absolute):
+                continue
+            related = os.path.commonpath([absolute, self._root]) not in ("/", "/usr", "/usr/local")
+            is_source = absolute == self._absolute(source)
+            nearby = related and any(is_within(path, folder) for folder in near)
+            if is_source or nearby or is_within(absolute, self._root):
+                inputs[os.path.relpath(absolute, self._root)] = digest
+        return dict(sorted(inputs.items()))
+
+    def text(self, text: str) -> str:
+        """Flags and compiler messages, without this machine's folders."""
+        for folder, label in self._labels.items():
+            text = text.replace(folder, label)
+        text = re.sub(
+            re.escape(self._root) + r"(/|(?![\w.-]))", lambda m: "" if m[1] else ".", text
+        )
+        return _ABSOLUTE_PATH.sub(self._foreign, re.sub(r"tmpxft_[0-9a-f_]+-\d+_", "", text))
+
+    def _foreign(self, match: re.Match[str]) -> str:
+        return self._labelled(match[0]) or f"<external>/{os.path.basename(match[0])}"
+
+    def _absolute(self, path: str) -> str:
+        absolute = os.path.abspath(os.path.join(self._step.cwd, path))
+        if is_within(absolute, self._root) or self._labelled(absolute):
+            return absolute
+        # The project may have been entered through a link, while its root is resolved.
+        resolved = os.path.join(_real_folder(os.path.dirname(absolute)), os.path.basename(absolute))
+        return resolved if is_within(resolved, self._root) else absolute
+
+    def _labelled(self, absolute: str) -> str | None:
+        if (inside := split_installed(absolute)) and not is_within(self._root, inside[0]):
+            return f"<site-packages>/{inside[1]}"
+        for folder, label in self._labels.items():
+            if is_within(absolute, folder):
+                return label + absolute.removeprefix(folder)
+        return None
