@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # An absolute path, alone or as a header folder: (option, path).
 PATH_ARGUMENT = re.compile(r"(-I|-isystem=?|)(/.*)", re.DOTALL)
+HEADER_SEARCH_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 
 
 class Invocation(NamedTuple):
@@ -39,6 +40,11 @@ def files_named_by(words: Iterable[str], cwd: str = ".") -> list[str]:
     """The existing files among words such as -specs=x, @x and -Wl,--version-script=x."""
     pieces = (piece for word in words for piece in re.split(r"^@|[=,]@?", word))
     return list(dict.fromkeys(filter(os.path.isfile, (os.path.join(cwd, p) for p in pieces))))
+
+
+def linker_words(words: Iterable[str]) -> list[str]:
+    """With each -Wl list opened."""
+    return [piece for word in words for piece in word.removeprefix("-Wl,").split(",")]
 
 
 def run_path_flags(folders: Iterable[str]) -> list[str]:

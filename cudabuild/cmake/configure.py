@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from cudabuild import files
+from cudabuild.argv import split_invocation
 from cudabuild.cmake.project import Project, Workspace
 from cudabuild.compile.cuda_flags import baseline_archs
 from cudabuild.errors import CudabuildError
@@ -56,9 +57,12 @@ def _answer(question: str, workspace: Workspace) -> int:
             "interpreter": sys.executable,
         }
     elif question == "toolchain":
-        answers = _toolchain(cmake, config, workspace)
+        answers = _toolchain(cmake, config, project, workspace)
     else:
         console.warn(config.warnings)
+        if config.settings.archs is not None and (kept := cmake.get("_cudabuild_own_archs")):
+            names = kept.replace(";", ", ")
+            console.warn([f"{config.origins['archs']} does not reach these targets: {names}"])
         workspace.save(project)
     lines = (f"set(_cudabuild_{name} {_literal(value)})\n" for name, value in answers.items())
     files.write(workspace.path / f"{question}.cmake", "".join(lines))
@@ -67,14 +71,18 @@ def _answer(question: str, workspace: Workspace) -> int:
 
 def _environment(workspace: Workspace) -> dict[str, str]:
     """When the build tool configures again by itself, the user's variables still hold."""
-    now = {name: value for name, value in os.environ.items() if name.startswith(PREFIX)}
+    now = {
+        n: v for n, v in os.environ.items() if n.startswith(PREFIX) or n in arch_choice.VARIABLES
+    }
     cmake = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")
     by_itself = {b"--regenerate-during-build", b"--check-build-system"}.intersection(cmake)
     before = files.load_cached(workspace.path / "project.json", Project) if by_itself else None
     return before.environment if before else now
 
 
-def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> Answers:
+def _toolchain(
+    cmake: dict[str, str], config: Config, project: Project, workspace: Workspace
+) -> Answers:
     initial = f"{os.environ.get('CUDAFLAGS', '')} {cmake.get('CMAKE_CUDA_FLAGS_INIT', '')}"
     flag_text = cmake.get("CMAKE_CUDA_FLAGS") or initial
     cmake_flags = shell_args(flag_text, "CMAKE_CUDA_FLAGS")
@@ -88,20 +96,25 @@ def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> A
         )
     own_host = command.named_host_compiler
     host = own_host or cmake.get("CMAKE_CUDA_HOST_COMPILER")
-    host = host or discovery.choose_host_compiler(cmake.get("CMAKE_CXX_COMPILER", "g++")).path
+    cxx = [cmake["CMAKE_CXX_COMPILER"], *shlex.split(cmake.get("CMAKE_CXX_COMPILER_ARG1", ""))]
+    host = host or discovery.choose_host_compiler(split_invocation(cxx).program).path
     toolkit = identify(discovery.behind_mirror(nvcc.path), host, workspace.path)
     console.warn(check_version(toolkit.version, config))
     own_list = cmake.get("CMAKE_CUDA_ARCHITECTURES", "")
-    has_list = own_list.upper() not in ("", "OFF", os.environ.get("CUDAARCHS", "").upper())
+    # OFF says that the targets carry their own flags, unless the settings name archs.
+    is_off = own_list.upper() in ("OFF", "FALSE", "NO", "N", "0")
+    has_list = own_list not in ("", project.environment.get("CUDAARCHS"))
+    has_list = config.settings.archs is None if is_off else has_list
     arch_flags = command.find(*ARCH_OPTIONS)
     choice = arch_choice.choose_archs(
         config,
         toolkit,
         own_flags=[*map(str, arch_flags), *([f"CMAKE_CUDA_ARCHITECTURES={own_list}"] * has_list)],
         baseline_archs=baseline_archs(config, toolkit),
+        environ=project.environment,
     )
     archs = choice.archs
-    if not archs and has_list:
+    if not archs and has_list and not is_off:
         origin = "CMAKE_CUDA_ARCHITECTURES"
         archs = arch_choice.resolve_archs(own_list, toolkit, origin, cmake_meaning=True)
     rest = parse_command(cmake_flags, config.root).without(*ARCH_OPTIONS)
@@ -113,6 +126,8 @@ def _toolchain(cmake: dict[str, str], config: Config, workspace: Workspace) -> A
         "nvcc": nvcc.path,
         "host": "" if own_host else host,
         "archs": cmake_architectures(archs) or "OFF",
+        "archs_override": config.origins["archs"] if config.is_override("archs") else "",
+        "archs_declared": "ON" if config.settings.archs is not None else "OFF",
         "probe_arch": "OFF" if not archs else str(archs[0].number),
         "replaces_flags": "ON" if choice.archs and len(rest) < len(cmake_flags) else "OFF",
         "flags": shlex.join(arg.text for arg in rest),

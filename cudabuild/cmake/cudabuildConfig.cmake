@@ -12,7 +12,8 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.24...4.1)
 foreach(_cudabuild_file IN ITEMS
-        find_python ask add_targets wrap_link finalize enable_cuda instrument add_module)
+        find_python ask add_targets wrap_link override_archs describe_targets finalize
+        enable_cuda instrument add_module)
   include("${CMAKE_CURRENT_LIST_DIR}/functions/${_cudabuild_file}.cmake")
 endforeach()
 

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from cudabuild import process
-from cudabuild.argv import word_after
+from cudabuild.argv import split_invocation, word_after
+from cudabuild.cmake import response_files
 from cudabuild.cmake.project import Workspace
 from cudabuild.compile import caches, reuse
 from cudabuild.compile.dependencies import add_to_depfile
@@ -32,8 +33,10 @@ def _compile(
     project = workspace.project()
     config = project.config()
     position = next((i for i, word in enumerate(command) if _same_program(word, compiler)), 0)
-    own_launcher, words = command[:position], command[position + 1 :]
-    launcher = own_launcher or caches.configured_launcher(config)
+    # With CXX="ccache g++", CMake takes ccache for the compiler.
+    in_front, program, flags = split_invocation(command[position:])
+    launcher = [*command[:position], *in_front] or caches.configured_launcher(config)
+    words = response_files.opened(flags)
     is_cuda = "cuda" in mode
     if is_cuda:
         args = _nvcc_args(args_from(ORIGIN.format(target), *words), mode, config)
@@ -42,10 +45,10 @@ def _compile(
     output, source = word_after(words, "-o"), word_after(words, "-c") or word_after(words, "-dc")
     depfile = word_after(words, "-MF")
     if not output or (not is_cuda and "reuse" not in mode):
-        argv = [*launcher, command[position], *(arg.text for arg in args)]
+        argv = [*launcher, program, *(arg.text for arg in args)]
         return process.run(argv, capture=False).status or _depend_on_stamp(depfile, workspace)
     step = Step(
-        compiler=behind_mirror(command[position]),
+        compiler=behind_mirror(program),
         args=args,
         cwd=os.getcwd(),
         is_cuda=is_cuda,
@@ -74,6 +77,12 @@ def _nvcc_args(args: list[Arg], mode: list[str], config: Config) -> list[Arg]:
     if config.is_override("archs"):  # they replaced the project's own when the tree was configured
         ours = parse_command(ours, environ={}).without(*ARCH_OPTIONS)
     args = [*args, *ours]
+    standard = additions.standard_of(config.settings.cxx_flags)
+    named = (
+        flag for flag in parse_command(args).find("-std") if flag.words != (additions.STANDARD,)
+    )
+    if standard != additions.STANDARD and not any(named):
+        args = [*parse_command(args).without("-std"), Arg(standard, "cxx-flags")]
     return additions.as_lto(parse_command(args)) if "lto" in mode else args
 
 

@@ -1,14 +1,14 @@
 """CMake's link launcher: WORKSPACE TARGET MODE, then the command."""
 
 import os
-import shlex
-from pathlib import Path
 
 from cudabuild import process
 from cudabuild.argv import run_path_flags
+from cudabuild.cmake import response_files, uninstrumented
 from cudabuild.cmake.project import Project, Workspace
 from cudabuild.compile import device_link, reuse
 from cudabuild.compile.step import Step
+from cudabuild.flags import additions
 from cudabuild.flags.command import parse_command, parse_flags
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.frontend import console
@@ -26,13 +26,17 @@ _PACKAGE_DEPTHS = range(5)
 def main(argv: list[str]) -> int:
     console.unwind_on_termination()
     path, target, mode, *command = argv
-    is_device_link = "-dlink" in command
-    if not is_device_link and (mode != "module" or "-shared" not in command):
-        return console.guarded(lambda: process.become(command))
-    workspace = Workspace(path)
-    if is_device_link:
-        return console.guarded(lambda: _device_link(workspace, target, command))
-    return console.guarded(lambda: process.become(_with_libraries(workspace, command)))
+    return console.guarded(lambda: _link(Workspace(path), target, mode == "module", command))
+
+
+def _link(workspace: Workspace, target: str, is_module: bool, command: list[str]) -> int:
+    words = response_files.opened(command)
+    if "-dlink" in words:
+        return _device_link(workspace, target, words)
+    uninstrumented.note_link(workspace, target, words)
+    process.become(
+        _with_libraries(workspace, words) if is_module and "-shared" in words else command
+    )
 
 
 def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
@@ -42,7 +46,7 @@ def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
     args = args_from(f"CMake's device link of {target}", *command[position + 1 :])
     parsed = parse_command(args)
     inputs = {os.path.realpath(name) for name in parsed.inputs}
-    libraries_in = (t for t in workspace.targets_of_every_configuration() if t.file in inputs)
+    libraries_in = (t for t in workspace.described("targets") if t.file in inputs)
     own = _relocatable(sorted(inputs), workspace, config)
     others = _relocatable([path for t in libraries_in for path in t.objects], workspace, config)
     if own or others:
@@ -75,7 +79,7 @@ def _with_libraries(workspace: Workspace, command: list[str]) -> list[str]:
     """Find CUDA's libraries for a module, and let it find them again once it is installed."""
     project = workspace.project()
     toolkit = identify(project.nvcc, project.host_compiler, workspace.path)
-    words = [inner for word in command for inner in _expanded(word)]
+    words = _with_runtime(command, project.config())
     own_dirs = [
         w[2:]
         for w in words
@@ -96,7 +100,10 @@ def _with_libraries(workspace: Workspace, command: list[str]) -> list[str]:
         ):
             used.append(libraries.Library(word))
     run_paths = libraries.runtime_paths(used, _PACKAGE_DEPTHS, in_tree=False)
-    return [*(replacements.get(word, word) for word in words), *run_path_flags(run_paths)]
+    # `cmake --install` cuts CMake's own entries out, and would take equal or later ones with it.
+    ours = run_path_flags(f"{path}/" for path in run_paths)
+    words, position = [replacements.get(word, word) for word in words], words.index("-shared")
+    return [*words[:position], *ours, *words[position:]]
 
 
 def _is_cuda_library(path: str, toolkit_dirs: list[str]) -> bool:
@@ -105,10 +112,15 @@ def _is_cuda_library(path: str, toolkit_dirs: list[str]) -> bool:
     return in_toolkit or bool(inside and inside[1].startswith("nvidia/"))
 
 
-def _expanded(word: str) -> list[str]:
-    """Make keeps a link's libraries in a response file. Those of objects stay as they are."""
-    is_libraries = word.startswith("@") and "linkLibs" in word
-    return shlex.split(Path(word[1:]).read_text()) if is_libraries else [word]
+def _with_runtime(words: list[str], config: Config) -> list[str]:
+    """nvcc's -cudart is for a link by nvcc, and CMake links with the host compiler."""
+    wanted = parse_command(additions.nvcc_settings_args(config)).last("-cudart")
+    if not wanted:
+        return words
+    runtime = {"shared": ["-lcudart"], "none": []}.get(wanted, ["-lcudart_static"])
+    return [
+        new for w in words for new in (runtime if w in ("-lcudart", "-lcudart_static") else [w])
+    ]
 
 
 def _is_nvcc(word: str, project: Project) -> bool:

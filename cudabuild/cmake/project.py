@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ class Project(Struct, frozen=True, kw_only=True):
     source_dir: str
     binary_dir: str
     defines: dict[str, str]  # CMake's CUDABUILD_* variables
-    environment: dict[str, str]  # the CUDABUILD_* variables while configuring
+    environment: dict[str, str]  # the CUDABUILD_* and arch variables while configuring
     nvcc: str = ""
     host_compiler: str = "gcc"
     targets: list[str] = []
@@ -48,7 +48,7 @@ class Project(Struct, frozen=True, kw_only=True):
 
 
 class Target(NamedTuple):
-    """One instrumented target in one configuration."""
+    """One target in one configuration."""
 
     name: str
     file: str
@@ -70,11 +70,12 @@ class Workspace:
         raise CudabuildError(f"{self.path} is missing or damaged", "configure the CMake tree again")
 
     def targets(self, project: Project, configuration: str) -> list[Target]:
-        return [self._target(name, configuration) for name in project.targets]
+        folder = self.path / "targets"
+        return [_read_target(folder / f"{name}-{configuration}.txt") for name in project.targets]
 
-    def targets_of_every_configuration(self) -> list[Target]:
-        names = (path.stem.rpartition("-") for path in self.path.glob("targets/*.txt"))
-        return [self._target(name, configuration) for name, _, configuration in names]
+    def described(self, kind: Literal["targets", "libraries"]) -> list[Target]:
+        """In every configuration: the instrumented targets, or the libraries that are not."""
+        return [_read_target(path) for path in self.path.glob(f"{kind}/*.txt")]
 
     def slot(self, output: str, config: Config) -> Path:
         """Outside CMakeFiles, which scikit-build-core empties for each new isolated environment."""
@@ -88,8 +89,8 @@ class Workspace:
         """One for each configuration that has been linked."""
         return sorted((self.path / "device-links" / target).glob("*"))
 
-    def _target(self, name: str, configuration: str) -> Target:
-        text = os.fsdecode((self.path / "targets" / f"{name}-{configuration}.txt").read_bytes())
-        file, archs, *objects = text.split("\n")
-        paths = [os.path.realpath(path) for path in objects if path]
-        return Target(name, file and os.path.realpath(file), archs, paths)
+
+def _read_target(path: Path) -> Target:
+    file, archs, *objects = os.fsdecode(path.read_bytes()).split("\n")
+    paths = [os.path.realpath(name) for name in objects if name]
+    return Target(path.stem.rpartition("-")[0], file and os.path.realpath(file), archs, paths)

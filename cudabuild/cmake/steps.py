@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from cudabuild import files
+from cudabuild.cmake import uninstrumented
 from cudabuild.cmake.project import Project, Target, Workspace
 from cudabuild.compile import reuse
 from cudabuild.compile.build_header import write_build_header
@@ -42,22 +43,30 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
     project = workspace.project()
     config = project.config()
     record = build.Build(config, ("cmake", project.source_dir))
+    marker = workspace.path / "began.json"  # there from the start of a build to its end
+    passed = workspace.path / "passed.json"  # who asked for the gate that this build has passed
+    gate = config.origins.get("check", "") if config.settings.check else ""
+
+    def end() -> None:
+        if began := files.load_cached(marker, _Began):
+            records, gaps = _collect(workspace, config, workspace.targets(project, configuration))
+            record.end(records, gaps, began.scripts, began.recipe)
+
     if step == "begin":
+        passed.unlink(missing_ok=True)
         record.begin(_UNFINISHED)
         _begin(workspace, project, config, workspace.targets(project, configuration))
-    elif step in ("end", "install"):
-        # It is there from the start of a build to its end.
-        marker = workspace.path / "began.json"
-        if (began := files.load_cached(marker, _Began)) and (
-            step == "end" or config.settings.check
-        ):
-            records, gaps = _collect(workspace, config, workspace.targets(project, configuration))
-            report = record.end(records, gaps, began.scripts, began.recipe)
-            if step == "install":
-                return build.conclude(report, config, project.host_compiler)
-            marker.unlink()
+    elif step == "end":
+        end()
+        marker.unlink(missing_ok=True)
+    elif step == "install":
+        if gate and files.load_cached(passed, str) != gate:
+            end()
+            return build.conclude(read_inputs([], config), config, project.host_compiler)
     elif step == "conclude":
-        return build.conclude(read_inputs([], config), config, project.host_compiler)
+        status = build.conclude(read_inputs([], config), config, project.host_compiler)
+        files.save(passed, "" if status else gate)
+        return status
     elif step == "report":
         build.show_report(read_inputs([], config), config)
     elif step == "baseline":
@@ -116,7 +125,7 @@ def _missed_changes(workspace: Workspace, config: Config, targets: list[Target])
 def _collect(
     workspace: Workspace, config: Config, targets: list[Target]
 ) -> tuple[list[Record], list[Gap]]:
-    records, gaps = [], []
+    records, gaps = [], list(uninstrumented.gaps(workspace, targets))
     for target in targets:
         for path in target.objects:
             history = reuse.load_history(workspace.slot(path, config))

@@ -18,7 +18,6 @@ from cudabuild.toolchain import arch_choice, discovery, libraries
 from cudabuild.toolchain.archs import gencode_flags
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 
-STANDARD = "-std=c++17"
 # pybind11 lays some types out by NDEBUG, which .cpp files get from Python and .cu files do not.
 PYBIND11_MACRO = "PYBIND11_DETAILED_ERROR_MESSAGES"
 _US = "cudabuild"
@@ -59,11 +58,8 @@ def plan_cuda(
         own = _without_archs(own, cwd)
     elif command.last("-arch") == "native":
         arch_choice.resolve_archs("native", toolkit, str(command.find("-arch")[-1]))
-    standards = [
-        f for f in (*config.settings.cxx_flags, *extension.cxx_flags) if f.startswith("-std=")
-    ]
     defaults = {
-        "-std": [standards[-1].replace("gnu++", "c++") if standards else STANDARD],
+        "-std": [additions.standard_of([*config.settings.cxx_flags, *extension.cxx_flags])],
         "-O": [] if config.settings.profile == "debug" else ["-O3"],
         "-ccbin": [] if command.named_host_compiler else ["-ccbin", host],
         "-rdc": ["-rdc=true"] if extension.rdc or extension.lto else [],

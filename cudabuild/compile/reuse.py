@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from cudabuild import files
-from cudabuild.argv import files_named_by, values_of
+from cudabuild.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
 from cudabuild.compile import caches, diagnosis
 from cudabuild.compile.dependencies import digests_since, read_depfile, search_digest, write_depfile
 from cudabuild.compile.nvcc import checked_command, run_nvcc
@@ -33,7 +33,6 @@ _UNTRACKED = (
     *("-Winvalid-pch", "-include-pch", "-fmodule", "-fprofile-use", "-fauto-profile", "-fplugin"),
     *("-specs", "--specs", "-gsplit-dwarf", "--coverage", "-ftest-coverage"),
 )
-_SEARCH_OPTIONS = ("-I", "-isystem", "-iquote")
 
 
 class History(Struct, frozen=True, kw_only=True):
@@ -212,10 +211,9 @@ def _host_words(step: Step) -> list[str]:
 def _search_dirs(step: Step, dependencies: list[str], config: Config) -> list[str]:
     if step.is_cuda:
         command = parse_command(step.args, step.cwd)
-        for_host = [w for flag in command.effective if flag.tool == "host" for w in flag.words]
-        named = [*command.paths("-I", "-isystem"), *values_of(for_host, *_SEARCH_OPTIONS)]
+        named = command.header_dirs
     else:
-        named = values_of(_host_words(step), *_SEARCH_OPTIONS)
+        named = values_of(_host_words(step), *HEADER_SEARCH_OPTIONS)
     stable = StablePaths(step.workspace, step.cwd)
     folders = {stable.path(os.path.join(step.cwd, folder)) for folder in named}
     own = (

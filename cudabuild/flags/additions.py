@@ -4,9 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 
+from cudabuild.errors import CudabuildError
 from cudabuild.flags import quoting
 from cudabuild.flags.command import Command, Flag
 from cudabuild.settings.config import Arg, Config, args_from
+
+STANDARD = "-std=c++17"
 
 # Compile options that a device link needs as well.
 _LINK_OPTIONS = (
@@ -50,6 +53,12 @@ def host_args_for_nvcc(args: Sequence[Arg]) -> list[Arg]:
     return [Arg(quoting.for_host(arg.text), arg.origin) for arg in kept]
 
 
+def standard_of(cxx_flags: Sequence[str]) -> str:
+    """The -std for .cu files, so that they read shared headers as the C++ files do."""
+    named = (flag.replace("gnu++", "c++") for flag in cxx_flags if re.match(r"-std=.*\+\+", flag))
+    return [STANDARD, *named][-1]
+
+
 def asks_for_figures(command: Command, tool: str) -> bool:
     """Whether the user asked `tool` for its resource lines, and so must see them."""
     return bool(command.find("-v", tool=tool) or command.find("-res-usage"))
@@ -84,6 +93,9 @@ def is_lto(command: Command) -> bool:
 
 def as_lto(command: Command) -> list[Arg]:
     """The same command, keeping intermediate code for the link in place of machine code."""
+    for flag in command.find("-gencode"):
+        if flag not in command.written and "sm_" in (flag.value or ""):
+            raise CudabuildError(f"LTO cannot apply to {flag}", "write lto_ for sm_ there")
     return [
         Arg(word.replace("sm_", "lto_") if flag.name == "-gencode" else word, flag.origin)
         for flag in command.written

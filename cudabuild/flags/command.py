@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cudabuild.argv import files_named_by
+from cudabuild.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
 from cudabuild.errors import CudabuildError
 from cudabuild.flags import options
 from cudabuild.flags.quoting import keep_host_commas, split_list, split_options_file
@@ -82,6 +82,14 @@ class Command(Struct, frozen=True):
     def host_compiler(self) -> str:
         """The one that nvcc will run."""
         return self.named_host_compiler or "gcc"
+
+    @property
+    def host_words(self) -> list[str]:
+        return [word for flag in self.effective if flag.tool == "host" for word in flag.words]
+
+    @property
+    def header_dirs(self) -> list[str]:
+        return [*self.paths("-I", "-isystem"), *values_of(self.host_words, *HEADER_SEARCH_OPTIONS)]
 
     def unlisted_inputs(self, cwd: str | Path) -> list[str]:
         """The files that flags name and no header list shows, such as --apply-controls FILE."""

@@ -66,10 +66,20 @@ class BuildExt(build_ext):
         except CudabuildError as error:
             if not ext.optional or not self._session:
                 raise
+            Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)  # or it would be shipped
             self._session.gaps.append(
                 Gap(reason=f"the optional extension {ext.name} was not built")
             )
             raise SetuptoolsCompileError(str(error)) from error
+
+    def swig_sources(self, sources: Any, extension: setuptools.Extension) -> Any:
+        # The one public call of setuptools' own build_extension before it compiles.
+        if isinstance(extension, CudaExtension):
+            raise CudabuildError(
+                f"the project's build_ext class went past cudabuild to build {extension.name}",
+                "call super().build_extension(ext) there, and not a base class by its name",
+            )
+        return super().swig_sources(sources, extension)  # type: ignore[no-untyped-call]
 
     def copy_extensions_to_source(self) -> None:
         # setuptools copies only over an older file, and the one in place may be another build's.
@@ -77,7 +87,7 @@ class BuildExt(build_ext):
             in_place = self.get_ext_fullpath(ext.name)
             package = self.get_ext_fullname(ext.name).split(".")[:-1]
             built = os.path.join(self.build_lib, *package, os.path.basename(in_place))
-            if os.path.exists(built) and files.file_digest(built) != files.file_digest(in_place):
+            if files.file_digest(built) != files.file_digest(in_place):
                 Path(in_place).unlink(missing_ok=True)
         super().copy_extensions_to_source()
 
@@ -90,8 +100,14 @@ class BuildExt(build_ext):
             self.extensions = everything
         try:
             for ext in self._cuda_extensions():
+                table, cxx_only = to_table(ext)
+                whole = replace(
+                    table,
+                    include_dirs=[*table.include_dirs, *map(str, self.include_dirs or ())],
+                    cxx_flags=[*table.cxx_flags, *cxx_only],
+                )
                 shipped += sdist.files_to_ship(
-                    to_table(ext)[0], map(str, ext.depends), load_config(environ={})
+                    whole, map(str, ext.depends), load_config(environ={})
                 )
         except CudabuildError as error:
             raise SetupError(f"cudabuild: {error}") from None
@@ -158,8 +174,9 @@ class BuildExt(build_ext):
         steps = [*plan.steps, *([device_link] if device_link else [])]
         session.compile(steps)
         objects = [step.output or "" for step in steps]
+        depth = self.get_ext_fullname(ext.name).count(".")
         plain = linking.as_plain_extension(
-            ext, plan, objects, relocatable=bool(device_link), in_tree=self._in_tree
+            ext, plan, objects, depth=depth, relocatable=bool(device_link), in_tree=self._in_tree
         )
         module = self.get_ext_fullpath(ext.name)
         memory = linking.LinkMemory(plain, plan, self.compiler, statics)

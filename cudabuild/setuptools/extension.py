@@ -1,15 +1,22 @@
 """CudaExtension."""
 
+import copy
 import os
+import shlex
 import sys
+import sysconfig
 from collections.abc import Iterable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import msgspec
 import setuptools
 
+from cudabuild.argv import linker_words, values_of
 from cudabuild.errors import CudabuildError
 from cudabuild.settings.model import Extension
+
+_OWN_OPTIONS = ("nvcc_flags", "cxx_flags", "archs", "rdc", "lto")
 
 
 class CudaExtension(setuptools.Extension):
@@ -19,6 +26,16 @@ class CudaExtension(setuptools.Extension):
     """
 
     _cudabuild = True
+    _instance: "CudaExtension | None" = None
+    _original: "CudaExtension | None" = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # cythonize() copies an extension by calling its class with setuptools' arguments alone.
+        # With a class for each extension, the copy can find the rest in its original.
+        own_class: Any = type(cls.__name__, (cls,), {})
+        self: Self = object.__new__(own_class)
+        self._original, own_class._instance = cls._instance, self
+        return self
 
     def __init__(
         self,
@@ -39,6 +56,10 @@ class CudaExtension(setuptools.Extension):
         self.archs = archs
         self.rdc = rdc
         self.lto = lto
+        for option in _OWN_OPTIONS if self._original else ():
+            setattr(
+                self, option, getattr(self, option) or copy.copy(getattr(self._original, option))
+            )
 
 
 def from_table(table: Extension) -> CudaExtension:
@@ -74,23 +95,18 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
             f"nvcc_flags or cxx_flags of {ext.name} is one string",
             'give a list, as in ["-O3", "-w"]',
         )
-    shared = compiler.macros if compiler else []
-    defined = [*(macro for macro in shared if len(macro) == 2), *ext.define_macros]
-    macros = [name if value is None else f"{name}={value}" for name, value in defined]
-    undefined = [
-        f"-U{name}" for name in (*(m[0] for m in shared if len(m) == 1), *ext.undef_macros)
-    ]
-    # The venv's own include folder is missing or, in an isolated build, temporary.
-    shared_dirs = (
-        [f for f in compiler.include_dirs if f != f"{sys.exec_prefix}/include"] if compiler else []
-    )
+    # In setuptools' order, where the last word on a name wins.
+    given = [*ext.define_macros, *zip(ext.undef_macros), *(compiler.macros if compiler else ())]
+    last = {name: rest for name, *rest in given}
+    macros = [n if rest == [None] else f"{n}={rest[0]}" for n, rest in last.items() if rest]
+    undefined = [f"-U{name}" for name, rest in last.items() if not rest]
     values = {
         "name": ext.name,
         "sources": _paths(ext.sources),
-        "include-dirs": _paths([*ext.include_dirs, *shared_dirs]),
+        "include-dirs": _paths([*ext.include_dirs, *_shared_include_dirs(compiler)]),
         "define-macros": macros,
         "libraries": ext.libraries,
-        "library-dirs": _paths(ext.library_dirs),
+        "library-dirs": _library_dirs(ext, compiler),
         "nvcc-flags": [*ext.nvcc_flags, *by_language.get("nvcc", ()), *undefined],
         "cxx-flags": [*ext.cxx_flags, *([] if isinstance(extra, dict) else extra)],
         "archs": ext.archs,
@@ -107,6 +123,22 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
         raise CudabuildError(
             f"the extension {ext.name} is wrong: {error}", "correct it in setup.py"
         ) from error
+
+
+def _shared_include_dirs(compiler: Any) -> list[str]:
+    """Without the venv's own folder while that is empty: in an isolated build, it is temporary."""
+    return [
+        folder
+        for folder in (compiler.include_dirs if compiler else ())
+        if folder != f"{sys.exec_prefix}/include" or any(map(Path.is_file, Path(folder).rglob("*")))
+    ]
+
+
+def _library_dirs(ext: CudaExtension, compiler: Any) -> list[str]:
+    """Every folder that the user gave to the link."""
+    shared = set(compiler.library_dirs if compiler else ()) - {sysconfig.get_config_var("LIBDIR")}
+    flags = [*shlex.split(os.environ.get("LDFLAGS", "")), *ext.extra_link_args]
+    return _paths([*ext.library_dirs, *sorted(shared), *values_of(linker_words(flags), "-L")])
 
 
 def _paths(paths: Iterable[str | os.PathLike[str]]) -> list[str]:

@@ -1,13 +1,12 @@
 """Hand finished objects to setuptools' own link step, and skip it when nothing has changed."""
 
-import copy
 import os
 from typing import Any
 
 import setuptools
 
 from cudabuild import files
-from cudabuild.argv import files_named_by, run_path_flags, values_of
+from cudabuild.argv import files_named_by, linker_words, run_path_flags, values_of
 from cudabuild.compile.link_inputs import static_libraries
 from cudabuild.flags.command import parse_command
 from cudabuild.setuptools.planning import Plan
@@ -17,8 +16,7 @@ from cudabuild.toolchain.toolkit import program_stamp
 
 def static_inputs(ext: setuptools.Extension, compiler: Any) -> list[str]:
     """The project's own objects and archives that end up inside the module."""
-    words = [*_linker(compiler), *ext.extra_link_args]
-    pieces = [piece for word in words for piece in word.removeprefix("-Wl,").split(",")]
+    pieces = linker_words([*_linker(compiler), *ext.extra_link_args])
     names = [*ext.libraries, *compiler.libraries, *values_of(pieces, "-l")]
     folders = [*map(str, (*ext.library_dirs, *compiler.library_dirs)), *values_of(pieces, "-L")]
     named = [
@@ -31,8 +29,15 @@ def static_inputs(ext: setuptools.Extension, compiler: Any) -> list[str]:
 
 
 def as_plain_extension(
-    ext: setuptools.Extension, plan: Plan, objects: list[str], *, relocatable: bool, in_tree: bool
+    ext: setuptools.Extension,
+    plan: Plan,
+    objects: list[str],
+    *,
+    depth: int,
+    relocatable: bool,
+    in_tree: bool,
 ) -> setuptools.Extension:
+    """The module lies `depth` packages deep."""
     toolkit = plan.cuda.toolkit
     wanted = parse_command(plan.cuda.args).last("-cudart")
     names = list(ext.libraries)
@@ -40,10 +45,16 @@ def as_plain_extension(
         names.append("cudadevrt")
     if wanted != "none" and not {"cudart", "cudart_static"}.intersection(names):
         names.append("cudart" if wanted == "shared" else "cudart_static")
-    found = {name: libraries.find_library(name, toolkit, plan.table.library_dirs) for name in names}
+    found = {}
+    for name in names:
+        # LDFLAGS may reach another toolkit, as in a conda environment; the runtime must be nvcc's.
+        is_runtime = name.startswith(("cudart", "cudadevrt"))
+        folders = list(map(str, ext.library_dirs)) if is_runtime else plan.table.library_dirs
+        found[name] = libraries.find_library(name, toolkit, folders)
     ours = [library for library in found.values() if library]
-    run_paths = libraries.runtime_paths(ours, [ext.name.count(".")], in_tree)
-    plain = copy.copy(ext)
+    run_paths = libraries.runtime_paths(ours, [depth], in_tree)
+    plain = setuptools.Extension(ext.name, [])
+    vars(plain).update(vars(ext))
     plain.sources = list(plan.other_sources)
     plain.extra_compile_args = list(plan.table.cxx_flags)
     plain.extra_objects = [*objects, *ext.extra_objects]

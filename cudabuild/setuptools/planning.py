@@ -159,7 +159,7 @@ def _host_flags(
         *cuda_flags.library_headers(table, cuda.toolkit),
     ]
     flags = [
-        *([] if is_c else [cuda_flags.STANDARD]),
+        *([] if is_c else [additions.STANDARD]),
         "-O3",  # setuptools drops Python's flags when CXXFLAGS is set
         *inherited,
         *(f"-I{folder}" for folder in includes),

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from cudabuild.argv import values_of
 from cudabuild.errors import CudabuildError
 from cudabuild.flags.command import parse_command
+from cudabuild.flags.quoting import for_host
 from cudabuild.paths import is_within, split_installed
 from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.settings.model import Extension
@@ -20,15 +22,16 @@ def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) 
     """Whatever any `#include` can reach, under any `#if`, and the headers beside those."""
     here = Path.cwd()
     flags = [*config.declared.nvcc_flags, *extension.nvcc_flags]
-    flags += [f for f in (*config.declared.cxx_flags, *extension.cxx_flags) if f.startswith("-I")]
+    flags += map(for_host, (*config.declared.cxx_flags, *extension.cxx_flags))
     try:
         command = parse_command(args_from("the settings", *flags), environ={})
     except CudabuildError:  # the build will say what is wrong
         command = parse_command([], environ={})
-    search = [*extension.include_dirs, *command.paths("-I", "-isystem")]
+    search = [*extension.include_dirs, *command.header_dirs]
     # A source may not exist until the build generates it.
     pending = [path for pattern in extension.sources for path in matching_files(pattern, here)]
-    pending += command.paths("-include")
+    forced = [*command.paths("-include"), *values_of(command.host_words, "-include")]
+    pending += [os.path.join(base, name) for name in forced for base in (".", *search)]
     found: set[str] = set()
     folders: set[str] = set()
 

@@ -18,6 +18,10 @@ from cudabuild.toolchain.archs import (
 from cudabuild.toolchain.gpus import probe
 from cudabuild.toolchain.toolkit import Compiler
 
+_CMAKE_VARIABLES = ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS")
+_TORCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
+VARIABLES = (*_CMAKE_VARIABLES, _TORCH_VARIABLE)
+
 
 class ArchChoice(Struct, frozen=True):
     archs: list[Arch]  # empty when the project's own flags decide
@@ -53,10 +57,10 @@ def choose_archs(
         return ArchChoice(resolve_archs(setting, toolkit, origin), origin)
     if own:
         return ArchChoice([], own)
-    for name in ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS"):
+    for name in _CMAKE_VARIABLES:
         if environ.get(name, "").strip():
             return ArchChoice(resolve_archs(environ[name], toolkit, name, cmake_meaning=True), name)
-    if torch_list := environ.get(name := "TORCH_CUDA_ARCH_LIST", "").strip():
+    if torch_list := environ.get(name := _TORCH_VARIABLE, "").strip():
         words = " ".join(expand_torch_names(split_archs(torch_list)))
         return ArchChoice(resolve_archs(words, toolkit, name), name)
     if config.settings.check and (gated := baseline_archs()):

@@ -3,7 +3,7 @@ import re
 import shutil
 
 import pytest
-from support import REPOSITORY, figures_in_report, kernel, tool
+from support import REPOSITORY, figures_in_report, kernel, run_paths, tool
 
 GENERATORS = ["Ninja", "Ninja Multi-Config", "Unix Makefiles"]
 HEAD = """
@@ -137,6 +137,11 @@ def test_every_kind_of_target_keeps_its_archs_and_launcher(project, generator):
     ("toml", "script", "message"),
     [
         ('archs = "80"', "set(CMAKE_CUDA_ARCHITECTURES 90)\ncudabuild_enable_cuda()", "set twice"),
+        (
+            'archs = "80"',
+            "cudabuild_enable_cuda()\nset(CMAKE_CUDA_ARCHITECTURES 90)\ncudabuild_add_module(m k.cu)",
+            "set twice",
+        ),
         ("arch = 80", "", "did you mean archs"),
         ("", "cudabuild_instrument(nothing)", "no such target"),
         ("", "cudabuild_add_module(m k.cu)", "call cudabuild_enable_cuda"),
@@ -234,7 +239,7 @@ install(TARGETS _core DESTINATION pkg)
     said = venv.install(project, ".", CUDACXX="")
     assert "a wheel among the build's requirements" in said
     assert project.call(module=venv.module()) // 1000 == 13
-    assert "pip-" not in project.run("readelf", "-d", venv.module())
+    assert all(path.startswith("$ORIGIN/") for path in run_paths(project, venv.module()))
     assert not re.search(r"/tmp|pip-", (project.root / "build/cuda-report/report.json").read_text())
     project.cudabuild("baseline")
     assert "heavy.cuh:" in project.cudabuild("explain", "k", CUDACXX="")
@@ -274,3 +279,7 @@ cudabuild_instrument(k)
     gated = {"CUDABUILD_NVCC_FLAGS": "-maxrregcount=32", "CUDABUILD_CHECK": 1}
     build(project, "k", **gated)
     assert "spill gate failed" in project.run("cmake", "--install", "out", status=1, **gated)
+    build(project, "cuda-report", **gated)
+    assert "spill gate failed" in project.run("cmake", "--install", "out", status=1, **gated)
+    build(project, CUDABUILD_CHECK=1)
+    assert "gate" not in project.run("cmake", "--install", "out", CUDABUILD_CHECK=1)

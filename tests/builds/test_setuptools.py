@@ -208,7 +208,10 @@ def test_an_optional_extension_may_fail(project):
         "setup.py",
         f"import cudabuild, setuptools\nsetuptools.setup(name='x', ext_modules=[{extension}])",
     )
+    project.build_ext("--cuda-archs=80")
+    assert len(list(project.root.rglob("fast*.so"))) == 2
     project.build_ext(CUDABUILD_NVCC="/nowhere")
+    assert not list(project.root.rglob("fast*.so"))
     assert "optional extension fast" in project.cudabuild("check", "--no-baseline", status=2)
 
 

@@ -9,6 +9,11 @@ function(cudabuild_add_module name)
                         "  fix: call cudabuild_enable_cuda() first")
   endif()
   include("${CMAKE_BINARY_DIR}/cudabuild.cache/settings.cmake")
+  if(_cudabuild_archs_declared AND NOT _cudabuild_archs_override
+     AND NOT CMAKE_CUDA_ARCHITECTURES STREQUAL _cudabuild_archs)
+    message(FATAL_ERROR "cudabuild_add_module(${name}): the architectures are set twice: by archs "
+                        "in pyproject.toml, and by CMAKE_CUDA_ARCHITECTURES.\n  fix: keep one of them")
+  endif()
   if(NOT DEFINED Python_EXECUTABLE)
     set(Python_EXECUTABLE "${_cudabuild_interpreter}")
   endif()

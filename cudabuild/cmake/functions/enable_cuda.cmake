@@ -17,7 +17,8 @@ macro(_cudabuild_enable_cuda_here)
   if(NOT _cudabuild_enabled)
     enable_language(CXX)
     _cudabuild_ask(toolchain CMAKE_CUDA_COMPILER CMAKE_CUDA_HOST_COMPILER CMAKE_CXX_COMPILER
-                   CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_INIT CMAKE_CUDA_ARCHITECTURES)
+                   CMAKE_CXX_COMPILER_ARG1 CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_INIT
+                   CMAKE_CUDA_ARCHITECTURES)
     set_property(GLOBAL PROPERTY _cudabuild_enabled ON)
   endif()
   include("${CMAKE_BINARY_DIR}/cudabuild.cache/toolchain.cmake")

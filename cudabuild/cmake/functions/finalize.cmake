@@ -12,13 +12,16 @@ function(_cudabuild_finalize)
     message(FATAL_ERROR "cudabuild: a target is instrumented, but CUDA is not enabled.\n"
                         "  fix: call cudabuild_enable_cuda() before making the target")
   endif()
-  _cudabuild_ask(project CMAKE_CUDA_COMPILER CMAKE_CUDA_HOST_COMPILER _cudabuild_targets)
+  _cudabuild_override_archs(${_cudabuild_targets})
+  _cudabuild_ask(project CMAKE_CUDA_COMPILER CMAKE_CUDA_HOST_COMPILER _cudabuild_targets
+                 _cudabuild_own_archs)
+  _cudabuild_describe_targets("${CMAKE_SOURCE_DIR}" ${_cudabuild_targets})
   _cudabuild_add_targets()
   get_property(launch GLOBAL PROPERTY _cudabuild_launch)
   set(workspace "${CMAKE_BINARY_DIR}/cudabuild.cache")
 
   foreach(target IN LISTS _cudabuild_targets)
-    foreach(property IN ITEMS TYPE SOURCES SOURCE_DIR _cudabuild_module _cudabuild_lto)
+    foreach(property IN ITEMS SOURCES SOURCE_DIR _cudabuild_module _cudabuild_lto)
       get_property(${property} TARGET "${target}" PROPERTY ${property})
     endforeach()
 
@@ -46,14 +49,6 @@ function(_cudabuild_finalize)
         cmake.launcher "${workspace}" "${target}" "${kind}${mode}" "${CMAKE_${language}_COMPILER}" ${own})
     endforeach()
     _cudabuild_wrap_link("${target}")
-
-    set(file "$<TARGET_FILE:${target}>")
-    if(TYPE STREQUAL "OBJECT_LIBRARY")
-      set(file "")
-    endif()
-    string(JOIN "\n" description
-      "$<TARGET_PROPERTY:${target},CUDA_ARCHITECTURES>" "$<JOIN:$<TARGET_OBJECTS:${target}>,\n>")
-    file(GENERATE OUTPUT "${workspace}/targets/${target}-$<CONFIG>.txt" CONTENT "${file}\n${description}")
     set_property(TARGET "${target}" APPEND PROPERTY INCLUDE_DIRECTORIES "${workspace}/include/${target}")
     add_dependencies("${target}" cudabuild-begin)
     add_dependencies(cudabuild-end "${target}")
