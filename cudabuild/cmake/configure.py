@@ -40,7 +40,7 @@ def _answer(question: str, workspace: Workspace) -> int:
         binary_dir=cmake["CMAKE_BINARY_DIR"],
         defines={name: value for name, value in cmake.items() if name.startswith(PREFIX)},
         environment=_environment(workspace),
-        nvcc=discovery.behind_mirror(cmake.get("CMAKE_CUDA_COMPILER", "")),
+        nvcc=discovery.real_nvcc(cmake.get("CMAKE_CUDA_COMPILER", "")),
         host_compiler=cmake.get("CMAKE_CUDA_HOST_COMPILER") or "gcc",
         targets=cmake.get("_cudabuild_targets", "").split(";"),
     )
@@ -98,7 +98,7 @@ def _toolchain(
     host = own_host or cmake.get("CMAKE_CUDA_HOST_COMPILER")
     cxx = [cmake["CMAKE_CXX_COMPILER"], *shlex.split(cmake.get("CMAKE_CXX_COMPILER_ARG1", ""))]
     host = host or discovery.choose_host_compiler(split_invocation(cxx).program).path
-    toolkit = identify(discovery.behind_mirror(nvcc.path), host, workspace.path)
+    toolkit = identify(discovery.real_nvcc(nvcc.path), host, workspace.path)
     console.warn(check_version(toolkit.version, config))
     own_list = cmake.get("CMAKE_CUDA_ARCHITECTURES", "")
     # OFF says that the targets carry their own flags, unless the settings name archs.
@@ -143,7 +143,7 @@ def _has_driver_stub(toolkit: Toolkit) -> bool:
 
 
 def _real(nvcc: str) -> str:
-    return os.path.realpath(discovery.behind_mirror(nvcc))
+    return os.path.realpath(discovery.real_nvcc(nvcc))
 
 
 def _literal(value: str | list[str]) -> str:

@@ -15,7 +15,7 @@ from cudabuild.flags.command import parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.frontend import console
 from cudabuild.settings.config import Arg, Config, args_from
-from cudabuild.toolchain.discovery import behind_mirror
+from cudabuild.toolchain.discovery import real_nvcc
 
 ORIGIN = "CMake's command for {}: CMAKE_CUDA_FLAGS, or the options of it or of a target it links"
 
@@ -44,11 +44,11 @@ def _compile(
         args = args_from(target, *words, *additions.host_settings_flags(config))
     output, source = word_after(words, "-o"), word_after(words, "-c") or word_after(words, "-dc")
     depfile = word_after(words, "-MF")
-    if not output or (not is_cuda and "reuse" not in mode):
+    if not output or not (is_cuda or launcher or "reuse" in mode):
         argv = [*launcher, program, *(arg.text for arg in args)]
         return process.run(argv, capture=False).status or _depend_on_stamp(depfile, workspace)
     step = Step(
-        compiler=behind_mirror(program),
+        compiler=real_nvcc(program) if is_cuda else program,
         args=args,
         cwd=os.getcwd(),
         is_cuda=is_cuda,

@@ -16,7 +16,7 @@ from cudabuild.paths import is_within, split_installed
 from cudabuild.resources.records import Record
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain import libraries
-from cudabuild.toolchain.discovery import behind_mirror
+from cudabuild.toolchain.discovery import real_nvcc
 from cudabuild.toolchain.toolkit import identify
 
 # CMake cannot know how deep in its package a module will be installed.
@@ -57,7 +57,7 @@ def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
         args = [*parsed.without(*replaced), *args_from("its objects", *added)]
     output = parsed.last("-o") or ""
     step = Step(
-        compiler=behind_mirror(command[position]),
+        compiler=real_nvcc(command[position]),
         args=args,
         cwd=os.getcwd(),
         target=target,
@@ -124,6 +124,6 @@ def _with_runtime(words: list[str], config: Config) -> list[str]:
 
 
 def _is_nvcc(word: str, project: Project) -> bool:
-    return os.path.abspath(behind_mirror(word)) == os.path.abspath(project.nvcc) or word.endswith(
+    return os.path.abspath(real_nvcc(word)) == os.path.abspath(project.nvcc) or word.endswith(
         "nvcc"
     )

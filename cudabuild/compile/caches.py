@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild import files, process
+from cudabuild.compile.step import Step
 from cudabuild.errors import CudabuildError
 from cudabuild.flags.command import Command
 from cudabuild.paths import is_within
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.compatibility import release_of
+from cudabuild.toolchain.masquerade import behind_cache, cache_of
+from cudabuild.toolchain.toolkit import program_digest
 from cudabuild.toolchain.variables import hidden_inputs
 
 # `cudabuild run` turns ccache off for the build's own calls, and says so here.
@@ -37,6 +40,9 @@ _SCCACHE_FAILURE = re.compile(
     r"^sccache: (error|caused by|encountered fatal error).*", re.MULTILINE
 )
 
+# Asks the compiler which files a compile would read now.
+Scan = Callable[[], list[str]]
+
 
 class Launch(NamedTuple):
     prefix: Sequence[str] = ()
@@ -58,16 +64,22 @@ def configured_launcher(config: Config) -> list[str]:
 
 
 def has(launcher: Sequence[str], cache: str) -> bool:
-    return cache in map(os.path.basename, launcher)
+    return cache in map(cache_of, launcher)
 
 
-def for_host(launcher: Sequence[str], root: str, *, distrust: bool) -> Launch:
-    if has(launcher, "sccache"):
-        return Launch(launcher, relative_to=root)
-    if not has(launcher, "ccache"):
-        return Launch(launcher)
-    env = {"CCACHE_BASEDIR": os.environ.get("CCACHE_BASEDIR") or root}
-    return Launch(launcher, env | ({"CCACHE_RECACHE": "1"} if distrust else {}))
+def is_cached(step: Step) -> bool:
+    return any(map(cache_of, (*step.launcher, step.compiler)))
+
+
+def for_host(step: Step, root: str, scan: Scan) -> Launch:
+    if not is_cached(step):
+        return Launch(step.launcher)
+    key = _key(scan(), program_digest(step.compiler), hidden_inputs(cuda=False))
+    if not key:
+        return Launch(compiler=behind_cache(step.compiler))
+    if has([*step.launcher, step.compiler], "sccache"):
+        return Launch(step.launcher, {"SCCACHE_C_CUSTOM_CACHE_BUSTER": key}, relative_to=root)
+    return Launch(step.launcher, _for_ccache(key, root))
 
 
 def for_nvcc(
@@ -78,11 +90,10 @@ def for_nvcc(
     version: str,
     compilers: object,
     unlisted_inputs: Sequence[str],
-    lists_all_headers: bool,
-    distrust: bool,
+    scan: Scan | None,
     folder: Path,
 ) -> Launch:
-    """`compilers` identifies nvcc and its host compiler. `distrust` refreshes ccache's entry."""
+    """`compilers` identifies nvcc and its host compiler. No header list, no `scan`."""
     # Line tables hold absolute paths, which neither cache knows of nvcc.
     has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
     if has(launcher, "sccache"):
@@ -93,23 +104,18 @@ def for_nvcc(
         return Launch(launcher, relative_to=root, compiler=_portable_nvcc(folder, compilers))
     if not has(launcher, "ccache"):
         return Launch(launcher)
-    # Only depend mode sees code under `#if __CUDA_ARCH__`, and it needs the full header list.
-    if not lists_all_headers:
+    if not scan:
         return Launch(bypassed="ccache was bypassed: it is safe only for one source with -MD")
-    if set_off := [
-        n for n in ("CCACHE_NODIRECT", "CCACHE_NODEPEND", "CCACHE_NOCPP2") if n in os.environ
-    ]:
-        return Launch(bypassed=f"ccache was bypassed: {set_off[0]} could give stale device code")
-    unseen = (compilers, hidden_inputs(), [files.file_digest(path) for path in unlisted_inputs])
-    env = {
-        "CCACHE_DEPEND": "1",
-        "CCACHE_DIRECT": "1",
-        "CCACHE_CPP2": "1",
-        "CCACHE_SLOPPINESS": "",
-        "CCACHE_COMPILERCHECK": "string:" + files.digest(unseen, root if has_paths else ""),
-    }
+    if "CCACHE_NOCPP2" in os.environ:
+        return Launch(bypassed="ccache was bypassed: CCACHE_NOCPP2 would give wrong device code")
+    unlisted = [files.file_digest(path) for path in unlisted_inputs]
+    key = _key(scan(), compilers, hidden_inputs(), unlisted, root if has_paths else "")
+    if not key:
+        return Launch()
+    # Depend mode only spares ccache a preprocessor run of its own.
+    modes = dict.fromkeys(("CCACHE_DEPEND", "CCACHE_DIRECT", "CCACHE_CPP2"), "1")
     held = ["env", "-u", "CCACHE_DISABLE"] if os.environ.get(CCACHE_HELD_VARIABLE) else []
-    return Launch([*held, *launcher], env | for_host(launcher, root, distrust=distrust).env)
+    return Launch([*held, *launcher], modes | _for_ccache(key, root))
 
 
 def run(
@@ -120,7 +126,9 @@ def run(
         warnings.append(launch.bypassed)
     words = [_relative(word, launch.relative_to, cwd) for word in argv[1:]]
     cached = [*launch.prefix, launch.compiler or argv[0], *words]
-    finished = process.run(cached, cwd=cwd, env=env | launch.env | {_REAL_NVCC: argv[0], _CWD: cwd})
+    # A compiler that is a script may call ccache by itself, with none of our care.
+    guard = launch.env or {"CCACHE_DISABLE": "1"}
+    finished = process.run(cached, cwd=cwd, env=env | guard | {_REAL_NVCC: argv[0], _CWD: cwd})
     failure = _SCCACHE_FAILURE.search(finished.stderr)
     if finished.status and launch.prefix and failure:
         warnings.append(f"compiled without the cache, which failed ({failure[0]})")
@@ -136,6 +144,21 @@ def why_not_sccache(unlisted_inputs: Sequence[str], version: str) -> str | None:
     if unseen := [path for path in unlisted_inputs if not path.endswith(".rsp")]:
         return f"it may not see a change inside {os.path.basename(unseen[0])}"
     return None
+
+
+def _key(read: Sequence[str], *unseen: object) -> str | None:
+    """By itself a cache misses code under `#if __CUDA_ARCH__`, a new header that hides an old one,
+    and whatever its settings tell it to ignore. None if the source does not even preprocess.
+    """
+    return files.digest(sorted(files.file_digest(p) or "" for p in read), unseen) if read else None
+
+
+def _for_ccache(key: str, root: str) -> dict[str, str]:
+    return {
+        "CCACHE_COMPILERCHECK": f"string:{key}",
+        "CCACHE_IGNOREOPTIONS": "",
+        "CCACHE_BASEDIR": os.environ.get("CCACHE_BASEDIR") or root,
+    }
 
 
 def _portable_nvcc(folder: Path, compilers: object) -> str:

@@ -7,7 +7,6 @@ from cudabuild import process
 from cudabuild.compile.dependencies import read_depfile
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Step
-from cudabuild.flags import additions
 from cudabuild.flags.command import Command
 from cudabuild.flags.options import DEPENDENCY_OPTIONS, PHASES
 from cudabuild.toolchain.trace import Trace
@@ -44,12 +43,16 @@ class HeaderList:
             for source, unit in units.items()
         }
 
+    def scan(self, nvcc: str) -> list[str]:
+        """Before the compile."""
+        return [path for source in self._trace.units for path in self._ask(nvcc, source)]
+
     def _ask(self, nvcc: str, source: str) -> list[str]:
         cwd, depfile = self._step.cwd, self._scratch / "headers.d"
         stable = StablePaths(self._step.workspace, cwd)
         rest = self._command.without("", "-o", *PHASES, *DEPENDENCY_OPTIONS)
         flags = [stable.argument(arg.text) for arg in rest]
-        if additions.is_relocatable(self._command):
+        if self._command.find("-dc"):
             flags.append("-rdc=true")
         asked = process.run(
             [nvcc, *flags, "-M", source, "-o", str(depfile)], cwd=cwd, env=PAST_THE_STAND_IN

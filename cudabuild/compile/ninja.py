@@ -78,7 +78,7 @@ def _failure(steps: Sequence[Step], folder: Path) -> CudabuildError:
 
 def _expected_seconds(step: Step, history: History | None) -> float:
     if history:
-        return history.seconds
+        return history.expected_seconds
     text = Path(step.cwd, step.source).read_bytes() if step.source else b""
     passes = 1 + sum(arg.text.startswith("-gencode") for arg in step.args)
     return passes * (

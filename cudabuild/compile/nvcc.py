@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from cudabuild import files, process
+from cudabuild import process
 from cudabuild.compile import caches, diagnosis, notices
 from cudabuild.compile.attribution import Attributed, attribute
 from cudabuild.compile.dependencies import digests_since, is_settled
@@ -38,7 +38,7 @@ def checked_command(step: Step, config: Config) -> tuple[Command, list[str]]:
     return command, policy.enforce(command, config, ", ".join(sources))
 
 
-def run_nvcc(step: Step, config: Config, *, distrust_cache: bool = False) -> Outcome:
+def run_nvcc(step: Step, config: Config) -> Outcome:
     command, warnings = checked_command(step, config)
     call = _Call(step, config, command, warnings)
     plan = call.run(["--dryrun"])
@@ -47,7 +47,7 @@ def run_nvcc(step: Step, config: Config, *, distrust_cache: bool = False) -> Out
         said = "".join(x for x in plan.stderr.splitlines(keepends=True) if not x.startswith("#$ "))
         return call.failed(Outcome(status=plan.status, stderr=said, log=said), trace)
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
-        return call.compile(trace, Path(scratch), distrust_cache)
+        return call.compile(trace, Path(scratch))
 
 
 class _Call:
@@ -61,7 +61,7 @@ class _Call:
             [*self.argv, *extra], cwd=self.step.cwd, env=PAST_THE_STAND_IN | (env or {})
         )
 
-    def compile(self, trace: Trace, scratch: Path, distrust_cache: bool) -> Outcome:
+    def compile(self, trace: Trace, scratch: Path) -> Outcome:
         command = self._with_what_the_trace_adds(trace)
         links_lto = "-dlto" in trace.link_options
         if links_lto:
@@ -76,7 +76,7 @@ class _Call:
         header_list = HeaderList(self.step, self.command, trace, scratch)
         for_depfile = header_list.flags
         unlisted = self.command.unlisted_inputs(self.step.cwd)
-        launch = self._launch(trace, unlisted, bool(header_list.depfile), distrust_cache)
+        launch = self._launch(trace, unlisted, header_list)
         threads = self._threads(trace)
         started = time.time()
         argv = [*self.argv, *injected, *for_depfile]
@@ -143,9 +143,7 @@ class _Call:
         own = self.command
         return Command(own.written, [*own.effective, *seen.effective], [], own.options_files)
 
-    def _launch(
-        self, trace: Trace, unlisted: list[str], lists_all_headers: bool, distrust: bool
-    ) -> caches.Launch:
+    def _launch(self, trace: Trace, unlisted: list[str], header_list: HeaderList) -> caches.Launch:
         if not self.step.launcher or not trace.units:
             return caches.Launch()
         workspace = Path(self.step.workspace) if self.step.workspace else None
@@ -156,10 +154,9 @@ class _Call:
             self.command,
             root=self.config.root_folder,
             version=found.version,
-            compilers=(found.fingerprint, files.file_digest(process.which(host) or host)),
+            compilers=(found.fingerprint, toolkit.program_digest(host)),
             unlisted_inputs=unlisted,
-            lists_all_headers=lists_all_headers,
-            distrust=distrust,
+            scan=(lambda: header_list.scan(self.argv[0])) if header_list.depfile else None,
             folder=workspace or user_cache(),
         )
 

@@ -15,13 +15,13 @@ from msgspec import Struct, structs
 
 from cudabuild import files
 from cudabuild.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
-from cudabuild.compile import caches, diagnosis
-from cudabuild.compile.dependencies import digests_since, read_depfile, search_digest, write_depfile
+from cudabuild.compile import caches, capacity
+from cudabuild.compile.dependencies import digests_since, search_digest, write_depfile
+from cudabuild.compile.host import host_words, run_host
 from cudabuild.compile.nvcc import checked_command, run_nvcc
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Outcome, Step
 from cudabuild.flags.command import parse_command
-from cudabuild.flags.quoting import split_options_file
 from cudabuild.paths import PACKAGE, is_within
 from cudabuild.resources.records import UNVERIFIED, Record
 from cudabuild.settings.config import Config
@@ -47,6 +47,7 @@ class History(Struct, frozen=True, kw_only=True):
     output: str
     records: list[Record]
     seconds: float
+    expected_seconds: float
     peak_bytes: int
 
     def hides_a_header(self) -> bool:
@@ -108,12 +109,7 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
     Path(step.slot).mkdir(parents=True, exist_ok=True)
     forget_key(step)
     started, key = time.time(), _key(step, config)
-    # ccache, too, misses a new header that hides an old one.
-    distrust = bool(before and before.hides_a_header())
-    if step.is_cuda:
-        outcome = run_nvcc(step, config, distrust_cache=distrust)
-    else:
-        outcome = _run_host(step, config, depfile, distrust)
+    outcome = run_nvcc(step, config) if step.is_cuda else run_host(step, config, depfile)
     if outcome.status:
         return outcome
     stable = StablePaths(step.workspace, step.cwd)
@@ -125,6 +121,11 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
     if step.reusable and _kept(step) != _output(step):
         shutil.copyfile(_output(step), _kept(step))
     search_dirs = _search_dirs(step, listed, config)
+    seconds = expected = time.time() - started
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    if caches.is_cached(step):  # a hit, or a compile in sccache's server, shows too little of both
+        expected = max(seconds, before.expected_seconds if before else 0)
+        peak = max(peak, before.peak_bytes if before else capacity.FIRST_GUESS_BYTES)
     history = History(
         key=key,
         inputs=inputs,
@@ -134,27 +135,11 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
         search=search_digest(search_dirs, inputs),
         output=files.file_digest(_output(step)) or "",
         records=outcome.records,
-        seconds=time.time() - started,
-        peak_bytes=resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024,
+        seconds=seconds,
+        expected_seconds=expected,
+        peak_bytes=peak,
     )
     files.save(Path(step.slot, "history.json"), history)
-    return outcome
-
-
-def _run_host(step: Step, config: Config, depfile: str | None, distrust: bool) -> Outcome:
-    stable = StablePaths(step.workspace, step.cwd)
-    argv = [step.compiler, *(stable.argument(arg.text) for arg in step.args)]
-    if not depfile:
-        depfile = os.path.relpath(os.path.join(step.slot or "", "headers.d"), step.cwd)
-        argv += ["-MD", "-MF", depfile]
-    warnings: list[str] = []
-    launch = caches.for_host(step.launcher, config.root_folder, distrust=distrust)
-    done = caches.run(launch, argv, step.cwd, {}, warnings)
-    outcome = Outcome(status=done.status, stdout=done.stdout, stderr=done.stderr, warnings=warnings)
-    if done.status:
-        outcome.advice = diagnosis.diagnose(done.status, done.output, None)
-    elif Path(step.cwd, depfile).exists():
-        outcome.dependencies = read_depfile(depfile, step.cwd)
     return outcome
 
 
@@ -191,21 +176,9 @@ def _own_code() -> list[str | None]:
 def _unlisted_inputs(step: Step) -> list[str]:
     if step.is_cuda:
         return parse_command(step.args, step.cwd).unlisted_inputs(step.cwd)
-    words = _host_words(step)
+    words = host_words(step)
     own = values_of(words, "-o", "-MF", "-MT", "-c")
     return files_named_by((w for w in words if w not in own and w[:2] != "-D"), step.cwd)
-
-
-def _host_words(step: Step) -> list[str]:
-    """The arguments, each response file followed by its content."""
-    words = []
-    for word in (arg.text for arg in step.args):
-        path = Path(step.cwd, word[1:])
-        is_file = word.startswith("@") and path.is_file()
-        words += (
-            [word, *split_options_file(os.fsdecode(path.read_bytes()), word)] if is_file else [word]
-        )
-    return words
 
 
 def _search_dirs(step: Step, dependencies: list[str], config: Config) -> list[str]:
@@ -213,7 +186,7 @@ def _search_dirs(step: Step, dependencies: list[str], config: Config) -> list[st
         command = parse_command(step.args, step.cwd)
         named = command.header_dirs
     else:
-        named = values_of(_host_words(step), *HEADER_SEARCH_OPTIONS)
+        named = values_of(host_words(step), *HEADER_SEARCH_OPTIONS)
     stable = StablePaths(step.workspace, step.cwd)
     folders = {stable.path(os.path.join(step.cwd, folder)) for folder in named}
     own = (

@@ -83,7 +83,8 @@ def warnings_are_errors(command: Command) -> bool:
 
 
 def is_relocatable(command: Command) -> bool:
-    return bool(command.find("-dc")) or command.last("-rdc") == "true" or is_lto(command)
+    """Whether the object needs a device link."""
+    return bool(command.find("-dc", "-ewp")) or command.last("-rdc") == "true" or is_lto(command)
 
 
 def is_lto(command: Command) -> bool:

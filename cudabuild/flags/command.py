@@ -19,8 +19,14 @@ MAX_OPTIONS_FILE_DEPTH = 15
 MAX_OPTIONS_FILES = 1000
 MAX_OPTIONS_FILE_BYTES = 1 << 24
 
-_TABLES = {"nvcc": options.NVCC, "ptxas": options.PTXAS, "nvlink": options.NVLINK, "host": {}}
-FORWARDED = {"-Xptxas": "ptxas", "-Xnvlink": "nvlink", "-Xcompiler": "host"}
+_TABLES = {
+    "nvcc": options.NVCC,
+    "ptxas": options.PTXAS,
+    "nvlink": options.NVLINK,
+    "cicc": options.CICC,
+    "host": {},
+}
+FORWARDED = {"-Xptxas": "ptxas", "-Xnvlink": "nvlink", "-Xcicc": "cicc", "-Xcompiler": "host"}
 _NAME_NO_INPUT = (
     *options.BOOKKEEPING,
     *options.OUTPUTS,
@@ -32,7 +38,7 @@ _NAME_NO_INPUT = (
 
 
 class Flag(Struct, frozen=True):
-    tool: str  # nvcc, ptxas, nvlink or host
+    tool: str  # nvcc, ptxas, nvlink, cicc or host
     name: str  # the option's short spelling; "" for an input file
     value: str | None
     words: tuple[str, ...]  # as written

@@ -65,6 +65,8 @@ PTXAS = _table(
     """,
 )
 
+CICC = _table(switches="g", valued="O")
+
 NVLINK = _table(switches="v:verbose g:debug", valued="optf:options-file")
 
 # These also take their value with nothing in between, as in -O3 and -Iinclude.

@@ -110,9 +110,10 @@ def device_debug(command: Command) -> list[Flag]:
 def unoptimized_by(command: Command) -> str | None:
     """The flag under which spill figures say nothing about a release build, if any."""
     fast = command.find("-Ofc")[-1:] + command.find("-Ofc", tool="ptxas")[-1:]
-    level = command.find("-O", tool="ptxas")[-1:]
+    level = command.find("-O", tool="ptxas")[-1:] + command.find("-O", tool="cicc")[-1:]
     culprits = [
         *device_debug(command),
+        *command.find("-g", tool="cicc"),
         *(flag for flag in fast if flag.value != "0"),
         *(flag for flag in level if flag.value in ("0", "1", "2")),
     ]
@@ -133,7 +134,7 @@ def _patterns(entries: Sequence[str]) -> list[Flag]:
         lacks_value = option and option.takes_value and not option.name.startswith("-X")
         completed += [word, ""] if lacks_value and following.startswith("-") else [word]
     flags = parse_command(args_from("the settings", *completed), environ={}).effective
-    return [flag for flag in flags if flag.name not in FORWARDED]
+    return [flag for flag in flags if flag.name not in FORWARDED or not flag.value]
 
 
 def _matches(pattern: Flag, flag: Flag) -> bool:

@@ -14,6 +14,7 @@ from cudabuild.errors import CudabuildError
 from cudabuild.paths import installed
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import shell_args
+from cudabuild.toolchain.masquerade import behind_cache
 
 INSTALL_ADVICE = (
     'add "cudabuild[nvcc]" to the build requirements (or pip install '
@@ -40,7 +41,7 @@ def find_nvcc(config: Config, environ: Mapping[str, str] = os.environ) -> Found:
             f"cudabuild builds on Linux only, not on {sys.platform}", "build on Linux or in WSL"
         )
     for found in _candidates(config, environ):
-        return Found(behind_mirror(found.path), found.reason)
+        return Found(real_nvcc(found.path), found.reason)
     raise CudabuildError(
         "no nvcc was found in the settings, CUDACXX, CUDA_HOME, PATH, installed wheels or "
         + " or ".join(_USUAL_FOLDERS),
@@ -57,11 +58,13 @@ def every_nvcc() -> list[Found]:
     unique: dict[str, Found] = {}
     for found in (*on_path, *_wheels("an installed wheel"), *versioned, *_usual()):
         if _is_program(found.path):
-            unique.setdefault(os.path.realpath(behind_mirror(found.path)), found)
+            unique.setdefault(os.path.realpath(real_nvcc(found.path)), found)
     return list(unique.values())
 
 
-def behind_mirror(nvcc: str) -> str:
+def real_nvcc(nvcc: str) -> str:
+    """The real nvcc behind one of our mirrors, or behind a link to a compiler cache."""
+    nvcc = behind_cache(nvcc)
     mark = Path(nvcc).parent / MIRROR_MARK
     return os.fsdecode(mark.read_bytes()) if mark.is_file() else nvcc
 

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from cudabuild import files, process
-from cudabuild.toolchain.discovery import MIRROR_MARK, behind_mirror
+from cudabuild.toolchain.discovery import MIRROR_MARK, real_nvcc
 from cudabuild.toolchain.toolkit import Toolkit
 from cudabuild.toolchain.variables import WRAPPED_VARIABLE
 
@@ -45,7 +45,7 @@ def stand_in_toolkit(toolkit: Toolkit, folder: Path) -> Path:
         f'  eval "exec ${RUN_VARIABLE} \\"\\$@\\""\nfi\nexec {real} "$@"\n',
     )
     # Meson uses sccache unasked, and sccache would run nvcc's steps itself, out of our sight.
-    if (sccache := process.which("sccache")) and behind_mirror(sccache) == sccache:
+    if (sccache := process.which("sccache")) and real_nvcc(sccache) == sccache:
         files.write_script(
             folder / "bin/sccache",
             f"#!/bin/sh\nif {_UNDER_RUN}; then\n"

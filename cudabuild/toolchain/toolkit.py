@@ -10,6 +10,7 @@ from cudabuild import files, process
 from cudabuild.errors import CudabuildError
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.compatibility import release_of
+from cudabuild.toolchain.masquerade import behind_cache
 from cudabuild.toolchain.trace import parse_trace, words_of
 from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 
@@ -61,7 +62,7 @@ def identify(nvcc: str, host_compiler: str, cache_dir: Path | None = None) -> To
 
 def program_stamp(name: str) -> str:
     """Changes when the program that `name` runs is replaced."""
-    path = process.which(name) or name
+    path = process.which(behind_cache(name)) or name
     if os.path.isdir(path):  # -ccbin also takes a folder
         return program_stamp(os.path.join(path, "gcc"))
     try:
@@ -69,6 +70,12 @@ def program_stamp(name: str) -> str:
     except OSError:
         return f"{name} is missing"
     return f"{os.path.realpath(path)} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def program_digest(name: str) -> str | None:
+    """The same for the same program on another machine."""
+    path = process.which(behind_cache(name)) or name
+    return program_digest(f"{path}/gcc") if os.path.isdir(path) else files.file_digest(path)
 
 
 def check_version(version: str, config: Config) -> list[str]:

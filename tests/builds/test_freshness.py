@@ -2,9 +2,6 @@
 
 import os
 import shutil
-import socket
-import subprocess
-import time
 
 import pytest
 from support import NVCC, compiled_sources, figures_in_report, kernel, tool
@@ -171,90 +168,6 @@ def test_a_file_that_a_flag_has_written_is_no_input(project):
         project.compile("k.cu", "-Xcompiler=-fopt-info-all=notes.txt", "-time", "times.csv")
         assert (project.root / "notes.txt").exists()
         project.cudabuild("check", "--no-baseline")
-
-
-def checkout(new_project, name, tmp_path):
-    project = new_project(name)
-    lay_out(project)
-    project.package(
-        ["k.cu"],
-        'archs = ["80", "90"]',
-        'include-dirs = ["include"]\ndefine-macros = ["DEFINE=0", "OPTIONS=0"]',
-    )
-    project.env["PYTHONPATH"] = fake_pybind11(tmp_path / f"{name}-env", 0)
-    return project
-
-
-def test_ccache_hits_from_a_second_checkout(new_project, tmp_path):
-    first, second = (checkout(new_project, name, tmp_path) for name in ("first", "second"))
-    for project in (first, second):
-        project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
-    assert "direct_cache_hit\t1\n" in second.run("ccache", "--print-stats")
-    assert behaviour(second) == behaviour(first) and second.report()["complete"]
-    second.edit("hopper.h", "8", "40")
-    assert "hopper.h changed" in second.cudabuild("check", "--no-baseline", status=2)
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
-@pytest.fixture
-def redis(tmp_path):
-    port = free_port()
-    argv = [tool("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
-        for _ in range(100):
-            with socket.socket() as client:
-                if client.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        yield port
-        server.terminate()
-
-
-def build_with_sccache(project, store_port, **env):
-    """With a server and a local cache of its own. Returns the build's output and the misses."""
-    project.env |= {
-        "CUDABUILD_LAUNCHER": tool("sccache"),
-        "SCCACHE_REDIS_ENDPOINT": f"redis://127.0.0.1:{store_port}",
-        "SCCACHE_SERVER_PORT": str(free_port()),
-        "SCCACHE_DIR": str(project.root.with_suffix(".sccache")),
-        "SCCACHE_IDLE_TIMEOUT": "60",
-    }
-    try:
-        said = project.build_ext(**env)
-        stats = subprocess.run(
-            [tool("sccache"), "--show-stats"], env=project.env, capture_output=True, text=True
-        )
-    finally:
-        subprocess.run([tool("sccache"), "--stop-server"], env=project.env, capture_output=True)
-    rows = (line.rpartition(" ") for line in stats.stdout.splitlines())
-    return said, {name.strip(): value for name, _, value in rows}
-
-
-def test_sccache_shares_through_redis(new_project, tmp_path, redis):
-    first, second = (checkout(new_project, name, tmp_path) for name in ("first", "second"))
-    assert int(build_with_sccache(first, redis)[1]["Cache misses"]) > 0
-    stats = build_with_sccache(second, redis)[1]
-    assert stats["Cache misses"] == "0" and int(stats["Cache hits"]) > 0
-    assert second.report() == first.report() and behaviour(second) == behaviour(first)
-    second.edit("hopper.h", "8", "40")
-    build_with_sccache(second, redis)
-    assert behaviour(second)[1] == [4, 40]
-    assert (
-        "sccache was bypassed"
-        in build_with_sccache(second, redis, PTXAS_FLAGS="-maxrregcount=32")[0]
-    )
-    assert [k["registers"] <= 32 for k in second.report()["kernels"]] == [True, True]
-
-
-def test_an_unreachable_store_costs_only_time(new_project, tmp_path):
-    project = checkout(new_project, "alone", tmp_path)
-    build_with_sccache(project, free_port())
-    assert behaviour(project)[:2] == (11, [4, 8]) and project.report()["complete"]
 
 
 def test_the_longest_compile_starts_first_and_spare_jobs_become_threads(project):

@@ -47,3 +47,17 @@ def test_tile_code_is_not_taken_for_free_of_spills(project):
     # With no machine code for the tile part, nvcc needs no tileiras.
     project.compile("k.cu", "-std=c++20", "--enable-tile", "-arch=compute_90", "-code=compute_90")
     assert "tile kernels have no figures" in project.cudabuild("check", "--no-baseline", status=2)
+
+
+@pytest.mark.parametrize("flag", ["-Xcicc=-O0", "-Xcicc=-g"])
+def test_an_unoptimised_front_end_hides_spills(project, flag):
+    project.write("k.cu", kernel(40))
+    project.compile("k.cu", flag)
+    assert "optimisation was turned off" in project.cudabuild("check", "--no-baseline", status=2)
+
+
+def test_an_extensible_whole_program_gets_its_device_link(project):
+    project.write("k.cu", kernel(4) + 'extern "C" int value() { return 1; }')
+    project.package(extension='nvcc-flags = ["-ewp"]')
+    project.build_ext()
+    assert project.call() == 1 and project.report()["complete"]

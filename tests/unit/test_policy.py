@@ -105,6 +105,7 @@ def test_a_silent_override_warns(parse, line):
         ('forbid-flags = ["-maxrregcount", "-G"]', "-G", True),
         ('forbid-flags = ["-maxrregcount=32"]', "-maxrregcount=64", False),
         ('forbid-flags = ["-Xptxas -O0"]', "-Xptxas -v,--opt-level=0", True),
+        ('forbid-flags = ["-Xptxas"]', "--ptxas-options=-v", True),
         ('forbid-flags = ["-DFAST"]', "-D FAST=1", True),
         ('require-flags = ["-lineinfo"]', "--generate-line-info", False),
         ('require-flags = ["-lineinfo"]', "-O3", True),

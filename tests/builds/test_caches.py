@@ -1,0 +1,219 @@
+"""ccache and sccache: hits where they are safe, and never a stale object."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import pytest
+from support import Project, kernel, tool
+from test_cmake import HEAD, build, configure
+from test_freshness import behaviour, fake_pybind11, lay_out
+
+ANSWERS = {
+    "k.cu": '#include "answer.h"\nextern "C" int value() { return ANSWER; }',
+    "v.cpp": '#include "answer.h"\nextern "C" int host() { return ANSWER; }',
+}
+
+
+def checkout(new_project, name, tmp_path):
+    project = new_project(name)
+    lay_out(project)
+    project.package(
+        ["k.cu"],
+        'archs = ["80", "90"]',
+        'include-dirs = ["include"]\ndefine-macros = ["DEFINE=0", "OPTIONS=0"]',
+    )
+    project.env["PYTHONPATH"] = fake_pybind11(tmp_path / f"{name}-env", 0)
+    return project
+
+
+def test_ccache_hits_from_a_second_checkout(new_project, tmp_path):
+    first, second = (checkout(new_project, name, tmp_path) for name in ("first", "second"))
+    for project in (first, second):
+        project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
+    assert "direct_cache_hit\t1\n" in second.run("ccache", "--print-stats")
+    assert behaviour(second) == behaviour(first) and second.report()["complete"]
+    second.edit("hopper.h", "8", "40")
+    assert "hopper.h changed" in second.cudabuild("check", "--no-baseline", status=2)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def redis(tmp_path):
+    port = free_port()
+    argv = [tool("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
+        for _ in range(100):
+            with socket.socket() as client:
+                if client.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        yield port
+        server.terminate()
+
+
+def build_with_sccache(project, store_port, build=Project.build_ext, **env):
+    """With a server and a local cache of its own. Returns the build's output and the misses."""
+    project.env |= {
+        "CUDABUILD_LAUNCHER": tool("sccache"),
+        "SCCACHE_SERVER_PORT": str(free_port()),
+        "SCCACHE_DIR": str(project.root.with_suffix(".sccache")),
+        "SCCACHE_IDLE_TIMEOUT": "60",
+    }
+    if store_port:
+        project.env["SCCACHE_REDIS_ENDPOINT"] = f"redis://127.0.0.1:{store_port}"
+    try:
+        said = build(project, **env)
+        stats = subprocess.run(
+            [tool("sccache"), "--show-stats"], env=project.env, capture_output=True, text=True
+        )
+    finally:
+        subprocess.run([tool("sccache"), "--stop-server"], env=project.env, capture_output=True)
+    rows = (line.rpartition(" ") for line in stats.stdout.splitlines())
+    return said, {name.strip(): value for name, _, value in rows}
+
+
+def test_sccache_shares_through_redis(new_project, tmp_path, redis):
+    first, second = (checkout(new_project, name, tmp_path) for name in ("first", "second"))
+    assert int(build_with_sccache(first, redis)[1]["Cache misses"]) > 0
+    stats = build_with_sccache(second, redis)[1]
+    assert stats["Cache misses"] == "0" and int(stats["Cache hits"]) > 0
+    assert second.report() == first.report() and behaviour(second) == behaviour(first)
+    second.edit("hopper.h", "8", "40")
+    build_with_sccache(second, redis)
+    assert behaviour(second)[1] == [4, 40]
+    assert (
+        "sccache was bypassed"
+        in build_with_sccache(second, redis, PTXAS_FLAGS="-maxrregcount=32")[0]
+    )
+    assert [k["registers"] <= 32 for k in second.report()["kernels"]] == [True, True]
+
+
+def test_an_unreachable_store_costs_only_time(new_project, tmp_path):
+    project = checkout(new_project, "alone", tmp_path)
+    build_with_sccache(project, free_port())
+    assert behaviour(project)[:2] == (11, [4, 8]) and project.report()["complete"]
+
+
+def answering(project, flags):
+    for name, text in ANSWERS.items():
+        project.write(name, text)
+    project.write("include/answer.h", "#ifndef ANSWER\n#define ANSWER 1\n#endif")
+    project.package(list(ANSWERS), extension=f"cxx-flags = {flags}")
+
+
+def answers(project):
+    return project.call(), project.call("host")
+
+
+@pytest.mark.parametrize("cache", ["ccache", "sccache"])
+def test_a_new_header_that_hides_one_is_seen_by_a_clean_build(project, cache):
+    answering(project, ["-Iinclude"])
+    for number in (1, 2):
+        time.sleep(1)  # neither cache trusts a header of this very second
+        if cache == "ccache":
+            project.build_ext(CUDABUILD_LAUNCHER=tool(cache))
+        else:
+            build_with_sccache(project, None)
+        assert answers(project) == (number, number)
+        shutil.rmtree(project.root / "build")
+        project.write("answer.h", "#define ANSWER 2")
+
+
+def test_what_ccache_is_told_to_ignore_still_counts(project):
+    answering(project, ["-isystem", "include"])
+    project.env["CUDABUILD_LAUNCHER"] = tool("ccache")
+    project.write(
+        "../ccache/ccache.conf",
+        "sloppiness = system_headers,include_file_ctime,include_file_mtime\n"
+        f"ignore_options = -D* -Xcompiler*\nignore_headers_in_manifest = {project.root}",
+    )
+    project.build_ext()
+    project.edit("include/answer.h", "1", "2")
+    project.build_ext()
+    assert answers(project) == (2, 2)
+    project.build_ext(CUDABUILD_CXX_FLAGS="-DANSWER=3")
+    assert answers(project) == (3, 3)
+
+
+def posing_as(project, *compilers):
+    """As Debian's /usr/lib/ccache does."""
+    (links := project.root / "links").mkdir()
+    for name in compilers:
+        (links / name).symlink_to(tool("ccache"))
+    project.env["PATH"] = os.pathsep.join(
+        map(str, (links, project.root / "bin", project.env["PATH"]))
+    )
+
+
+def test_ccache_posing_as_nvcc(project):
+    posing_as(project, "nvcc")
+    project.env["CUDACXX"] = ""
+    project.package()
+    for number in (1, 2):
+        project.write(
+            "k.cu", f'#ifndef __CUDA_ARCH__\nextern "C" int value() {{ return {number}; }}\n#endif'
+        )
+        project.build_ext()
+        assert project.call() == number
+    project.write("k.cu", kernel(4))
+    project.cudabuild("run", "--", "timeout", "120", "nvcc", "-c", "k.cu")
+    assert len(project.report()["kernels"]) == 1
+
+
+@pytest.mark.parametrize("launcher", ["env", "ccache"])
+def test_a_new_compiler_behind_ccaches_link(project, launcher):
+    answering(project, ["-Iinclude"])
+    real = shutil.which("g++")
+    posing_as(project, "g++")
+    for number in (1, 2):
+        project.write("bin/g++", f'#!/bin/sh\nexec {real} -DANSWER={number} "$@"').chmod(0o755)
+        project.build_ext(CUDABUILD_LAUNCHER=launcher, CXX="g++")
+        assert answers(project) == (number, number)
+
+
+def cmake_checkout(new_project, name):
+    project = new_project(name)
+    project.settings('archs = ["80"]')
+    project.write("k.cu", "#include <cudabuild/check.h>\n" + kernel(40))
+    project.write("v.cpp", "")
+    script = "cudabuild_enable_cuda()\ncudabuild_add_module(m k.cu)\n"
+    project.write("CMakeLists.txt", HEAD + script + "add_library(v v.cpp)\ncudabuild_instrument(v)")
+    configure(project)
+    return project
+
+
+def test_a_second_cmake_checkout_hits_both_caches(new_project, redis):
+    first, second = (cmake_checkout(new_project, name) for name in ("first", "second"))
+    for project in (first, second):
+        build(project, CUDABUILD_LAUNCHER=tool("ccache"))
+    assert "direct_cache_hit\t2\n" in second.run("ccache", "--print-stats")
+    assert second.report() == first.report() and first.report()["kernels"]
+    for project in (first, second):
+        shutil.rmtree(project.root / "out/cudabuild.cache/objects")
+        stats = build_with_sccache(project, redis, build=build)[1]
+    assert stats["Cache misses"] == "0" and int(stats["Cache hits"]) > 0
+    assert second.report() == first.report() and first.report()["kernels"]
+
+
+def test_isolated_builds_with_the_wheels_nvcc_share_both_caches(new_project, venv, redis):
+    first, second = projects = [new_project(name) for name in ("first", "second")]
+    for project in projects:
+        project.write("k.cu", "#include <cudabuild/check.h>\n" + kernel(40))
+        project.package(requires=["cudabuild[nvcc]"])
+        venv.install(project, ".", CUDACXX="", CUDABUILD_LAUNCHER=tool("ccache"))
+    assert "direct_cache_hit\t1\n" in second.run("ccache", "--print-stats")
+    for project in projects:
+        shutil.rmtree(project.root / "build")
+        stats = build_with_sccache(
+            project, redis, build=lambda p: venv.install(p, ".", CUDACXX="")
+        )[1]
+    assert stats["Cache misses"] == "0" and int(stats["Cache hits"]) > 0
+    assert second.report() == first.report() and first.report()["kernels"]
