@@ -20,7 +20,7 @@ from cudabuild.toolchain.variables import hidden_inputs
 # `cudabuild run` turns ccache off for the build's own calls, and says so here.
 CCACHE_HELD_VARIABLE = "_CUDABUILD_CCACHE_HELD"
 
-_REAL_NVCC, _CWD = "_CUDABUILD_REAL_NVCC", "_CUDABUILD_CWD"
+_REAL_NVCC, _BASE, _WAY_UP = "_CUDABUILD_REAL_NVCC", "_CUDABUILD_BASE", "_CUDABUILD_WAY_UP"
 # sccache caches each step that `nvcc --dryrun` lists. It makes the source's path absolute, which
 # then stands in the preprocessed text and in the front end's arguments, so that no other checkout
 # would hit. This nvcc makes those paths relative again.
@@ -28,10 +28,10 @@ _PORTABLE_NVCC = rf"""#!/bin/sh
 case " $* " in *" --dryrun "*) ;; *) exec "${_REAL_NVCC}" "$@" ;; esac
 plan=$("${_REAL_NVCC}" "$@" 2>&1)
 status=$?
-here=$(printf '%s' "${_CWD}" | sed 's/[].[*^$\\|]/\\&/g')
+base=$(printf '%s' "${_BASE}" | sed 's/[].[*^$\\|]/\\&/g')
 printf '%s\n' "$plan" | sed \
-  -e "/ -E /s|\(\"\(-I\)\{{0,1\}}\)$here/|\1|g" \
-  -e "s|\(--orig_src_file_name \"\)$here/|\1|" \
+  -e "/ -E /s|\(\"\(-I\)\{{0,1\}}\)$base/|\1${_WAY_UP}|g" \
+  -e "s|\(--orig_src_file_name \"\)$base/|\1${_WAY_UP}|" \
   -e 's/\(--orig_src_file_name \("[^"]*"\) --orig_src_path_name\) "[^"]*"/\1 \2/' >&2
 exit $status
 """
@@ -128,7 +128,10 @@ def run(
     cached = [*launch.prefix, launch.compiler or argv[0], *words]
     # A compiler that is a script may call ccache by itself, with none of our care.
     guard = launch.env or {"CCACHE_DISABLE": "1"}
-    finished = process.run(cached, cwd=cwd, env=env | guard | {_REAL_NVCC: argv[0], _CWD: cwd})
+    base = launch.relative_to if launch.relative_to and is_within(cwd, launch.relative_to) else cwd
+    way_up = "../" * len(Path(cwd).relative_to(base).parts)
+    for_portable_nvcc = {_REAL_NVCC: argv[0], _BASE: base, _WAY_UP: way_up}
+    finished = process.run(cached, cwd=cwd, env=env | guard | for_portable_nvcc)
     failure = _SCCACHE_FAILURE.search(finished.stderr)
     if finished.status and launch.prefix and failure:
         warnings.append(f"compiled without the cache, which failed ({failure[0]})")
