@@ -1,4 +1,8 @@
-"""What the one path writes down about each compile. Private: any release may change it."""
+"""What the one path writes down about each compile.
+
+Other programs read report.json. Yet a report folder is judged from these, so later releases
+must open them: see tests/data/format-1.
+"""
 
 from typing import Literal
 

@@ -1,6 +1,7 @@
 """Reports and baselines: released formats, and files that are damaged or oddly saved."""
 
 import json
+import shutil
 
 import jsonschema
 import msgspec
@@ -41,6 +42,17 @@ def test_version_1_files_open_whole():
     assert (
         encode_baseline(load_baseline(V1 / "baseline.json")) == (V1 / "baseline.json").read_text()
     )
+
+
+def test_a_version_1_report_folder_is_still_read_and_judged(project):
+    shutil.copytree(V1 / "project", project.root, dirs_exist_ok=True)
+    joined = json.loads((V1 / "project/joined.json").read_text())
+    assert contains(project.json("report", "cuda-report"), joined)
+    assert "passed" in project.cudabuild("check", "cuda-report", "--strict")
+    project.edit("cuda-baseline.json", "1116", "1000")
+    assert "FAIL: callee(float*, int)" in project.cudabuild("check", "cuda-report", status=1)
+    project.edit("callee.cu", "40", "4")
+    assert "callee.cu changed" in project.cudabuild("check", "cuda-report", status=2)
 
 
 @pytest.mark.parametrize("name", ["report", "baseline"])
