@@ -1,24 +1,31 @@
-"""The version matrix: `nox` runs all of it. Run scripts/tools first, for CUDA 12."""
+"""The version matrix: `nox` runs all of it. It needs micromamba and clang."""
 
+import shutil
 from pathlib import Path
 
 import nox
 
-CUDA_12 = str(Path(".tools/cuda12").resolve())
 WHEELS = "cuda-toolkit[nvcc,cudart,cccl]"
-# Each moves some tools to one end of the range that we claim.
+# Each moves some tools to one end of the range that we claim: from conda-forge, from wheels, and
+# the environment.
 ROWS = {
     "oldest": (
-        "3.11",
-        ["setuptools==70.1.*", "pybind11==2.12.*", "cmake==3.24.*", "ninja==1.11.*"],
-        ["scikit-build-core==0.11.*", "msgspec==0.19.*", "filelock==3.12.*", "packaging==23.2"],
-        {"CUDACXX": f"{CUDA_12}/bin/nvcc"},
+        ["python=3.11", "cuda-nvcc=12.0", "cuda-driver-dev=12.0"],
+        [
+            *("setuptools==70.1.*", "pybind11==2.12.*", "cmake==3.24.*", "ninja==1.11.*"),
+            *(
+                "scikit-build-core==0.11.*",
+                "msgspec==0.19.*",
+                "filelock==3.12.*",
+                "packaging==23.2",
+            ),
+        ],
+        {},
     ),
-    "newest": ("3.13", ["setuptools", "pybind11", "cmake", WHEELS], [], {}),
+    "newest": (["python=3.15"], ["setuptools", "pybind11", "cmake", WHEELS], {}),
     "clang": (
-        "3.12",
+        ["python=3.13"],
         ["setuptools", "cmake", f"{WHEELS}==13.0.*"],
-        [],
         {"CXX": "clang++", "CC": "clang"},
     ),
 }
@@ -34,46 +41,38 @@ TOOLS = [
 ]
 
 
-@nox.session
-@nox.parametrize("python, row", [nox.param(row[0], name, id=name) for name, row in ROWS.items()])
+def from_conda_forge(session: nox.Session, command: str, prefix: Path, *packages: str) -> None:
+    options = ("--yes", "--quiet", "--prefix", str(prefix), "-c", "conda-forge")
+    session.run("micromamba", command, *options, *packages, external=True)
+
+
+@nox.session(venv_backend="none")
+@nox.parametrize("row", [nox.param(name, id=name) for name in ROWS])
 def matrix(session: nox.Session, row: str) -> None:
-    _, tools, libraries, env = ROWS[row]
-    pins, wheelhouse = [*tools, *libraries, "scikit-build-core"], session.create_tmp()
+    programs, tools, env = ROWS[row]
+    folder = Path(".nox", row).resolve()
+    conda, venv, wheelhouse = (folder / name for name in ("conda", "venv", "wheelhouse"))
+    shutil.rmtree(folder, ignore_errors=True)
+    from_conda_forge(session, "create", conda, *programs)
+    session.run(conda / "bin/python", "-m", "venv", venv)
+    python, pins = venv / "bin/python", [*tools, "scikit-build-core"]
     toolkit = [] if any(WHEELS in pin for pin in pins) else [f"{WHEELS}==13.0.*"]
     # Isolated builds see only this wheelhouse, so they use the row's versions too.
+    session.run(python, "-m", "pip", "wheel", "--quiet", "-w", wheelhouse, ".", *pins, *toolkit)
+    session.run(python, "-m", "pip", "install", "--quiet", "-f", wheelhouse, ".", *pins, *TOOLS)
+    nvcc = next(venv.glob("lib/*/site-packages/nvidia/cu*/bin/nvcc"), conda / "bin/nvcc")
+    env = {"CUDACXX": str(nvcc), "WHEELHOUSE": str(wheelhouse), **env}
     session.run(
-        "python", "-m", "pip", "wheel", "--quiet", "--wheel-dir", wheelhouse, ".", *pins, *toolkit
+        venv / "bin/pytest", "--numprocesses=auto", "-m", "matrix", *session.posargs, env=env
     )
-    session.install("--find-links", wheelhouse, ".", *pins, *TOOLS)
-    wheels_nvcc = next(Path(session.bin).parent.glob("lib/*/site-packages/nvidia/cu*/bin/nvcc"), "")
-    env = {"CUDACXX": str(wheels_nvcc), "WHEELHOUSE": str(Path(wheelhouse).resolve()), **env}
-    session.run("pytest", "--numprocesses=auto", "-m", "matrix", *session.posargs, env=env)
 
 
 @nox.session
 def slow(session: nox.Session) -> None:
     """uv, `python -m build`, auditwheel and cuBLAS."""
-    micromamba = (
-        "micromamba",
-        "install",
-        "--yes",
-        "--quiet",
-        "--prefix",
-        CUDA_12,
-        "-c",
-        "conda-forge",
-    )
-    session.run(*micromamba, "libcublas-dev=12.9", external=True)
-    session.run(
-        "python",
-        "-m",
-        "pip",
-        "wheel",
-        "--quiet",
-        "--wheel-dir",
-        "wheelhouse",
-        "--no-deps",
-        "nvidia-cublas==13.0.*",
-    )
+    session.run("scripts/tools", external=True)
+    from_conda_forge(session, "install", Path(".tools/cuda12").resolve(), "libcublas-dev=12.9")
+    cublas = ("--wheel-dir", "wheelhouse", "--no-deps", "nvidia-cublas==13.0.*")
+    session.run("python", "-m", "pip", "wheel", "--quiet", *cublas)
     session.install("auditwheel", "patchelf")
     session.run("scripts/test", "-m", "slow", *session.posargs, external=True)

@@ -11,6 +11,8 @@ from support import Project, kernel, tool
 from test_cmake import HEAD, build, configure
 from test_freshness import behaviour, fake_pybind11, lay_out
 
+from cudabuild.compile.reuse import load_history
+
 ANSWERS = {
     "k.cu": '#include "answer.h"\nextern "C" int value() { return ANSWER; }',
     "v.cpp": '#include "answer.h"\nextern "C" int host() { return ANSWER; }',
@@ -37,6 +39,16 @@ def test_ccache_hits_from_a_second_checkout(new_project, tmp_path):
     assert behaviour(second) == behaviour(first) and second.report()["complete"]
     second.edit("hopper.h", "8", "40")
     assert "hopper.h changed" in second.cudabuild("check", "--no-baseline", status=2)
+
+
+def test_a_hit_does_not_lower_the_memory_that_a_compile_is_given(project):
+    project.write("k.cu", kernel(4))
+    project.package()
+    project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
+    shutil.rmtree(project.root / "build")
+    project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
+    (history,) = project.root.glob("build/**/history.json")
+    assert load_history(history.parent).peak_bytes == 2 << 30
 
 
 def free_port():
