@@ -10,7 +10,7 @@ WHEELS = "cuda-toolkit[nvcc,cudart,cccl]"
 # the environment.
 ROWS = {
     "oldest": (
-        ["python=3.11", "cuda-nvcc=12.0", "cuda-driver-dev=12.0"],
+        ["python=3.11", "cuda-nvcc=12.0"],
         [
             *("setuptools==70.1.*", "pybind11==2.12.*", "cmake==3.24.*", "ninja==1.11.*"),
             *(
@@ -62,9 +62,9 @@ def matrix(session: nox.Session, row: str) -> None:
     session.run(python, "-m", "pip", "install", "--quiet", "-f", wheelhouse, ".", *pins, *TOOLS)
     nvcc = next(venv.glob("lib/*/site-packages/nvidia/cu*/bin/nvcc"), conda / "bin/nvcc")
     env = {"CUDACXX": str(nvcc), "WHEELHOUSE": str(wheelhouse), **env}
-    session.run(
-        venv / "bin/pytest", "--numprocesses=auto", "-m", "matrix", *session.posargs, env=env
-    )
+    # Each msgspec words a schema in its own way.
+    for tests in (["tests/unit", "-k", "not generated_reference"], ["-m", "matrix"]):
+        session.run(venv / "bin/pytest", "--numprocesses=auto", *tests, *session.posargs, env=env)
 
 
 @nox.session

@@ -54,6 +54,11 @@ def diagnose(
         )
     if _NO_SPACE.search(output):
         return "the disk is full\n  fix: free some space in the build folder and in TMPDIR"
+    if status == 139:
+        return (
+            f"{nvcc} crashed, which is a fault of the compiler\n"
+            "  fix: use another release. CUDA 12.0 can crash with -lineinfo for sm_90"
+        )
     return None
 
 

@@ -42,6 +42,8 @@ def run_nvcc(step: Step, config: Config) -> Outcome:
     command, warnings = checked_command(step, config)
     call = _Call(step, config, command, warnings)
     plan = call.run(["--dryrun"])
+    if plan.status and command.find("-t"):  # CUDA 12.0 cannot plan with threads
+        plan = call.run(["--dryrun"], appending("--threads=1"))
     trace = parse_trace(plan.output.splitlines())
     if plan.status:
         said = "".join(x for x in plan.stderr.splitlines(keepends=True) if not x.startswith("#$ "))

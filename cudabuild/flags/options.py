@@ -49,6 +49,7 @@ NVCC = _table(
     jtd:jump-table-density device-stack-protector compress-mode frandom-seed sanitize
     optf:options-file apply-controls stdlib tile-preview Xtileiras:tileiras-options fmax-errors
     Xnvprune:nvprune-options fdevice-time-trace-granularity fdevice-sanitize qpp-config
+    dQ:version-ident
     """,
 )
 NVCC |= {"-expt-extended-lambda": NVCC["-extended-lambda"], "-lto": NVCC["-dlto"]}

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from support import FIGURES, kernel
+from support import FIGURES, NVCC, kernel
 
 
 def files_of(project):
@@ -20,7 +20,7 @@ def promised(alternative):
 def test_it_points_into_the_header_and_its_edits_keep_their_promise(project):
     source = kernel(40, bounds="__launch_bounds__(512, 4)")
     project.write("k.cu", source)
-    project.compile("k.cu", "-arch=sm_90")
+    project.compile("k.cu")
     before = files_of(project)
     answer = project.json("explain", "k")
     assert files_of(project) == before
@@ -44,7 +44,17 @@ def test_it_points_into_the_header_and_its_edits_keep_their_promise(project):
         else:
             statement = re.match(r"add (.*) as the first statement", alternative["edit"])[1]
             project.write("edited.cu", source.replace("{", "{" + statement))
-        assert project.plain_figures("edited.cu", "-arch=sm_90")[0][2:] == promised(alternative)
+        assert project.plain_figures("edited.cu")[0][2:] == promised(alternative)
+
+
+def test_a_compiler_that_crashes_is_named_as_the_cause(project):
+    project.write("k.cu", kernel(40))
+    script = f'#!/bin/sh\ncase "$*" in *-lineinfo*) kill -SEGV $$ ;; esac\nexec {NVCC} "$@"'
+    (nvcc := project.write("bin/nvcc", script)).chmod(0o755)
+    project.compile("k.cu", CUDACXX=nvcc)
+    assert "crashed, which is a fault of the compiler" in project.cudabuild(
+        "explain", "k", status=2
+    )
 
 
 def test_a_register_cap_a_callee_and_plain_stack(project):

@@ -23,14 +23,16 @@ def test_figures_equal_plain_nvccs_and_only_our_lines_are_hidden(project):
     assert "Used 32 registers" not in said and "bytes stack frame" not in said
     report = project.json("report")
     assert figures_in_report(report) == project.plain_figures("k.cu", *TWO_ARCHS)
+    verbose = project.compile("k.cu", "-Xptxas", "-v")
+    barriers = 1 if "used 1 barriers" in verbose else None  # early CUDA 12 prints none
     assert [(k["virtual_arch"], k["launch_bounds"], k["barriers"]) for k in report["kernels"]] == [
-        ("compute_80", 1024, 1),
-        ("compute_90", 1024, 1),
+        ("compute_80", 1024, barriers),
+        ("compute_90", 1024, barriers),
     ]
     assert all(k["callees"][0]["spill_store_bytes"] > 0 for k in report["kernels"])
     assert report["objects"][0]["constant_bytes"]["sm_80"] == 16
     assert any("never_used" in line for line in report["objects"][0]["warnings"])
-    assert project.compile("k.cu", "-Xptxas", "-v").count("Used 32 registers") == 1
+    assert verbose.count("Used 32 registers") == 1
 
 
 def test_injection_leaves_the_machine_code_alone(project):
@@ -107,6 +109,7 @@ def test_repairs_overrides_and_host_commas(project):
     assert "__launch_bounds__ or __maxnreg__ overrides -maxrregcount=32" in said
 
 
+@pytest.mark.matrix
 def test_several_sources_compiled_and_linked_in_one_call(project):
     project.write("a.h", "")
     project.write("a.cu", '#include "a.h"\n' + kernel(40, "a"))

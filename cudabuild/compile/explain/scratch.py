@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cudabuild import process
 from cudabuild.argv import PATH_ARGUMENT
+from cudabuild.compile import diagnosis
 from cudabuild.compile.attribution import one_run
 from cudabuild.errors import CompileError, CudabuildError
 from cudabuild.flags.command import parse_command
@@ -77,8 +78,9 @@ class Scratch:
                 if self._missing
                 else ""
             )
+            advice = diagnosis.diagnose(done.status, done.output, self.toolkit.version) or ""
             raise CompileError(
-                f"nvcc could not compile {row.source} again:\n{done.output}", fix, status=2
+                f"nvcc could not compile {row.source} again:\n{done.output}{advice}", fix, status=2
             )
         return self._measured(done.output, folder)
 
