@@ -53,6 +53,10 @@ def selection_of(args: argparse.Namespace) -> Selection:
 def config_of(args: argparse.Namespace) -> Config:
     """A path typed on the command line starts at the working folder, as it does for any command."""
     named = getattr(args, "baseline", None)
-    config = load_config([("baseline", os.path.abspath(named), "--baseline")] if named else [])
+    options = [("baseline", os.path.abspath(named), "--baseline")] if named else []
+    inputs = getattr(args, "inputs", None) or [getattr(args, "input", None) or ""]
+    if getattr(args, "arch", None) and any(name.endswith(".cu") for name in inputs):
+        options.append(("archs", ",".join(args.arch), "--arch"))
+    config = load_config(options)
     console.warn(config.warnings)
     return config

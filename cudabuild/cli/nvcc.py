@@ -1,7 +1,10 @@
 """`cudabuild nvcc`."""
 
+import os
+
 from cudabuild.frontend import console
 from cudabuild.frontend.wrapper import wrap
+from cudabuild.resources.storage import RUN_ID_VARIABLE
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain.discovery import find_nvcc
 
@@ -9,4 +12,12 @@ from cudabuild.toolchain.discovery import find_nvcc
 def main(argv: list[str]) -> int:
     config = load_config()
     console.warn(config.warnings)
+    for key in ("check", "report"):
+        if (
+            getattr(config.settings, key)
+            and config.is_override(key)
+            and RUN_ID_VARIABLE not in os.environ
+        ):
+            cause = f"one call is no whole build, so {config.origins[key]} does nothing here"
+            console.warn([f"{cause}\n  fix: run `cudabuild {key}` after the build"])
     return wrap(find_nvcc(config).path, argv, config)

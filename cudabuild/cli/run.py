@@ -7,16 +7,16 @@ import shlex
 from msgspec.structs import replace
 
 from cudabuild import files, process
-from cudabuild.cli import arguments
+from cudabuild.cli import arguments, kept_objects
 from cudabuild.compile.caches import CCACHE_HELD_VARIABLE
-from cudabuild.frontend import build, console
+from cudabuild.frontend import build, console, scripts, wrapper
 from cudabuild.paths import launch_command, user_cache
 from cudabuild.resources.model import Gap, ObjectInfo, is_deleted
 from cudabuild.resources.storage import RUN_ID_VARIABLE, ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE
 from cudabuild.toolchain import discovery, mirror
-from cudabuild.toolchain.toolkit import check_version, identify
+from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 
 _SAW_NOTHING = Gap(
     reason=(
@@ -37,7 +37,8 @@ def main(argv: list[str]) -> int:
     if os.environ.get(RUN_ID_VARIABLE):
         process.become(command)
     config, run_id = arguments.config_of(args), os.urandom(8).hex()
-    env, host = _environment(config, run_id)
+    toolkit = _toolkit(config)
+    env, host = _environment(config, toolkit, run_id), toolkit.host_compiler
     record = build.Build(config, "run", run_id)
     record.begin()
     status = process.run(command, env=env, capture=False).status
@@ -50,18 +51,30 @@ def main(argv: list[str]) -> int:
             ]
         )
         return status
-    if not any(bundle.records for bundle in folder.current_bundles(config.root)):
+    bundles = [bundle for bundle in folder.current_bundles(config.root) if bundle.records]
+    if not bundles:
         console.warn([f"{_SAW_NOTHING.reason}\n  fix: {_SAW_NOTHING.fix}"])
         return build.conclude(record.end(gaps=[_SAW_NOTHING]), config, host)
-    return build.conclude(record.end(), config, host)
+    calls = [bundle for bundle in bundles if not bundle.whole_build and bundle.sources]
+    if kept := [bundle for bundle in calls if bundle.run != run_id]:
+        console.say(f"compiled now: {len(calls) - len(kept)}; kept from earlier: {len(kept)}")
+    gaps = kept_objects.built_otherwise(kept, env[wrapper.ASKED_VARIABLE], toolkit.version)
+    console.warn(f"{gap}\n  fix: {gap.fix}" for gap in gaps)
+    console.warn(kept_objects.unseen_neighbours(bundles, config))
+    above = scripts.scripts_above((s for bundle in calls for s in bundle.sources), config)
+    return build.conclude(record.end(gaps=gaps, scripts=above), config, host)
 
 
-def _environment(config: Config, run_id: str) -> tuple[dict[str, str], str]:
+def _toolkit(config: Config) -> Toolkit:
     found = discovery.find_nvcc(config)
     host = discovery.choose_host_compiler("gcc").path
     toolkit = identify(found.path, host)
     console.say(f"nvcc {toolkit.version} at {found.path} ({found.reason})")
     console.warn(check_version(toolkit.version, config))
+    return toolkit
+
+
+def _environment(config: Config, toolkit: Toolkit, run_id: str) -> dict[str, str]:
     home = mirror.stand_in_toolkit(toolkit, user_cache() / "toolkits")
     env = {
         "PATH": f"{home / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
@@ -70,12 +83,13 @@ def _environment(config: Config, run_id: str) -> tuple[dict[str, str], str]:
         "CUDA_PATH": str(home),
         ROOT_VARIABLE: config.root_folder,
         RUN_ID_VARIABLE: run_id,
+        wrapper.ASKED_VARIABLE: wrapper.asked_of_nvcc(config),
         mirror.RUN_VARIABLE: shlex.join(launch_command("frontend.wrapper")),
     }
     if "CCACHE_DISABLE" not in os.environ:
         # A hit in the build's own ccache would never reach the stand-in.
         env |= {"CCACHE_DISABLE": "1", CCACHE_HELD_VARIABLE: "1"}
-    return env, host
+    return env
 
 
 def _keep_generated_sources(folder: ReportFolder, config: Config, run_id: str) -> None:

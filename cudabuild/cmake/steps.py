@@ -15,6 +15,7 @@ from cudabuild.compile.build_header import write_build_header
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import build, console, gating
 from cudabuild.frontend.inputs import read_inputs
+from cudabuild.frontend.scripts import hash_scripts
 from cudabuild.gate.check import Options
 from cudabuild.resources.model import Gap
 from cudabuild.resources.records import Record
@@ -83,7 +84,7 @@ def _begin(workspace: Workspace, project: Project, config: Config, targets: list
     _require_same_toolchain(project, config)
     scripts = project.configure_inputs()
     files.save(
-        workspace.path / "began.json", _Began(build.hash_scripts(scripts, config), config.recipe())
+        workspace.path / "began.json", _Began(hash_scripts(scripts, config), config.recipe())
     )
     found = toolkit.identify(project.nvcc, project.host_compiler, workspace.path)
     headers = [
@@ -93,12 +94,7 @@ def _begin(workspace: Workspace, project: Project, config: Config, targets: list
         for t in targets
     ]
     settings = config.settings
-    policy = (
-        settings.rules,
-        settings.forbid_flags,
-        settings.require_flags,
-        settings.requires_toolkit,
-    )
+    policy = (settings.policy(), settings.requires_toolkit)
     flags = (settings.nvcc_flags, settings.cxx_flags, settings.profile, hidden_inputs())
     state = files.digest(policy, flags, headers, found.fingerprint, config.root_folder)
     previous = workspace.stamp.read_text().split() if workspace.stamp.exists() else []

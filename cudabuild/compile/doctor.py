@@ -78,7 +78,7 @@ def machine_checks(machine: gpus.Machine, requires_driver: str | None) -> Iterat
         yield Check("driver", "problem", machine.problem, fix)
     elif machine.driver or machine.driver_cuda:
         knows = f", for CUDA up to {machine.driver_cuda}" if machine.driver_cuda else ""
-        yield Check("driver", "ok", f"{machine.driver or 'of unknown version'}{knows}")
+        yield Check("driver", "info", f"{machine.driver or 'of unknown version'}{knows}")
     else:
         yield Check("driver", "info", "none; building and gating need none")
     yield from (Check("GPU", "ok", f"{gpu.name}, sm_{gpu.capability}") for gpu in machine.gpus)

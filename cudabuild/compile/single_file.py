@@ -16,6 +16,8 @@ from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain.discovery import cxx_outside_a_build
 
+_UNREAD = ("setup.py", "CMakeLists.txt", "meson.build", "Makefile")
+
 
 def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
     """With the flags of the extension in pyproject.toml that lists the file, if one does."""
@@ -25,7 +27,8 @@ def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
         for extension in config.settings.extensions
         if any(source in map(os.path.normpath, matching_files(p, root)) for p in extension.sources)
     )
-    extension = next(listing, Extension(name=path.stem, sources=[source]))
+    listed = next(listing, None)
+    extension = listed or Extension(name=path.stem, sources=[source])
     with contextlib.chdir(root):
         plan = plan_cuda(extension, config, str(root), cxx_outside_a_build(), None)
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
@@ -38,6 +41,8 @@ def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
         )
         report, outcome = measure(step, config, source)
     outcome.warnings += plan.warnings
+    if not listed and (scripts := [name for name in _UNREAD if (root / name).is_file()]):
+        outcome.warnings.append(f"{source} was compiled without any flags that {scripts[0]} gives")
     return report, outcome
 
 

@@ -4,7 +4,6 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from cudabuild import files
 from cudabuild.errors import CudabuildError
@@ -12,7 +11,7 @@ from cudabuild.frontend import console, gating
 from cudabuild.frontend.inputs import read_inputs
 from cudabuild.gate.check import Options
 from cudabuild.gate.verdict import Verdict
-from cudabuild.paths import is_within, shown, split_installed
+from cudabuild.paths import shown
 from cudabuild.render import cells, html, markdown, text
 from cudabuild.resources.model import Gap, Report
 from cudabuild.resources.records import Bundle, Record
@@ -75,18 +74,6 @@ class Build:
             records=list(records),
         )
         self._folder.save(self._owner, bundle)
-
-
-def hash_scripts(paths: Iterable[str | Path], config: Config) -> dict[str, str]:
-    inside = (
-        p
-        for p in map(os.path.realpath, paths)
-        if is_within(p, config.root) and not split_installed(p)
-    )
-    digests = {
-        os.path.relpath(path, config.root): files.file_digest(path) for path in sorted(inside)
-    }
-    return {path: digest for path, digest in digests.items() if digest}
 
 
 def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:

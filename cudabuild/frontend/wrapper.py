@@ -4,8 +4,9 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
-from cudabuild import process
+from cudabuild import files, process
 from cudabuild.compile import caches
 from cudabuild.compile.naming import Naming
 from cudabuild.compile.nvcc import run_nvcc
@@ -14,16 +15,18 @@ from cudabuild.compile.step import Step
 from cudabuild.errors import CudabuildError
 from cudabuild.flags import additions
 from cudabuild.flags.command import Command, parse_command
-from cudabuild.frontend import console
+from cudabuild.frontend import console, scripts
 from cudabuild.resources.model import Gap
 from cudabuild.resources.records import Bundle, Record
 from cudabuild.resources.reports import incomplete
 from cudabuild.resources.storage import REPORT_JSON, RUN_ID_VARIABLE, ReportFolder
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config
-from cudabuild.toolchain.variables import WRAPPED_VARIABLE
+from cudabuild.toolchain.variables import WRAPPED_VARIABLE, hidden_inputs
 
 COMMAND_LINE = "the command line"
+# `cudabuild run` hands its own `asked_of_nvcc` down, since the build may set more variables.
+ASKED_VARIABLE = "_CUDABUILD_ASKED"
 
 _QUERIES = (
     "-V",
@@ -79,6 +82,11 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
     return status
 
 
+def asked_of_nvcc(config: Config) -> str:
+    added = [arg.text for arg in additions.nvcc_settings_args(config)]
+    return files.digest(added, config.settings.policy(), hidden_inputs())
+
+
 def _is_query(command: Command, cwd: str) -> bool:
     paths = [os.path.join(cwd, name) for name in command.inputs]
     probes = any(_PROBE.search(path) for path in (cwd, *paths))
@@ -90,6 +98,7 @@ class _Call:
 
     def __init__(self, step: Step, command: Command, config: Config, sources: list[str]) -> None:
         self._config, self._folder = config, ReportFolder(config.report_dir)
+        self._makefiles = scripts.calling_makefiles(Path(step.cwd), config)
         naming = Naming(config.root, step)
         self._outputs = {naming.source(s): output_of(command, s, step.cwd) for s in sources}
 
@@ -122,9 +131,11 @@ class _Call:
             written=time.time(),
             output=output,
             run=os.environ.get(RUN_ID_VARIABLE),
+            asked=os.environ.get(ASKED_VARIABLE) or asked_of_nvcc(self._config),
             sources=[source] if source else [],
             gaps=gaps,
             recipe=self._config.recipe() if source else None,
+            inputs=self._makefiles if source else {},
             requires_driver=self._config.settings.requires_driver,
             records=records,
         )

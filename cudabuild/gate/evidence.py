@@ -12,7 +12,10 @@ from cudabuild.resources.reports import Selection
 from cudabuild.settings.config import Config
 
 _REBUILD = "build again"
-_REBUILD_ALL = "build again; under `cudabuild run` or `cudabuild nvcc`, clean first"
+_REBUILD_ALL = (
+    "build again; under `cudabuild run` or `cudabuild nvcc`, "
+    "first clean and delete the report folder"
+)
 _REBUILD_OR_FORGET = (
     "build again; if that build is no longer in use, delete the report folder first"
 )
@@ -50,13 +53,13 @@ def weigh(report: Report, tree: Tree) -> Evidence:
         scripts.append("the build settings or source lists in pyproject.toml")
     if scripts:
         doubts.append(
-            cannot_judge("stale", f"{_some(scripts)} changed since the build", _REBUILD_ALL)
+            cannot_judge("stale", f"{some_of(scripts)} changed since the build", _REBUILD_ALL)
         )
     stale = set()
     for info in report.objects:
         if changed := _changed(info.inputs, tree):
             stale.add((info.source, info.target))
-            message, fix = f"{_some(changed)} changed since it was compiled", _REBUILD_OR_FORGET
+            message, fix = f"{some_of(changed)} changed since it was compiled", _REBUILD_OR_FORGET
             if not any(map(tree.digest, info.inputs)):
                 message = "it no longer exists, or the report is another project's"
                 fix = f"{_REBUILD}, or run this in the project's folder"
@@ -140,6 +143,6 @@ def _changed(inputs: dict[str, str], tree: Tree) -> list[str]:
     return [path for path, digest in inputs.items() if tree.digest(path) != digest]
 
 
-def _some(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     more = f" and {len(names) - _NAMED_FILES} more" if len(names) > _NAMED_FILES else ""
     return ", ".join(names[:_NAMED_FILES]) + more

@@ -63,6 +63,7 @@ class Bundle(Struct, frozen=True, kw_only=True):
     written: float = 0
     output: str | None = None  # of a single call
     run: str | None = None  # the `cudabuild run` that it was made under
+    asked: str | None = None  # a hash of what the settings and variables asked of a single call
     sources: list[str] = []
     transient: bool = False  # the build made the source, and removed it again
     gaps: list[Gap] = []  # a build that failed or has not ended says so here

@@ -65,7 +65,7 @@ class Config(Struct, frozen=True, kw_only=True):
         toml = self.declared
         matches = [matching_files(p, self.root) for e in toml.extensions for p in e.sources]
         flags = (toml.nvcc_flags, toml.cxx_flags, toml.archs, toml.profile, toml.nvcc)
-        return digest(flags, toml.extensions, matches)
+        return digest(flags, toml.policy(), toml.extensions, matches)
 
 
 def expand_sources(patterns: list[str], folder: Path, owner: str) -> list[str]:

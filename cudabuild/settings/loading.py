@@ -137,7 +137,7 @@ def _named(variables: Mapping[str, str], mark: str, warnings: list[str]) -> list
 
 def _parse(key: str, text: str, origin: str) -> Any:
     if key in _FLAG_LISTS:
-        return [arg.text for arg in shell_args(text, origin)]
+        return _flag_list(text, origin)
     if key in _SWITCHES:
         if text.lower() not in _TRUE | _FALSE:
             raise CudabuildError(f"{origin} is {text!r}, not a yes or a no", "use 1 or 0")
@@ -149,6 +149,21 @@ def _parse(key: str, text: str, origin: str) -> Any:
     if key == "rules":
         return dict(item.partition("=")[::2] for item in re.split(r"[\s,;]+", text) if item)
     return os.path.expanduser(text)
+
+
+def _flag_list(text: str, origin: str) -> list[str]:
+    """A CMake list has a `;` between its items. Elsewhere, one before a flag is a mistake."""
+    words = [arg.text for arg in shell_args(text, origin)]
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = f"{lexer.whitespace};", True, ""
+    items = list(lexer)
+    if origin.startswith("-D"):
+        return items
+    if items != words and ";-" in text:
+        raise CudabuildError(
+            f"{origin} has a ; between flags", "separate them with spaces, or quote the ;"
+        )
+    return words
 
 
 def _validate(values: dict[str, Any], origin: str) -> Settings:

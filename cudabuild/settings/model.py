@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 Profile = Literal["release", "lineinfo", "debug"]
 Level = Literal["error", "warn", "off"]
@@ -134,3 +135,9 @@ class Settings(Table, frozen=True, kw_only=True):
     rules: Annotated[Rules, _doc("Each policy rule: `error`, `warn` or `off`.")] = Rules()
     extensions: Annotated[list[Extension], _doc("Extension modules.")] = []
     limits: Annotated[list[Limit], _doc("Budgets and waivers.")] = []
+
+    def policy(self) -> object:
+        """For a hash. Only the rules that were changed, so that a new rule outdates no report."""
+        usual = asdict(Rules())
+        rules = {name: level for name, level in asdict(self.rules).items() if level != usual[name]}
+        return rules, self.forbid_flags, self.require_flags

@@ -85,9 +85,7 @@ class BuildExt(build_ext):
         # setuptools copies only over an older file, and the one in place may be another build's.
         for ext in self._cuda_extensions():
             in_place = self.get_ext_fullpath(ext.name)
-            package = self.get_ext_fullname(ext.name).split(".")[:-1]
-            built = os.path.join(self.build_lib, *package, os.path.basename(in_place))
-            if files.file_digest(built) != files.file_digest(in_place):
+            if files.file_digest(self._in_build_lib(ext)) != files.file_digest(in_place):
                 Path(in_place).unlink(missing_ok=True)
         super().copy_extensions_to_source()
 
@@ -130,9 +128,23 @@ class BuildExt(build_ext):
         try:
             with session.building(os.fspath(script) if script else None, sources):
                 action()
+                self._track_modules(workspace)
         finally:
             self._session = None
         return session.status
+
+    def _track_modules(self, workspace: Path) -> None:
+        if self.editable_mode:  # its build_lib is temporary
+            return
+        every = [*self.extensions, *(self.distribution.ext_modules or ())]
+        built = {os.path.abspath(self._in_build_lib(ext)) for ext in every}
+        for_wheel = "bdist_wheel" in self.distribution.have_run
+        linking.track_modules(built, self.build_lib, workspace, for_wheel=for_wheel)
+
+    def _in_build_lib(self, ext: setuptools.Extension) -> str:
+        package = self.get_ext_fullname(ext.name).split(".")[:-1]
+        name = os.path.basename(self.get_ext_fullpath(ext.name))
+        return os.path.join(self.build_lib, *package, name)
 
     def _config(self) -> Config:
         given = ((name, getattr(self, name.replace("-", "_"))) for name in _OPTION_NAMES)

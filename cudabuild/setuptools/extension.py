@@ -14,6 +14,7 @@ import setuptools
 
 from cudabuild.argv import linker_words, values_of
 from cudabuild.errors import CudabuildError
+from cudabuild.settings.loading import suggest
 from cudabuild.settings.model import Extension
 
 _OWN_OPTIONS = ("nvcc_flags", "cxx_flags", "archs", "rdc", "lto")
@@ -51,6 +52,14 @@ class CudaExtension(setuptools.Extension):
     ) -> None:
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
         super().__init__(name, [os.fspath(source) for source in listed], *args, **kwargs)
+        # setuptools only warns of an option that it drops, and pip hides that.
+        if unknown := kwargs.keys() - vars(self).keys():
+            known = [*_OWN_OPTIONS, *(key for key in vars(self) if not key.startswith("_"))]
+            option = min(unknown)
+            raise CudabuildError(
+                f"the extension {name} has the unknown option {option!r}",
+                "use rdc=True" if option == "dlink" else suggest(option, known),
+            )
         self.nvcc_flags = nvcc_flags if isinstance(nvcc_flags, str) else list(nvcc_flags)
         self.cxx_flags = cxx_flags if isinstance(cxx_flags, str) else list(cxx_flags)
         self.archs = archs

@@ -1,6 +1,7 @@
 """Hand finished objects to setuptools' own link step, and skip it when nothing has changed."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import setuptools
@@ -105,6 +106,16 @@ class LinkMemory:
 
     def remember(self, module: str) -> None:
         files.save(self._path, [self._key, files.file_digest(module)])
+
+
+def track_modules(built: set[str], build_lib: str, workspace: Path, *, for_wheel: bool) -> None:
+    """A wheel takes all of `build_lib`, so remove what we built there under a former name."""
+    path = workspace / f"modules-{files.digest(os.path.abspath(build_lib))}.json"
+    known = files.load_cached(path, dict[str, str | None]) or {}
+    for module in known.keys() - built if for_wheel else ():
+        if files.file_digest(module) == known.pop(module):
+            Path(module).unlink(missing_ok=True)
+    files.save(path, known | {module: files.file_digest(module) for module in built})
 
 
 def _linker(compiler: Any) -> list[str]:

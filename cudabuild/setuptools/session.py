@@ -15,6 +15,7 @@ from cudabuild.compile.naming import Naming
 from cudabuild.compile.step import Step
 from cudabuild.errors import CudabuildError
 from cudabuild.frontend import build, console
+from cudabuild.frontend.scripts import hash_scripts
 from cudabuild.resources.model import Gap
 from cudabuild.resources.records import Record
 from cudabuild.settings.config import Config
@@ -43,7 +44,7 @@ class Session:
         console.warn(config.warnings)
         with self._locked(), _root_handed_down(config):
             # Under pip, the script's name is the build backend's.
-            scripts = build.hash_scripts(["setup.py", "setup.cfg", *filter(None, [script])], config)
+            scripts = hash_scripts(["setup.py", "setup.cfg", *filter(None, [script])], config)
             globs = [config.glob_input(source) for source in sources if glob.has_magic(source)]
             scripts |= {name: config.input_digest(name) or "" for name in globs}
             recipe = config.recipe()

@@ -87,3 +87,12 @@ def test_it_says_what_to_install(project):
     project.compile("k.cu", f"-I{header.parent.resolve()}")
     project.run("rm", "-r", "../env")
     assert "pip install somepackage" in project.cudabuild("explain", "k", status=2)
+
+
+def test_a_debug_build_is_not_said_to_be_free_of_spills_without_a_word(project):
+    project.write("k.cu", kernel(40))
+    project.compile("k.cu", "-G")
+    answer = project.json("explain", "k")
+    assert "-G turned optimisation off" in answer["notes"][0]
+    now = promised(answer["kernel"]), answer["kernel"]["occupancy"]
+    assert now not in [(promised(a), a["occupancy"]) for a in answer["alternatives"]]

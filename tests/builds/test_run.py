@@ -1,5 +1,6 @@
 """`cudabuild run`, for builds that we don't own."""
 
+import pytest
 from support import NVCC, figures_in_report, kernel, tool
 
 MAKEFILE = """
@@ -24,6 +25,54 @@ def test_make(project):
     project.cudabuild(*make, status=1, CUDABUILD_CHECK=1)
     project.cudabuild("run", "--", "sh", "-c", "exit 7", status=7)
     assert "failed with status 7" in project.cudabuild("baseline", status=2)
+
+
+MAKE = ("run", "--", "make", "a.o", "NVCC=nvcc")
+
+
+@pytest.fixture
+def made(project):
+    project.write("a.cu", kernel("SIZE", "a"))
+    (project.root / "Makefile").write_text(MAKEFILE.replace("-c", "-DSIZE=4 -c"))
+    project.cudabuild(*MAKE)
+    project.cudabuild("baseline")
+    return project
+
+
+def test_objects_that_make_keeps_despite_our_variables_cannot_pass(made):
+    for name, value in {
+        "CUDABUILD_NVCC_FLAGS": "-maxrregcount=32",
+        "CUDABUILD_PROFILE": "debug",
+        "CUDABUILD_REQUIRE_FLAGS": "-lineinfo",
+        "NVCC_APPEND_FLAGS": "-maxrregcount=32",
+        "CUDABUILD_NVCC": tool("nvcc", ".tools/cuda12/bin"),
+    }.items():
+        assert "kept a.cu as compiled with other" in made.cudabuild(*MAKE, **{name: value})
+        made.cudabuild("check", status=2)
+    assert "compiled now: 0; kept from earlier: 1" in made.cudabuild(*MAKE, CUDABUILD_CHECK=1)
+
+
+def test_an_edited_makefile_outdates_the_objects_that_make_keeps(made):
+    made.edit("Makefile", "SIZE=4", "SIZE=40")
+    assert "Makefile changed" in made.cudabuild("check", status=2)
+    assert "Makefile changed" in made.cudabuild(*MAKE, status=2, CUDABUILD_CHECK=1)
+    (made.root / "a.o").unlink()
+    made.cudabuild(*MAKE, status=1, CUDABUILD_CHECK=1)
+
+
+def test_a_new_policy_outdates_the_report(made):
+    made.settings('require-flags = ["-lineinfo"]')
+    assert "settings" in made.cudabuild("check", status=2)
+
+
+def test_a_neighbour_that_was_compiled_unseen_is_named(made):
+    made.write("b.cu", kernel(40, "b"))
+    assert "no compile of b.cu was seen" in made.cudabuild("run", "--", NVCC, "-c", "b.cu")
+
+
+def test_one_wrapped_call_says_that_it_does_not_gate(project):
+    project.write("k.cu", "")
+    assert "CUDABUILD_CHECK does nothing here" in project.compile(CUDABUILD_CHECK=1)
 
 
 def test_an_nvcc_that_it_cannot_see(project):
@@ -74,6 +123,10 @@ def test_meson(project):
     )
     assert figures_in_report(project.report()) == project.plain_figures("k.cu")
     assert project.report()["kernels"][0]["source"] == "k.cu"
+    project.cudabuild("baseline")
+    project.edit("meson.build", "static_library", "message('edited')\nstatic_library")
+    assert "meson.build changed" in project.cudabuild("check", status=2)
+    project.cudabuild("run", "--", "meson", "compile", "-C", "out", CUDABUILD_CHECK=1)
 
 
 def test_sources_copied_to_a_new_temporary_folder_each_time(project):

@@ -2,8 +2,12 @@
 
 import sys
 import tarfile
+import zipfile
 
+import pytest
 from support import kernel, run_paths
+
+from cudabuild import CudabuildError, CudaExtension
 
 
 def setup_py(project, extension, more="", head=""):
@@ -90,3 +94,28 @@ class ByName(build_ext):
     extension = "[CudaExtension('m', ['v.cpp'], cxx_flags=['-DLOST'])]"
     setup_py(project, extension, "cmdclass={'build_ext': ByName}", by_name)
     assert "call super().build_extension(ext)" in project.build_ext(status=2)
+
+
+@pytest.mark.parametrize(("option", "fix"), [("nvcc_flag", "nvcc_flags"), ("dlink", "rdc=True")])
+def test_an_unknown_option_is_not_dropped(option, fix):
+    with pytest.warns(UserWarning), pytest.raises(CudabuildError, match=fix):
+        CudaExtension("m", ["k.cu"], py_limited_api=False, language="c++", **{option: True})
+
+
+def test_a_wheel_holds_no_module_of_a_former_name(project):
+    project.write("k.cu", "")
+    project.package()
+    project.build_ext()
+    project.edit("pyproject.toml", "pkg._core", "pkg._new")
+    project.run(
+        sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"
+    )
+    with zipfile.ZipFile(project.module("dist/*.whl")) as wheel:
+        assert [n.split(".")[0] for n in wheel.namelist() if n.endswith(".so")] == ["pkg/_new"]
+
+
+def test_a_single_file_gets_the_arch_asked_for_and_a_word_on_setup_py(project):
+    project.write("k.cu", kernel(4))
+    project.write("setup.py", "")
+    said = project.cudabuild("report", "k.cu", "--arch", "86")
+    assert "1 row for sm_86" in said and "without any flags that setup.py gives" in said

@@ -73,3 +73,13 @@ def test_toml_as_windows_saves_it(project):
     (project.root / "pyproject.toml").write_text(text, encoding="utf-16")
     with pytest.raises(CudabuildError, match="save it as UTF-8"):
         load_config()
+
+
+@pytest.mark.parametrize("name", ["nvcc", "cxx", "forbid", "require"])
+def test_flags_as_a_cmake_list(project, name):
+    variable = f"CUDABUILD_{name.upper()}_FLAGS"
+    given = {variable: "-lineinfo;-DA=1 '-DB=a;-b';-DC=c\\;d"}
+    flags = getattr(load_config(defines=given).settings, f"{name}_flags")
+    assert flags == ["-lineinfo", "-DA=1", "-DB=a;-b", "-DC=c;d"]
+    with pytest.raises(CudabuildError, match="has a ; between flags"):
+        load_config(environ=given)

@@ -99,7 +99,7 @@ def explain(recorded: Function, record: Record, config: Config) -> Explanation:
         cap=cap,
         lines=lines["spill"],
         stack_lines=lines["stack"],
-        alternatives=[found for found in measured if found and found.row != row],
+        alternatives=[found for found in measured if found and _cost(found.row) != _cost(row)],
         notes=notes,
     )
 
@@ -114,11 +114,18 @@ def _measure(candidate: Candidate, scratch: Scratch, config: Config) -> Alternat
 
 
 def _notes(recorded: Function, row: Function, record: Record) -> list[str]:
+    if flag := record.info.unoptimized_by:
+        return [f"{flag} turned optimisation off, which hides spills; explain a release build"]
     if record.relocatable:
         return ["this is relocatable code, measured here before its device link"]
     if (recorded.spills, recorded.worst_spill) != (row.spills, row.worst_spill):
         return ["these figures differ from the report's, so the source has changed since the build"]
     return []
+
+
+def _cost(row: Function) -> object:
+    own = (row.registers, row.shared_bytes, row.occupancy) if isinstance(row, Kernel) else ()
+    return own, row.spills, row.stack_bytes, row.callees
 
 
 def _with_occupancy(row: Function, config: Config) -> Function:
