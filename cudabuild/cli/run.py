@@ -11,7 +11,7 @@ from cudabuild.cli import arguments, kept_objects
 from cudabuild.compile.caches import CCACHE_HELD_VARIABLE
 from cudabuild.frontend import build, console, scripts, wrapper
 from cudabuild.paths import launch_command, user_cache
-from cudabuild.resources.model import Gap, ObjectInfo, is_deleted
+from cudabuild.resources.model import Gap, is_deleted
 from cudabuild.resources.storage import RUN_ID_VARIABLE, ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE
@@ -93,17 +93,23 @@ def _environment(config: Config, toolkit: Toolkit, run_id: str) -> dict[str, str
 
 
 def _keep_generated_sources(folder: ReportFolder, config: Config, run_id: str) -> None:
-    """A source that this very run compiled and removed was generated, not deleted."""
+    """A file that this very run used and removed was generated, not deleted."""
 
-    def remaining(info: ObjectInfo) -> ObjectInfo:
-        kept = {p: digest for p, digest in info.inputs.items() if not is_deleted(p, config.root)}
-        return replace(info, inputs=kept)
+    def remaining(inputs: dict[str, str]) -> dict[str, str]:
+        return {p: digest for p, digest in inputs.items() if not is_deleted(p, config.root)}
 
     bundles = folder.bundles()
     made_now = {os.path.basename(s) for b in bundles.values() if b.run == run_id for s in b.sources}
     for path, bundle in bundles.items():
-        if bundle.run == run_id and any(is_deleted(s, config.root) for s in bundle.sources):
-            records = [replace(record, info=remaining(record.info)) for record in bundle.records]
-            files.save(path, replace(bundle, transient=True, records=records))
+        if bundle.run == run_id:
+            now = replace(bundle, inputs=remaining(bundle.inputs))
+            if any(is_deleted(source, config.root) for source in bundle.sources):
+                records = [
+                    replace(r, info=replace(r.info, inputs=remaining(r.info.inputs)))
+                    for r in bundle.records
+                ]
+                now = replace(now, transient=True, records=records)
+            if now != bundle:
+                files.save(path, now)
         elif bundle.transient and made_now.intersection(map(os.path.basename, bundle.sources)):
             path.unlink()  # the same file from an earlier run's temporary folder

@@ -60,6 +60,11 @@ def test_an_edited_makefile_outdates_the_objects_that_make_keeps(made):
     made.cudabuild(*MAKE, status=1, CUDABUILD_CHECK=1)
 
 
+def test_a_makefile_that_the_build_generates_and_removes(made):
+    script = "rm a.o; mkdir t; cp Makefile t; make -C t a.o VPATH=.. NVCC=nvcc && rm -r t"
+    made.cudabuild("run", "--", "sh", "-c", script, CUDABUILD_CHECK=1)
+
+
 def test_a_new_policy_outdates_the_report(made):
     made.settings('require-flags = ["-lineinfo"]')
     assert "settings" in made.cudabuild("check", status=2)
