@@ -36,6 +36,7 @@ printf '%s\n' "$plan" | sed \
 exit $status
 """
 _NEWEST_NVCC_FOR_SCCACHE = (13, 2)
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 _SCCACHE_FAILURE = re.compile(
     r"^sccache: (error|caused by|encountered fatal error).*", re.MULTILINE
 )
@@ -71,10 +72,16 @@ def is_cached(step: Step) -> bool:
     return any(map(cache_of, (*step.launcher, step.compiler)))
 
 
-def for_host(step: Step, root: str, scan: Scan) -> Launch:
+def other_depends(step: Step) -> list[str]:
+    """Without headers, which count where they are read."""
+    return [os.path.join(step.cwd, p) for p in step.depends if not p.endswith(_HEADER_SUFFIXES)]
+
+
+def for_host(step: Step, root: str, unlisted_inputs: Sequence[str], scan: Scan) -> Launch:
     if not is_cached(step):
         return Launch(step.launcher)
-    key = _key(scan(), program_digest(step.compiler), hidden_inputs(cuda=False))
+    unlisted = [files.file_digest(path) for path in (*unlisted_inputs, *other_depends(step))]
+    key = _key(scan(), program_digest(step.compiler), hidden_inputs(cuda=False), unlisted)
     if not key:
         return Launch(compiler=behind_cache(step.compiler))
     if has([*step.launcher, step.compiler], "sccache"):

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from cudabuild import process
+from cudabuild.argv import files_named_by, values_of
 from cudabuild.compile import caches, diagnosis
 from cudabuild.compile.dependencies import read_depfile
 from cudabuild.compile.stable_paths import StablePaths
@@ -24,7 +25,7 @@ def run_host(step: Step, config: Config, depfile: str | None) -> Outcome:
         depfile = os.path.relpath(os.path.join(step.slot or "", "headers.d"), step.cwd)
         argv += ["-MD", "-MF", depfile]
     warnings: list[str] = []
-    launch = caches.for_host(step, config.root_folder, lambda: _scan(step, argv))
+    launch = caches.for_host(step, config.root_folder, host_inputs(step), lambda: _scan(step, argv))
     done = caches.run(launch, argv, step.cwd, {}, warnings)
     outcome = Outcome(status=done.status, stdout=done.stdout, stderr=done.stderr, warnings=warnings)
     if done.status:
@@ -44,6 +45,13 @@ def host_words(step: Step) -> list[str]:
             [word, *split_options_file(os.fsdecode(path.read_bytes()), word)] if is_file else [word]
         )
     return words
+
+
+def host_inputs(step: Step) -> list[str]:
+    """The files that flags name, which no header list shows."""
+    words = host_words(step)
+    own = values_of(words, "-o", "-MF", "-MT", "-c")
+    return files_named_by((w for w in words if w not in own and w[:2] != "-D"), step.cwd)
 
 
 def _scan(step: Step, argv: list[str]) -> list[str]:

@@ -157,7 +157,7 @@ class _Call:
             root=self.config.root_folder,
             version=found.version,
             compilers=(found.fingerprint, toolkit.program_digest(host)),
-            unlisted_inputs=unlisted,
+            unlisted_inputs=[*unlisted, *caches.other_depends(self.step)],
             scan=(lambda: header_list.scan(self.argv[0])) if header_list.depfile else None,
             folder=workspace or user_cache(),
         )

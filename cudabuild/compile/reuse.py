@@ -14,10 +14,10 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from cudabuild import files
-from cudabuild.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
+from cudabuild.argv import HEADER_SEARCH_OPTIONS, values_of
 from cudabuild.compile import caches, capacity
 from cudabuild.compile.dependencies import digests_since, search_digest, write_depfile
-from cudabuild.compile.host import host_words, run_host
+from cudabuild.compile.host import host_inputs, host_words, run_host
 from cudabuild.compile.nvcc import checked_command, run_nvcc
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Outcome, Step
@@ -176,9 +176,7 @@ def _own_code() -> list[str | None]:
 def _unlisted_inputs(step: Step) -> list[str]:
     if step.is_cuda:
         return parse_command(step.args, step.cwd).unlisted_inputs(step.cwd)
-    words = host_words(step)
-    own = values_of(words, "-o", "-MF", "-MT", "-c")
-    return files_named_by((w for w in words if w not in own and w[:2] != "-D"), step.cwd)
+    return host_inputs(step)
 
 
 def _search_dirs(step: Step, dependencies: list[str], config: Config) -> list[str]:

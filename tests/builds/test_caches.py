@@ -10,6 +10,7 @@ import pytest
 from support import Project, kernel, tool
 from test_cmake import HEAD, build, configure
 from test_freshness import behaviour, fake_pybind11, lay_out
+from test_setuptools_options import setup_py
 
 from cudabuild.compile.reuse import load_history
 
@@ -153,6 +154,26 @@ def test_what_ccache_is_told_to_ignore_still_counts(project):
     assert answers(project) == (2, 2)
     project.build_ext(CUDABUILD_CXX_FLAGS="-DANSWER=3")
     assert answers(project) == (3, 3)
+
+
+@pytest.mark.parametrize("cache", ["ccache", "sccache"])
+def test_a_file_in_depends_joins_the_key(project, cache):
+    for name, function in (("k.cu", "value"), ("v.cpp", "host")):
+        data = f'asm(".section .rodata; {function}_data: .include \\"data.s\\"; .text");'
+        declared = f'extern "C" __attribute__((visibility("hidden"))) const int {function}_data;'
+        project.write(
+            name, f'{data}{declared}extern "C" int {function}() {{ return {function}_data; }}'
+        )
+    flags = f"cxx_flags=['-Wa,-I{project.root}'], depends=['data.s']"
+    setup_py(project, f"[CudaExtension('pkg._core', ['k.cu', 'v.cpp'], archs=80, {flags})]")
+    project.write("pkg/__init__.py", "")
+    for number in (1, 2):
+        project.write("data.s", f".long {number}\n")
+        if cache == "ccache":
+            project.build_ext(CUDABUILD_LAUNCHER=tool(cache))
+        else:
+            build_with_sccache(project, None)
+        assert answers(project) == (number, number)
 
 
 def posing_as(project, *compilers):
