@@ -18,6 +18,7 @@ FIRST_GUESS_BYTES = 2 << 30
 class Jobs(NamedTuple):
     number: int
     reason: str
+    can_double: bool = False  # nobody set this number, and the memory would hold twice as many
 
 
 def choose_jobs(
@@ -39,7 +40,9 @@ def choose_jobs(
         return Jobs(int(named), "MAX_JOBS")
     cpus = min(_cpu_limits(system))
     by_memory = min((limit // bytes_per_job for limit in _memory_limits(system)), default=cpus)
-    return Jobs(cpus, "CPUs") if cpus <= by_memory else Jobs(max(by_memory, 1), "memory")
+    if by_memory < cpus:
+        return Jobs(max(by_memory, 1), "memory")
+    return Jobs(cpus, "CPUs", can_double=cpus > 1 and by_memory >= 2 * cpus)
 
 
 def _cpu_limits(system: Path) -> Iterator[int]:

@@ -46,24 +46,32 @@ def choose_jobs(steps: Sequence[Step], config: Config, option: int | None) -> ca
     return capacity.choose_jobs(option, config, max(*needs, 1 << 28))
 
 
-def run_steps(steps: Sequence[Step], config: Config, folder: Path, jobs: int) -> list[Timing]:
+def run_steps(
+    steps: Sequence[Step], config: Config, folder: Path, jobs: capacity.Jobs
+) -> list[Timing]:
     """Returns the slowest first. Ninja starts equal edges in the order of the file."""
     ordered = sorted(steps, key=lambda step: -_expected_seconds(step, load_history(step.slot)))
-    cuda_steps = sum(step.is_cuda for step in steps)
-    threads = (jobs - (len(steps) - cuda_steps)) // max(cuda_steps, 1)
     worker = shlex.join(launch_command("frontend.worker"))
     lines = ["rule compile", f"  command = exec {_escaped(worker)} $in", "  description = $label"]
-    for number, step in enumerate(ordered):
+    for number, (step, threads) in enumerate(zip(ordered, threads_for(ordered, jobs), strict=True)):
         files.save(folder / f"{number}.job", Job(structs.replace(step, threads=threads), config))
         (folder / f"{number}.failed").unlink(missing_ok=True)
         label = _escaped(f"{step.source or 'device link'} ({step.target})")
         lines += [f"build step-{number}: compile {number}.job", f"  label = {label}"]
     files.write(folder / "build.ninja", "\n".join(lines) + "\n")
-    argv = [_ninja(), "-j", str(jobs)]
+    argv = [_ninja(), "-j", str(jobs.number)]
     if process.run(argv, cwd=folder, capture=False).status:
         raise _failure(ordered, folder)
     histories = ((load_history(step.slot), step.source or "device link") for step in ordered)
     return sorted((Timing(h.seconds, source) for h, source in histories if h), reverse=True)
+
+
+def threads_for(steps: Sequence[Step], jobs: capacity.Jobs) -> list[int]:
+    """Spare jobs are shared out. The last steps get two, or cores would idle as the others end."""
+    cuda_steps = sum(step.is_cuda for step in steps)
+    share = max((jobs.number - (len(steps) - cuda_steps)) // max(cuda_steps, 1), 1)
+    last = min(jobs.number, len(steps)) if jobs.can_double else 0
+    return [share] * (len(steps) - last) + [max(share, 2)] * last
 
 
 def _failure(steps: Sequence[Step], folder: Path) -> CudabuildError:

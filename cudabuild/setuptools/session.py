@@ -90,9 +90,7 @@ class Session:
             f"running {len(stale)} of {len(steps)} steps, {jobs.number} at a time ({jobs.reason})"
         )
         try:
-            self._timings += ninja.run_steps(
-                stale, self.config, self.workspace / "ninja", jobs.number
-            )
+            self._timings += ninja.run_steps(stale, self.config, self.workspace / "ninja", jobs)
         finally:
             histories = ((step, reuse.load_history(step.slot)) for step in stale)
             self._fresh |= {step.slot for step, history in histories if history and history.key}

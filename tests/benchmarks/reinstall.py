@@ -53,6 +53,7 @@ def one_round(name, python, scratch, wheelhouses):
         | variables
         | {"CCACHE_DIR": str(scratch / "ccache"), "PIP_CONFIG_FILE": os.devnull}
     )
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # some images set it; Python's default is measured
     env["PATH"] = f"{Path(python).parent}:{env['PATH']}"
     # PyTorch's extensions are built against the installed torch, so never in isolation.
     isolation = ["--no-build-isolation"] if name == "PyTorch" else []

@@ -1,6 +1,7 @@
 import pytest
 
-from cudabuild.compile import capacity
+from cudabuild.compile import capacity, ninja
+from cudabuild.compile.step import Step
 from cudabuild.errors import CudabuildError
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain import discovery
@@ -159,7 +160,20 @@ def test_a_containers_limits_bound_the_jobs(project, monkeypatch, files, expecte
     project.write("proc/self/cgroup", "4:memory:/a\n3:cpu:/a\n0::/a/b\n")
     for name, text in files.items():
         project.write(f"sys/fs/cgroup/{name}", text)
-    assert capacity.choose_jobs(None, load_config(), 2 * GIB, {}, project.root) == expected
+    assert capacity.choose_jobs(None, load_config(), 2 * GIB, {}, project.root)[:2] == expected
+
+
+@pytest.mark.parametrize(
+    ("option", "gib", "expected"),
+    [(None, 8, [1, 1, 1, 2, 2]), (None, 7, [1] * 5), (2, 64, [1] * 5), (16, 64, [3] * 5)],
+)
+def test_the_last_compiles_get_threads_only_if_no_limit_is_passed(
+    project, monkeypatch, option, gib, expected
+):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(2))
+    project.write("proc/meminfo", f"MemAvailable: {gib << 20} kB")
+    jobs = capacity.choose_jobs(option, load_config(), 2 * GIB, {}, project.root)
+    assert ninja.threads_for([Step(compiler="nvcc", args=[], cwd=".")] * 5, jobs) == expected
 
 
 def test_whoever_runs_the_build_chooses_the_jobs(project):
