@@ -1,6 +1,5 @@
 """Readable, stable names for what the compiler mangled."""
 
-import os
 import re
 import string
 from collections import defaultdict
@@ -131,10 +130,14 @@ def shorten_all(names: Iterable[str], width: int) -> dict[str, str]:
         alike[shorten(name, width)].append(name)
     short: dict[str, str] = {}
     for label, group in alike.items():
-        shared = os.path.commonprefix(group)  # noqa: RUF071 (these are names, not paths)
-        common = len(shared.rstrip(_WORD_CHARACTERS))
+        if len(group) == 1:
+            short[group[0]] = label
+            continue
+        first, last = min(group), max(group)  # what these two share, all share
+        differs_at = next(i for i, char in enumerate(last) if first[i : i + 1] != char)
+        common = len(first[:differs_at].rstrip(_WORD_CHARACTERS))
         head = re.split(r"[<(]", label)[0].rpartition("::")[2][: width - 11] + "..."
-        short |= {name: (head + name[common:])[:width] if group[1:] else label for name in group}
+        short |= {name: (head + name[common:])[:width] for name in group}
     return short
 
 
