@@ -11,6 +11,8 @@ _KERNEL_INFO = ".nv.info."
 _SIZED_FORMAT = 4
 _MAX_THREADS, _REQUIRED_THREADS = 0x05, 0x10
 _SYMBOL = re.compile(rb"(?<![^\0])[A-Za-z_$][\w$]*(?=\0)")
+# What following the offsets of something that only starts like an ELF file can raise.
+_NOT_ELF = (struct.error, IndexError, ValueError, OverflowError)
 
 
 def bounds_key(arch: str, mangled: str) -> str:
@@ -29,7 +31,7 @@ def launch_bounds(binary: bytes) -> dict[str, int]:
                 if name.startswith(_KERNEL_INFO):
                     key = bounds_key(f"sm_{capability}", name.removeprefix(_KERNEL_INFO))
                     bounds[key] = _threads(content)
-        except (struct.error, IndexError, ValueError):
+        except _NOT_ELF:
             continue  # the header survived compression, and the rest did not
     return bounds
 
@@ -38,7 +40,10 @@ def registered_names(host_object: bytes) -> list[str]:
     """The identifiers among an object's strings, which include each kernel that it registers."""
     if not host_object.startswith(b"\x7fELF"):
         return []
-    sections = _sections(memoryview(host_object))
+    try:
+        sections = list(_sections(memoryview(host_object)))
+    except _NOT_ELF:
+        return []
     strings = (content for name, content in sections if name.startswith(".rodata"))
     return sorted({name.decode() for content in strings for name in _SYMBOL.findall(content)})
 

@@ -3,7 +3,7 @@
 import contextlib
 import io
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import DATA
 
@@ -72,6 +72,9 @@ def test_names(symbol, pattern, width):
     assert not names.matches(f"{pattern}?", name)  # only * is special
 
 
-@given(st.binary(max_size=200))
+@given(st.binary(max_size=20) | st.binary(min_size=44, max_size=200))
+@example(b"\xff" * 44)  # a section table past any address
 def test_noise_behind_a_cubins_header_names_no_kernel(rest):
-    assert cubin.launch_bounds(b"\x7fELF\x02\x01" + bytes(12) + b"\xbe\x00" + rest) == {}
+    image = b"\x7fELF\x02\x01" + bytes(12) + b"\xbe\x00" + rest
+    assert cubin.launch_bounds(image) == {}
+    assert cubin.registered_names(image) == []
