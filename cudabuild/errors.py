@@ -22,3 +22,11 @@ class CompileError(CudabuildError):
         super().__init__(cause, fix)
         self.log = log
         self.exit_status = status
+
+
+def as_expected(error: CudabuildError | OSError) -> CudabuildError:
+    if isinstance(error, CudabuildError):
+        return error
+    where = f"{error.filename}: " if error.filename else ""
+    fix = "check the path, its permissions and the free space"
+    return CudabuildError(f"{where}{error.strerror or error}", fix)

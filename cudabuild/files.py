@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,7 +38,7 @@ def file_digest(path: str | Path) -> str | None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch name that takes the place of `path` only if the block succeeds."""
-    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    scratch = path.parent / f".{path.name}.{os.urandom(6).hex()}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
@@ -55,6 +56,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write(path: Path, content: str) -> None:
     """Replace a file whole. It keeps its mode, and a link keeps pointing at it."""
     data = _encoded(content)
+    if (descriptor := _descriptor_named(path)) is not None:
+        with open(descriptor, "wb", closefd=False) as stream:  # it may be a log that is open
+            stream.write(data)
+        return
     if path.is_char_device() or path.is_fifo():
         path.write_bytes(data)
         return
@@ -94,6 +99,11 @@ def load_cached(path: Path, shape: type[T]) -> T | None:
         return msgspec.convert(json.loads(path.read_bytes()), shape)
     except (OSError, ValueError, msgspec.ValidationError):
         return None
+
+
+def _descriptor_named(path: Path) -> int | None:
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", str(path))
+    return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
 
 
 def _encoded(text: str) -> bytes:

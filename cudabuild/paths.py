@@ -40,11 +40,21 @@ def installed(pattern: str) -> list[Path]:
     return [hit for entry in sys.path if entry for hit in sorted(Path(entry).glob(pattern))[::-1]]
 
 
+def absolute(path: str, cwd: str | Path) -> str:
+    """Links keep their names, unless a `..` after one leads elsewhere than the text suggests."""
+    joined = os.path.join(cwd, path)
+    before, up, rest = f"{joined}/".rpartition("/../")
+    if up:
+        real, by_text = map(os.path.realpath, (before + up, os.path.abspath(before + up)))
+        joined = joined if real == by_text else f"{real}/{rest}"
+    return os.path.abspath(joined)
+
+
 def is_within(path: str | Path, folder: str | Path) -> bool:
     return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
 
 
 def shown(path: str | Path) -> str:
     """A path for a message: relative to the working folder if it lies there."""
-    absolute = os.path.abspath(path)
-    return os.path.relpath(absolute) if is_within(absolute, os.getcwd()) else absolute
+    whole = os.path.abspath(path)
+    return os.path.relpath(whole) if is_within(whole, os.getcwd()) else whole

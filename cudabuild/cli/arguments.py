@@ -2,9 +2,9 @@
 
 import argparse
 import os
-from pathlib import Path
 
 from cudabuild.cli.main import COMMANDS
+from cudabuild.cli.output import output_path, refuse_to_overwrite
 from cudabuild.frontend import console
 from cudabuild.resources.reports import Selection
 from cudabuild.settings.config import Config
@@ -28,7 +28,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 def add_output(parser: argparse.ArgumentParser, *formats: str) -> None:
     parser.add_argument("--format", choices=formats, default=formats[0])
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write here")
+    parser.add_argument("-o", "--output", type=output_path, metavar="FILE", help="write here")
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +46,14 @@ def add_baseline(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--baseline", metavar="FILE", help="default: the baseline setting")
 
 
+def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    args = parser.parse_intermixed_args(argv)
+    if getattr(args, "output", None):
+        is_report = (parser.prog, args.format) == ("cudabuild report", "json")
+        refuse_to_overwrite(args.output, _inputs_of(args), is_report=is_report)
+    return args
+
+
 def selection_of(args: argparse.Namespace) -> Selection:
     return Selection(sm_names(args.arch, "--arch"), [os.path.normpath(g) for g in args.source])
 
@@ -54,9 +62,13 @@ def config_of(args: argparse.Namespace) -> Config:
     """A path typed on the command line starts at the working folder, as it does for any command."""
     named = getattr(args, "baseline", None)
     options = [("baseline", os.path.abspath(named), "--baseline")] if named else []
-    inputs = getattr(args, "inputs", None) or [getattr(args, "input", None) or ""]
-    if getattr(args, "arch", None) and any(name.endswith(".cu") for name in inputs):
+    if getattr(args, "arch", None) and any(name.endswith(".cu") for name in _inputs_of(args)):
         options.append(("archs", ",".join(args.arch), "--arch"))
     config = load_config(options)
     console.warn(config.warnings)
     return config
+
+
+def _inputs_of(args: argparse.Namespace) -> list[str]:
+    single = (getattr(args, name, None) for name in ("input", "old", "new"))
+    return [*getattr(args, "inputs", ()), *filter(None, single)]

@@ -12,7 +12,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--prune", action="store_true", help="drop sources that have left the build"
     )
-    args = parser.parse_intermixed_args(argv)
+    args = arguments.parse(parser, argv)
     config = arguments.config_of(args)
     gating.accept(read_inputs(args.inputs, config), config, prune=args.prune)
     return 0

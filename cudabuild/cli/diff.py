@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("new", metavar="NEW")
     arguments.add_selection(parser)
     arguments.add_output(parser, "text", "json", "markdown", "junit")
-    args = parser.parse_args(argv)
+    args = arguments.parse(parser, argv)
     config = arguments.config_of(args)
 
     def measured(name: str) -> Report:

@@ -12,6 +12,8 @@ from cudabuild.render import cells
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import parse_arch, split_archs
 
+_LONGEST_TIMEOUT = 86_400
+
 
 def main(argv: list[str]) -> int:
     parser = arguments.parser_for("doctor")
@@ -30,7 +32,11 @@ def main(argv: list[str]) -> int:
         help="for the driver to answer",
     )
     arguments.add_output(parser, "text", "json")
-    args = parser.parse_args(argv)
+    args = arguments.parse(parser, argv)
+    if not 0 < args.timeout <= _LONGEST_TIMEOUT:
+        raise CudabuildError(
+            f"--timeout is {args.timeout:g}", f"give seconds above 0, up to {_LONGEST_TIMEOUT}"
+        )
     config = arguments.config_of(args)
     report = read_inputs([args.input], config) if args.input else None
     machine = _described(args.driver, args.gpu)

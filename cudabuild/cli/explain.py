@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("input", nargs="?", metavar="INPUT", help="a report folder or a .cu file")
     arguments.add_selection(parser)
     arguments.add_output(parser, "text", "json")
-    args = parser.parse_intermixed_args(argv)
+    args = arguments.parse(parser, argv)
     config = arguments.config_of(args)
     bundles = _bundles(Path(args.input) if args.input else config.report_dir, config)
     row = choose_row(args.kernel, select(assemble(bundles), arguments.selection_of(args)).rows)

@@ -3,14 +3,16 @@
 import os
 
 from cudabuild.frontend import console
-from cudabuild.frontend.wrapper import wrap
+from cudabuild.frontend.wrapper import failing_the_compile, wrap
 from cudabuild.resources.storage import RUN_ID_VARIABLE
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain.discovery import find_nvcc
 
 
 def main(argv: list[str]) -> int:
-    config = load_config()
+    with failing_the_compile(argv):
+        config = load_config()
+        nvcc = find_nvcc(config).path
     console.warn(config.warnings)
     for key in ("check", "report"):
         if (
@@ -20,4 +22,4 @@ def main(argv: list[str]) -> int:
         ):
             cause = f"one call is no whole build, so {config.origins[key]} does nothing here"
             console.warn([f"{cause}\n  fix: run `cudabuild {key}` after the build"])
-    return wrap(find_nvcc(config).path, argv, config)
+    return wrap(nvcc, argv, config)

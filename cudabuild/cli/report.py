@@ -18,7 +18,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--backend", choices=("nvcc", "nvrtc"), default="nvcc", help="for .cu inputs"
     )
-    args = parser.parse_intermixed_args(argv)
+    args = arguments.parse(parser, argv)
     config = arguments.config_of(args)
     whole = read_inputs(args.inputs, config, args.backend)
     report = select(whole, arguments.selection_of(args))

@@ -14,10 +14,11 @@ from cudabuild.paths import launch_command, user_cache
 from cudabuild.resources.model import Gap, is_deleted
 from cudabuild.resources.storage import RUN_ID_VARIABLE, ReportFolder
 from cudabuild.settings.config import Config
-from cudabuild.settings.loading import ROOT_VARIABLE
+from cudabuild.settings.loading import ROOT_VARIABLE, load_report_place
 from cudabuild.toolchain import discovery, mirror
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 
+_OWNER = "run"
 _SAW_NOTHING = Gap(
     reason=(
         "the command compiled nothing through cudabuild: its objects were up to date, it calls "
@@ -36,11 +37,12 @@ def main(argv: list[str]) -> int:
         parser.error("give the build's command, as in: cudabuild run -- make")
     if os.environ.get(RUN_ID_VARIABLE):
         process.become(command)
-    config, run_id = arguments.config_of(args), os.urandom(8).hex()
+    with build.failing_on_bad_settings(_OWNER, load_report_place):
+        config, run_id = arguments.config_of(args), os.urandom(8).hex()
+    record = build.Build(config, _OWNER, run_id)
+    record.begin()
     toolkit = _toolkit(config)
     env, host = _environment(config, toolkit, run_id), toolkit.host_compiler
-    record = build.Build(config, "run", run_id)
-    record.begin()
     status = process.run(command, env=env, capture=False).status
     folder = ReportFolder(config.report_dir)
     _keep_generated_sources(folder, config, run_id)

@@ -12,8 +12,9 @@ from cudabuild.compile.cuda_flags import baseline_archs
 from cudabuild.errors import CudabuildError
 from cudabuild.flags.command import parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.frontend import console
+from cudabuild.frontend import build, console
 from cudabuild.paths import CSRC
+from cudabuild.resources.model import Gap
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import PREFIX, ROOT_VARIABLE, shell_args
 from cudabuild.toolchain import arch_choice, discovery, mirror
@@ -22,6 +23,8 @@ from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 
 # CMake passes its variables through the environment, where no character needs quoting.
 _PASSED = "_CUDABUILD_CMAKE_"
+# New cache variables and new matches of a glob change the build, and no file's hash shows it.
+_CONFIGURED_AGAIN = Gap(reason="CMake has configured since the last build", fix="build again")
 
 Answers = dict[str, str | list[str]]
 
@@ -44,6 +47,8 @@ def _answer(question: str, workspace: Workspace) -> int:
         host_compiler=cmake.get("CMAKE_CUDA_HOST_COMPILER") or "gcc",
         targets=cmake.get("_cudabuild_targets", "").split(";"),
     )
+    if (earlier := build.Build(project.report_place(), project.owner)).has_run():
+        earlier.begin(_CONFIGURED_AGAIN)
     config = project.config()
     answers: Answers = {}
     if question == "settings":

@@ -11,7 +11,7 @@ from cudabuild import files
 from cudabuild.errors import CudabuildError
 from cudabuild.paths import is_within
 from cudabuild.settings.config import Config
-from cudabuild.settings.loading import load_config
+from cudabuild.settings.loading import load_config, load_report_place
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -45,6 +45,15 @@ class Project(Struct, frozen=True, kw_only=True):
     def config(self) -> Config:
         environ = {**self.environment, **os.environ}
         return load_config(start=Path(self.source_dir), environ=environ, defines=self.defines)
+
+    def report_place(self) -> Config:
+        environ = {**self.environment, **os.environ}
+        return load_report_place(start=Path(self.source_dir), environ=environ, defines=self.defines)
+
+    @property
+    def owner(self) -> object:
+        """Of its records. All trees of a project share them, so the last build counts."""
+        return "cmake", self.source_dir
 
 
 class Target(NamedTuple):

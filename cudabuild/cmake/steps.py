@@ -42,8 +42,9 @@ def main(argv: list[str]) -> int:
 
 def _run(step: str, workspace: Workspace, configuration: str) -> int:
     project = workspace.project()
-    config = project.config()
-    record = build.Build(config, ("cmake", project.source_dir))
+    with build.failing_on_bad_settings(project.owner, project.report_place):
+        config = project.config()
+    record = build.Build(config, project.owner)
     marker = workspace.path / "began.json"  # there from the start of a build to its end
     passed = workspace.path / "passed.json"  # who asked for the gate that this build has passed
     gate = config.origins.get("check", "") if config.settings.check else ""
@@ -114,7 +115,7 @@ def _missed_changes(workspace: Workspace, config: Config, targets: list[Target])
             with contextlib.suppress(OSError):  # the build tool notices a missing file
                 yield changed in history.unlisted or os.path.getmtime(changed) <= built
         yield bool(history.key) and files.file_digest(path) != history.output
-        yield history.hides_a_header()
+        yield hasher.has_new_header(history)
         yield any(toolkit.program_stamp(name) != stamp for name, stamp in history.compilers.items())
 
 

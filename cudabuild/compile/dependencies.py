@@ -1,4 +1,4 @@
-"""The files that a compile read: depfiles, hashes, and headers that hide others."""
+"""The files that a compile read: depfiles and hashes."""
 
 import os
 import re
@@ -64,10 +64,3 @@ def digests_since(paths: Iterable[str], started: float) -> dict[str, str]:
 
 def is_settled(path: str, started: float) -> bool:
     return os.path.exists(path) and not started <= os.stat(path).st_ctime <= time.time()
-
-
-def search_digest(folders: Iterable[str], dependencies: Iterable[str]) -> str:
-    """Changes when a new header appears where it would hide one that the compile used."""
-    used = {part for path in dependencies for part in path.split("/")}
-    listings = ((f, sorted(used.intersection(os.listdir(f)))) for f in folders if os.path.isdir(f))
-    return files.digest([(folder, names) for folder, names in listings if names])

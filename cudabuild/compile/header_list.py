@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cudabuild import process
 from cudabuild.compile.dependencies import read_depfile
+from cudabuild.compile.lookups import Lookups
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Step
 from cudabuild.flags.command import Command
@@ -45,7 +46,13 @@ class HeaderList:
 
     def scan(self, nvcc: str) -> list[str]:
         """Before the compile."""
-        return [path for source in self._trace.units for path in self._ask(nvcc, source)]
+        read = [path for source in self._trace.units for path in self._ask(nvcc, source)]
+        return [*read, *self.lookups(read).tested_files()]
+
+    def lookups(self, read: list[str]) -> Lookups:
+        command = self._command
+        defines = [f"-D{flag.value}" for flag in command.find("-D")]
+        return Lookups(read, command.header_dirs, [*defines, *command.host_words], self._step.cwd)
 
     def _ask(self, nvcc: str, source: str) -> list[str]:
         cwd, depfile = self._step.cwd, self._scratch / "headers.d"

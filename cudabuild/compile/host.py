@@ -6,9 +6,10 @@ import tempfile
 from pathlib import Path
 
 from cudabuild import process
-from cudabuild.argv import files_named_by, values_of
+from cudabuild.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
 from cudabuild.compile import caches, diagnosis
 from cudabuild.compile.dependencies import read_depfile
+from cudabuild.compile.lookups import Lookups
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Outcome, Step
 from cudabuild.flags.quoting import split_options_file
@@ -32,6 +33,8 @@ def run_host(step: Step, config: Config, depfile: str | None) -> Outcome:
         outcome.advice = diagnosis.diagnose(done.status, done.output, None)
     elif Path(step.cwd, depfile).exists():
         outcome.dependencies = read_depfile(depfile, step.cwd)
+        lookups = _lookups(step, outcome.dependencies)
+        outcome.tested_files, outcome.search = lookups.tested_files(), lookups.search()
     return outcome
 
 
@@ -63,4 +66,10 @@ def _scan(step: Step, argv: list[str]) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
         depfile = os.path.join(scratch, "headers.d")
         asked = process.run([behind_cache(argv[0]), *flags, "-M", "-MF", depfile], cwd=step.cwd)
-        return [] if asked.status else read_depfile(depfile, step.cwd)
+        read = [] if asked.status else read_depfile(depfile, step.cwd)
+    return [*read, *_lookups(step, read).tested_files()]
+
+
+def _lookups(step: Step, read: list[str]) -> Lookups:
+    words = host_words(step)
+    return Lookups(read, values_of(words, *HEADER_SEARCH_OPTIONS), words, step.cwd)

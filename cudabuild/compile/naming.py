@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from cudabuild import paths
 from cudabuild.compile.stable_paths import LINKS
 from cudabuild.compile.step import Step
 from cudabuild.paths import CSRC, is_within, split_installed
 
-_ABSOLUTE_PATH = re.compile(r"""(?:(?<=-[IL])|(?<![\w./>~$}-]))/[^\s"',:()]+""")
+_JOINED_TO_A_PATH = "-(?:[ILBFT]|isystem|iquote|idirafter|include|imacros|isysroot|iprefix)"
+_ABSOLUTE_PATH = re.compile(rf"""(?<![\w./>~$}}-])({_JOINED_TO_A_PATH}|)(/[^\s"',:()]+)""")
 _real_folder = cache(os.path.realpath)
 
 
@@ -40,6 +42,10 @@ class Naming:
         absolute = self._absolute(path)
         return self._labelled(absolute) or os.path.relpath(absolute, self._root)
 
+    def is_own(self, path: str) -> bool:
+        absolute = self._absolute(path)
+        return is_within(absolute, self._root) and not self._labelled(absolute)
+
     def project_inputs(
         self, digests: dict[str, str], source: str, include_dirs: Sequence[str]
     ) -> dict[str, str]:
@@ -67,10 +73,11 @@ class Naming:
         return _ABSOLUTE_PATH.sub(self._foreign, re.sub(r"tmpxft_[0-9a-f_]+-\d+_", "", text))
 
     def _foreign(self, match: re.Match[str]) -> str:
-        return self._labelled(match[0]) or f"<external>/{os.path.basename(match[0])}"
+        option, path = match.groups()
+        return option + (self._labelled(path) or f"<external>/{os.path.basename(path)}")
 
     def _absolute(self, path: str) -> str:
-        absolute = os.path.abspath(os.path.join(self._step.cwd, path))
+        absolute = paths.absolute(path, self._step.cwd)
         if is_within(absolute, self._root) or self._labelled(absolute):
             return absolute
         # The project may have been entered through a link, while its root is resolved.

@@ -110,13 +110,19 @@ class _Call:
             self.step, self.config, self.command, trace, outcome.stdout + outcome.stderr
         )
         unoptimized_by = policy.unoptimized_by(command)
+        outcome.dependencies = [path for read in headers.values() for path in read]
+        lookups = header_list.lookups(outcome.dependencies)
+        outcome.tested_files, outcome.search = lookups.tested_files(), lookups.search()
+        unlisted += outcome.tested_files
         for source, read in headers.items():
             is_its_list = os.path.basename(source) in map(os.path.basename, read)
             digests = digests_since([*read, *unlisted], started) if is_its_list else None
-            outcome.records.append(recorder.compiled(source, figures, digests, unoptimized_by))
+            search = recorder.project_search(source, digests or {}, lookups, started)
+            outcome.records.append(
+                recorder.compiled(source, figures, digests, search, unoptimized_by)
+            )
         if trace.linked_archs:
             outcome.records.append(recorder.linked(figures, unoptimized_by))
-        outcome.dependencies = [path for read in headers.values() for path in read]
         outcome.warnings += notices.about_figures(command, figures, injected, self.config.settings)
         return outcome
 

@@ -7,13 +7,15 @@ from pathlib import Path
 from cudabuild import files
 from cudabuild.compile import link_inputs
 from cudabuild.compile.attribution import Attributed
+from cudabuild.compile.lookups import Lookups, with_passed_over
 from cudabuild.compile.naming import Naming
 from cudabuild.compile.step import Step
 from cudabuild.flags import additions
 from cudabuild.flags.command import Command, Flag
 from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PER_SOURCE_PHASES, PHASES
+from cudabuild.paths import absolute
 from cudabuild.resources import cubin, names, ptxas, rows
-from cudabuild.resources.model import Gap, ObjectInfo
+from cudabuild.resources.model import Gap, HeaderSearch, ObjectInfo
 from cudabuild.resources.records import Record, Replay
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.trace import Trace
@@ -41,7 +43,7 @@ def output_of(command: Command, source: str | None, cwd: str) -> str:
     linked = "a_dlink.o" if command.find("-dlink") else "a.out"
     default = Path(source).stem + suffix if source and suffix else linked
     named = command.last("-o") or os.path.join(command.last("-odir") or "", default)
-    return os.path.abspath(os.path.join(cwd, named))
+    return absolute(named, cwd)
 
 
 class Recorder:
@@ -54,11 +56,24 @@ class Recorder:
         notices = (x for x in lines if _NOTICE.search(x) and not _is_figure(x))
         self._warnings = sorted({self._portable(notice) for notice in notices})[:MAX_WARNINGS]
 
+    def project_search(
+        self, source: str, digests: dict[str, str], lookups: Lookups, started: float
+    ) -> HeaderSearch:
+        """The project's own share of the header search, which the gate checks for new files."""
+        own = [path for path in digests if self._naming.is_own(path)]
+        named = filter(self._naming.is_own, lookups.named_dirs)
+        folders = set(map(self._naming.source, (*named, *map(os.path.dirname, own))))
+        search = HeaderSearch(folders=sorted(folders), names=lookups.names(own))
+        inputs = self._naming.project_inputs(digests, source, self._command.paths("-I"))
+        name = self._naming.source(source)
+        return with_passed_over(search, inputs, name, self._config.root_folder, started)
+
     def compiled(
         self,
         source: str,
         figures: Attributed | None,
         digests: dict[str, str] | None,
+        search: HeaderSearch,
         unoptimized_by: str | None,
     ) -> Record:
         command, unit = self._command, self._trace.units[source]
@@ -83,6 +98,7 @@ class Recorder:
             },
             warnings=self._warnings,
             inputs=self._naming.project_inputs(digests or {}, source, command.paths("-I")),
+            header_search=search,
         )
         replay = Replay(
             nvcc=self._step.compiler,
@@ -111,7 +127,7 @@ class Recorder:
     def linked(self, figures: Attributed | None, unoptimized_by: str | None) -> Record:
         command, cwd = self._command, self._step.cwd
         output = output_of(command, None, cwd)
-        inputs = [os.path.abspath(os.path.join(cwd, name)) for name in command.inputs]
+        inputs = [absolute(name, cwd) for name in command.inputs]
         folders = [os.path.join(cwd, folder) for folder in command.paths("-L")]
         archives = link_inputs.static_libraries(command.paths("-l"), folders)
         return Record(

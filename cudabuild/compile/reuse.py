@@ -14,15 +14,17 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from cudabuild import files
-from cudabuild.argv import HEADER_SEARCH_OPTIONS, values_of
 from cudabuild.compile import caches, capacity
-from cudabuild.compile.dependencies import digests_since, search_digest, write_depfile
-from cudabuild.compile.host import host_inputs, host_words, run_host
+from cudabuild.compile.dependencies import digests_since, write_depfile
+from cudabuild.compile.host import host_inputs, run_host
+from cudabuild.compile.lookups import with_passed_over
 from cudabuild.compile.nvcc import checked_command, run_nvcc
 from cudabuild.compile.stable_paths import StablePaths
 from cudabuild.compile.step import Outcome, Step
 from cudabuild.flags.command import parse_command
-from cudabuild.paths import PACKAGE, is_within
+from cudabuild.paths import PACKAGE
+from cudabuild.resources.header_search import HeaderFinder
+from cudabuild.resources.model import HeaderSearch
 from cudabuild.resources.records import UNVERIFIED, Record
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import toolkit
@@ -42,16 +44,13 @@ class History(Struct, frozen=True, kw_only=True):
     inputs: dict[str, str]
     unlisted: list[str]  # the inputs that a build tool does not hear about
     compilers: dict[str, str]
-    search_dirs: list[str]
-    search: str
+    source: str | None
+    search: HeaderSearch
     output: str
     records: list[Record]
     seconds: float
     expected_seconds: float
     peak_bytes: int
-
-    def hides_a_header(self) -> bool:
-        return search_digest(self.search_dirs, self.inputs) != self.search
 
 
 class Hasher:
@@ -59,9 +58,13 @@ class Hasher:
 
     def __init__(self) -> None:
         self.digest = cache(files.file_digest)
+        self._finder = HeaderFinder()
 
     def changed(self, history: History) -> list[str]:
         return [path for path, digest in history.inputs.items() if self.digest(path) != digest]
+
+    def has_new_header(self, history: History) -> bool:
+        return bool(self._finder.newcomers(history.search, history.inputs, history.source))
 
 
 def load_history(slot: str | Path | None) -> History | None:
@@ -76,7 +79,7 @@ def is_current(step: Step, config: Config, hasher: Hasher) -> bool:
         and not any(word in arg.text for arg in step.args for word in _UNTRACKED)
         and history.key == _key(step, config)
         and not hasher.changed(history)
-        and not history.hides_a_header()
+        and not hasher.has_new_header(history)
         and files.file_digest(_kept(step)) == history.output
     )
 
@@ -115,12 +118,15 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
     stable = StablePaths(step.workspace, step.cwd)
     listed = [stable.path(path) for path in outcome.dependencies]
     unlisted = [os.path.join(step.cwd, path) for path in (*step.depends, *_unlisted_inputs(step))]
+    unlisted += map(stable.path, outcome.tested_files)
     inputs = digests_since([*listed, *map(stable.path, unlisted)], started)
     if not listed and step.source:  # nothing says what it read, so it can never be current
         inputs[step.source] = UNVERIFIED
     if step.reusable and _kept(step) != _output(step):
         shutil.copyfile(_output(step), _kept(step))
-    search_dirs = _search_dirs(step, listed, config)
+    source = stable.path(os.path.join(step.cwd, step.source)) if step.source else None
+    folders = sorted({step.cwd, *map(stable.path, outcome.search.folders)})
+    search = structs.replace(outcome.search, folders=folders)
     seconds = expected = time.time() - started
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     if caches.is_cached(step):  # a hit, or a compile in sccache's server, shows too little of both
@@ -131,8 +137,8 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
         inputs=inputs,
         unlisted=[path for path in unlisted if path not in listed],
         compilers={name: toolkit.program_stamp(name) for name in _compilers(step)},
-        search_dirs=search_dirs,
-        search=search_digest(search_dirs, inputs),
+        source=source,
+        search=with_passed_over(search, inputs, source, "/", started),
         output=files.file_digest(_output(step)) or "",
         records=outcome.records,
         seconds=seconds,
@@ -177,22 +183,6 @@ def _unlisted_inputs(step: Step) -> list[str]:
     if step.is_cuda:
         return parse_command(step.args, step.cwd).unlisted_inputs(step.cwd)
     return host_inputs(step)
-
-
-def _search_dirs(step: Step, dependencies: list[str], config: Config) -> list[str]:
-    if step.is_cuda:
-        command = parse_command(step.args, step.cwd)
-        named = command.header_dirs
-    else:
-        named = values_of(host_words(step), *HEADER_SEARCH_OPTIONS)
-    stable = StablePaths(step.workspace, step.cwd)
-    folders = {stable.path(os.path.join(step.cwd, folder)) for folder in named}
-    own = (
-        p
-        for p in dependencies
-        if is_within(p, config.root) and not is_within(p, step.workspace or "")
-    )
-    return sorted(folders | {os.path.dirname(path) for path in own})
 
 
 def _output(step: Step) -> Path:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from cudabuild.resources.model import HeaderSearch
 from cudabuild.resources.records import Record
 from cudabuild.settings.config import Arg
 
@@ -33,3 +34,5 @@ class Outcome(Struct, kw_only=True):
     advice: str | None = None  # on a failure
     records: list[Record] = []
     dependencies: list[str] = []
+    tested_files: list[str] = []  # found by __has_include, and not read
+    search: HeaderSearch = HeaderSearch()

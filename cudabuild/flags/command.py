@@ -12,6 +12,7 @@ from cudabuild.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
 from cudabuild.errors import CudabuildError
 from cudabuild.flags import options
 from cudabuild.flags.quoting import keep_host_commas, split_list, split_options_file
+from cudabuild.paths import absolute
 from cudabuild.settings.config import Arg, args_from
 from cudabuild.settings.loading import shell_args
 
@@ -101,7 +102,7 @@ class Command(Struct, frozen=True):
         """The files that flags name and no header list shows, such as --apply-controls FILE."""
         flags = (f for f in self.effective if f.tool != "nvcc" or f.name not in _NAME_NO_INPUT)
         words = (word for flag in flags if flag.name[:2] != "-D" for word in flag.words)
-        named = map(os.path.abspath, files_named_by(words, str(cwd)))
+        named = (absolute(path, ".") for path in files_named_by(words, str(cwd)))
         return list(dict.fromkeys([*self.options_files, *named]))
 
 
@@ -204,7 +205,7 @@ class _Opener:
                 yield from self.open(inner, parents)
 
     def _file(self, name: str, flag: Flag, parents: tuple[str, ...]) -> Iterator[Flag]:
-        path = os.path.abspath(os.path.join(self.cwd, name))
+        path = absolute(name, self.cwd)
         identity = os.path.realpath(path)
         if identity in parents:
             chain = " -> ".join(map(os.path.basename, (*parents, identity)))

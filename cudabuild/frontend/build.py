@@ -1,9 +1,10 @@
 """The start and the end of a whole build, the same for every front end."""
 
+import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from cudabuild import files
 from cudabuild.errors import CudabuildError
@@ -37,6 +38,9 @@ class Build:
         self._save(earlier.sources if earlier else [], [], [gap], {})
         self._folder.write_report(incomplete(gap.reason, gap.fix))
 
+    def has_run(self) -> bool:
+        return self._folder.bundle_path(self._owner, whole_build=True).exists()
+
     def end(
         self,
         records: Sequence[Record] = (),
@@ -49,6 +53,7 @@ class Build:
         if sources:
             self._folder.supersede(self._owner, sources)
         self._save(sources, records, gaps, scripts or {}, recipe)
+        self._folder.write_index()
         report = read_inputs([], self._config)
         self._folder.write_report(report)
         return report
@@ -74,6 +79,18 @@ class Build:
             records=list(records),
         )
         self._folder.save(self._owner, bundle)
+
+
+@contextlib.contextmanager
+def failing_on_bad_settings(owner: object, report_place: Callable[[], Config]) -> Iterator[None]:
+    """A bad variable or option fails the build too, and the last report must not outlive that."""
+    try:
+        yield
+    except CudabuildError as error:
+        gap = Gap(reason="the build failed on a bad setting", fix=error.fix)
+        with contextlib.suppress(CudabuildError, OSError):  # the first error matters more
+            Build(report_place(), owner).begin(gap)
+        raise
 
 
 def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:

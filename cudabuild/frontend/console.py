@@ -10,7 +10,7 @@ from typing import TextIO
 
 from cudabuild import files
 from cudabuild.compile.step import Outcome
-from cudabuild.errors import CudabuildError
+from cudabuild.errors import CudabuildError, as_expected
 
 
 def write(text: str, stream: TextIO | None = None) -> None:
@@ -34,7 +34,7 @@ def warn(messages: Iterable[str]) -> None:
 
 
 def emit(text: str, output: Path | None) -> None:
-    if output is None or str(output) == "-":
+    if output is None:
         write(text)
     else:
         files.write(output, text)
@@ -51,19 +51,18 @@ def relay(outcome: Outcome) -> int:
 
 
 def guarded(action: Callable[[], int]) -> int:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller, as with >&-
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (for the process's life)
     try:
         return action()
-    except CudabuildError as error:
-        say(f"error: {error}")
-        return error.exit_status
     except BrokenPipeError:  # as in `cudabuild report | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        fix = "check the path, its permissions and the free space"
-        say(f"error: {where}{error.strerror or error}\n  fix: {fix}")
-        return CudabuildError.exit_status
+    except (CudabuildError, OSError) as caught:
+        error = as_expected(caught)
+        say(f"error: {error}")
+        return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 

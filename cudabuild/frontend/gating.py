@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudabuild import files
+from cudabuild.errors import CudabuildError
 from cudabuild.frontend import console
 from cudabuild.gate import check, evidence, update
 from cudabuild.gate.baseline import Baseline, encode_baseline, load_baseline
-from cudabuild.gate.verdict import Verdict
+from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.paths import is_within, shown
 from cudabuild.render import cells, ci, markdown, text
 from cudabuild.resources.model import Report
@@ -32,6 +33,16 @@ def show_verdict(
     output: Path | None = None,
 ) -> None:
     steps = _next_steps(verdict, config, inputs)
+    _show(verdict, steps, _repository_prefix(config), format, output)
+
+
+def show_refusal(error: CudabuildError, format: str, output: Path | None) -> None:
+    _show(Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0), [], "", format, output)
+
+
+def _show(
+    verdict: Verdict, steps: list[tuple[str, str]], prefix: str, format: str, output: Path | None
+) -> None:
     renderings = {
         "text": lambda: text.verdict(verdict, steps),
         "markdown": lambda: markdown.verdict(verdict, steps),
@@ -40,10 +51,7 @@ def show_verdict(
     }
     stdout_is_data = format != "text" and output is None
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        console.write(
-            ci.annotations(verdict, _repository_prefix(config)),
-            sys.stderr if stdout_is_data else None,
-        )
+        console.write(ci.annotations(verdict, prefix), sys.stderr if stdout_is_data else None)
     add_to_step_summary(renderings["markdown"]())
     console.emit(renderings[format](), output)
     if output is not None:

@@ -1,9 +1,10 @@
 """nvcc for builds that we don't own: `cudabuild nvcc`, and the stand-in of `cudabuild run`."""
 
+import contextlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cudabuild import files, process
@@ -14,14 +15,14 @@ from cudabuild.compile.recording import output_of
 from cudabuild.compile.step import Step
 from cudabuild.errors import CudabuildError
 from cudabuild.flags import additions
-from cudabuild.flags.command import Command, parse_command
+from cudabuild.flags.command import Command, parse_command, parse_flags
 from cudabuild.frontend import console, scripts
 from cudabuild.resources.model import Gap
 from cudabuild.resources.records import Bundle, Record
 from cudabuild.resources.reports import incomplete
 from cudabuild.resources.storage import REPORT_JSON, RUN_ID_VARIABLE, ReportFolder
 from cudabuild.settings.config import Config, args_from
-from cudabuild.settings.loading import load_config
+from cudabuild.settings.loading import load_config, load_report_place
 from cudabuild.toolchain.variables import WRAPPED_VARIABLE, hidden_inputs
 
 COMMAND_LINE = "the command line"
@@ -45,36 +46,40 @@ _PROBE = re.compile(
     r"/CMakeFiles/(?:[\d.]+[^/]*/CompilerId|CMakeTmp|CMakeScratch)|/meson-private\b|/conftest\.cu$"
 )
 _NOT_FINISHED = "the compile failed, was killed or is still running"
+_REFUSED = "the compile was refused"
 
 
 def main(argv: list[str]) -> int:
     """The stand-in's entry: the real nvcc, then its arguments."""
     console.unwind_on_termination()
-    return console.guarded(lambda: wrap(argv[0], argv[1:], load_config()))
+    return console.guarded(lambda: _stand_in(argv[0], argv[1:]))
+
+
+def _stand_in(nvcc: str, words: Sequence[str]) -> int:
+    with failing_the_compile(words):
+        config = load_config()
+    return wrap(nvcc, words, config)
 
 
 def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
     cwd = os.getcwd()
     args = args_from(COMMAND_LINE, *words)
-    command = parse_command(args, cwd)
-    if os.environ.get(WRAPPED_VARIABLE) or _is_query(command, cwd):
-        process.become([nvcc, *words])
-    sources = [
-        s for s in command.inputs if s.endswith((".cu", ".ptx")) or command.last("-x") == "cu"
-    ]
-    sources = [s for s in sources if not s.endswith((".o", ".a", ".so"))]
-    if sources:
-        args += additions.nvcc_settings_args(config)
-    host = os.environ.get("CUDAHOSTCXX")
-    if host and not parse_command(args, cwd).named_host_compiler:
-        args += args_from("CUDAHOSTCXX", "-ccbin", host)
-    step = Step(compiler=nvcc, args=args, cwd=cwd, launcher=caches.configured_launcher(config))
-    call = _Call(step, command, config, sources)
+    with failing_the_compile(words):
+        command = parse_command(args, cwd)
+        if os.environ.get(WRAPPED_VARIABLE) or _is_query(command, cwd):
+            process.become([nvcc, *words])
+        if _sources(command):
+            args += additions.nvcc_settings_args(config)
+        host = os.environ.get("CUDAHOSTCXX")
+        if host and not parse_command(args, cwd).named_host_compiler:
+            args += args_from("CUDAHOSTCXX", "-ccbin", host)
+        step = Step(compiler=nvcc, args=args, cwd=cwd, launcher=caches.configured_launcher(config))
+    call = _Call(command, config, cwd)
     call.pending(_NOT_FINISHED)
     try:
         outcome = run_nvcc(step, config)
     except CudabuildError:
-        call.pending("the compile was refused")
+        call.pending(_REFUSED)
         raise
     status = console.relay(outcome)
     if not status:
@@ -82,9 +87,28 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
     return status
 
 
+@contextlib.contextmanager
+def failing_the_compile(words: Sequence[str]) -> Iterator[None]:
+    """An error before the compile begins must not leave the source's last record standing."""
+    try:
+        yield
+    except CudabuildError:
+        written, cwd = parse_flags(args_from(COMMAND_LINE, *words)), os.getcwd()
+        command = Command(written, written, [], [])  # its options files may be what is wrong
+        if _sources(command) and not _is_query(command, cwd):
+            with contextlib.suppress(CudabuildError, OSError):  # the first error matters more
+                _Call(command, load_report_place(), cwd).pending(_REFUSED)
+        raise
+
+
 def asked_of_nvcc(config: Config) -> str:
     added = [arg.text for arg in additions.nvcc_settings_args(config)]
     return files.digest(added, config.settings.policy(), hidden_inputs())
+
+
+def _sources(command: Command) -> list[str]:
+    named = (s for s in command.inputs if s.endswith((".cu", ".ptx")) or command.last("-x") == "cu")
+    return [source for source in named if not source.endswith((".o", ".a", ".so"))]
 
 
 def _is_query(command: Command, cwd: str) -> bool:
@@ -96,11 +120,11 @@ def _is_query(command: Command, cwd: str) -> bool:
 class _Call:
     """One file in the report folder for each source and output, so parallel calls never meet."""
 
-    def __init__(self, step: Step, command: Command, config: Config, sources: list[str]) -> None:
+    def __init__(self, command: Command, config: Config, cwd: str) -> None:
         self._config, self._folder = config, ReportFolder(config.report_dir)
-        self._makefiles = scripts.calling_makefiles(Path(step.cwd), config)
-        naming = Naming(config.root, step)
-        self._outputs = {naming.source(s): output_of(command, s, step.cwd) for s in sources}
+        self._makefiles = scripts.calling_makefiles(Path(cwd), config)
+        naming = Naming(config.root, Step(compiler="", args=[], cwd=cwd))
+        self._outputs = {naming.source(s): output_of(command, s, cwd) for s in _sources(command)}
 
     def pending(self, reason: str) -> None:
         for source, output in self._outputs.items():

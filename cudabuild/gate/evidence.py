@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cudabuild.gate.baseline import NO_SOURCE, Baseline
 from cudabuild.gate.verdict import Finding, cannot_judge
+from cudabuild.resources.header_search import HeaderFinder
 from cudabuild.resources.model import UNKNOWN, Function, Report, is_deleted, release_name
 from cudabuild.resources.reports import Selection
 from cudabuild.settings.config import Config
@@ -28,6 +29,7 @@ class Tree(NamedTuple):
     digest: Callable[[str], str | None]  # None for a file that does not exist
     is_deleted: Callable[[str], bool]
     recipe: str
+    headers: HeaderFinder
 
 
 class Evidence(NamedTuple):
@@ -41,6 +43,7 @@ def tree_of(config: Config) -> Tree:
         cache(config.input_digest),
         cache(lambda source: source != NO_SOURCE and is_deleted(source, root)),
         config.recipe(),
+        HeaderFinder(root),
     )
 
 
@@ -64,6 +67,12 @@ def weigh(report: Report, tree: Tree) -> Evidence:
                 message = "it no longer exists, or the report is another project's"
                 fix = f"{_REBUILD}, or run this in the project's folder"
             doubts.append(cannot_judge("stale", message, fix, info.source))
+        elif info.header_search and (
+            new := tree.headers.newcomers(info.header_search, info.inputs, info.source)
+        ):
+            stale.add((info.source, info.target))
+            message = f"{some_of(new)} appeared since it was compiled, and it may now read that"
+            doubts.append(cannot_judge("stale", message, _REBUILD_ALL, info.source))
     culprits = {info.source: info.unoptimized_by for info in report.objects if info.unoptimized_by}
     culprits = {row.source: "its flags" for row in report.rows if not row.optimized} | culprits
     for source, flag in culprits.items():

@@ -1,13 +1,15 @@
 """report.json. `None` always means that the compiler did not say."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 REPORT_FORMAT = "cudabuild-report"
 REPORT_VERSION = 1
 UNKNOWN = "unknown"
+
+Threads = Annotated[int, Meta(ge=0)]
 
 
 class Callee(Struct, frozen=True, kw_only=True):
@@ -52,9 +54,9 @@ class Kernel(Function, frozen=True, kw_only=True):
     barriers: int | None = None
     # Relocatable code that no device link has seen: registers, stack and shared memory may grow.
     provisional: bool = False
-    launch_bounds: int | None = None  # threads; 0 when the kernel is known to have none
+    launch_bounds: Threads | None = None  # threads; 0 when the kernel is known to have none
     max_block_size: int | None = None
-    block_size: int | None = None
+    block_size: Threads | None = None
     block_size_from: Literal["launch bounds", "block-size", "default"] | None = None
     occupancy: float | None = None
     blocks_per_sm: int | None = None
@@ -74,6 +76,14 @@ class Gap(Struct, frozen=True, kw_only=True):
         return f"{self.source}: {self.reason}" if self.source else self.reason
 
 
+class HeaderSearch(Struct, frozen=True, kw_only=True):
+    """Where a new file would change a compile."""
+
+    folders: list[str] = []
+    names: list[str] = []  # asked for beyond the inputs, as by __has_include
+    passed_over: list[str] = []  # files of a fitting name that were there, and were not read
+
+
 class ObjectInfo(Struct, frozen=True, kw_only=True):
     """How one source was compiled."""
 
@@ -88,6 +98,7 @@ class ObjectInfo(Struct, frozen=True, kw_only=True):
     constant_bytes: dict[str, int] = {}
     warnings: list[str] = []
     inputs: dict[str, str] = {}  # the project's files that it was made from, with their hashes
+    header_search: HeaderSearch | None = None  # within the project
 
 
 class ToolkitInfo(Struct, frozen=True):

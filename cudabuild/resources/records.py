@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cudabuild.resources.model import Gap, ObjectInfo
+from cudabuild.resources.model import Gap, ObjectInfo, Threads
 from cudabuild.resources.ptxas import Block
 
 RECORDS_VERSION = 1
@@ -43,7 +43,7 @@ class Record(Struct, frozen=True, kw_only=True):
     output: str
     output_digest: str = ""
     figures: list[Figures] = []
-    launch_bounds: dict[str, int] = {}
+    launch_bounds: dict[str, Threads] = {}
     gaps: list[Gap] = []
     relocatable: bool = False
     lto_archs: list[str] = []

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from cudabuild.resources.model import Function, Gap, Report
+from cudabuild.resources.model import Function, Gap, ObjectInfo, Report
 from cudabuild.toolchain.archs import arch_order
 
 T = TypeVar("T")
@@ -91,12 +91,16 @@ def select(report: Report, selection: Selection) -> Report:
     def kept(rows: list[Row]) -> list[Row]:
         return [r for r in rows if selection.has_arch(r.arch) and selection.has_source(r.source)]
 
+    def narrowed(info: ObjectInfo) -> ObjectInfo:
+        """An arch that stayed listed without its rows would count as measured and clean."""
+        return replace(info, archs=list(filter(selection.has_arch, info.archs)))
+
     gaps = [gap for gap in report.unmeasured if selection.has_source(gap.source)]
     return replace(
         report,
         complete=report.complete or (bool(report.unmeasured) and not gaps),
         unmeasured=gaps,
-        objects=[o for o in report.objects if selection.has_source(o.source)],
+        objects=[narrowed(o) for o in report.objects if selection.has_source(o.source)],
         kernels=kept(report.kernels),
         functions=kept(report.functions),
     )

@@ -20,6 +20,7 @@ MARK = REPORT_FORMAT
 RUN_ID_VARIABLE = "_CUDABUILD_RUN_ID"
 
 _RECORDS = "cudabuild-records"
+_INDEX = "index.json"
 _BUNDLE_NAME = re.compile(r"(build|call)-[0-9a-f]{20}\.json")
 _REBUILD = "build again to write a new one"
 
@@ -58,6 +59,18 @@ class ReportFolder:
             elif not _is_left_over(bundle, latest[tuple(bundle.sources)], root):
                 current.append(_unless_outdated(bundle, latest[tuple(bundle.sources)]))
         return current
+
+    def write_index(self) -> None:
+        """At the end of a build, so that a copy of the folder that lacks a file can be told."""
+        files.save(self._records / _INDEX, [path.name for path in self._bundle_paths()])
+
+    def require_whole(self) -> None:
+        listed = files.load_cached(self._records / _INDEX, list[str]) or ()
+        if lost := sorted(set(listed).difference(path.name for path in self._bundle_paths())):
+            raise CudabuildError(
+                f"{self._records} has lost {lost[0]}, so some kernels would go unseen",
+                "give the whole report folder or its report.json, or delete it and build afresh",
+            )
 
     def bundle_path(self, owner: object, *, whole_build: bool) -> Path:
         return self._records / f"{'build' if whole_build else 'call'}-{files.digest(owner)}.json"

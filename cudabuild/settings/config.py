@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from cudabuild.errors import CudabuildError
 from cudabuild.files import digest, file_digest
+from cudabuild.paths import absolute
 from cudabuild.settings.model import Settings
 
 TOML_ORIGIN = "[tool.cudabuild] in pyproject.toml"
@@ -78,7 +79,9 @@ def expand_sources(patterns: list[str], folder: Path, owner: str) -> list[str]:
                 f"the source {pattern!r} of {owner} {problem}",
                 f"correct it, or remove it; sources are relative to {folder}",
             )
-        sources |= dict.fromkeys(map(os.path.normpath, matches))
+        for match in matches:
+            path = absolute(match, folder)
+            sources[path if os.path.isabs(match) else os.path.relpath(path, folder)] = None
     return list(sources)
 
 

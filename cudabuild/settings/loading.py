@@ -69,6 +69,22 @@ def load_config(
     )
 
 
+def load_report_place(
+    options: Iterable[Override] = (),
+    *,
+    start: Path | None = None,
+    environ: Mapping[str, str] = os.environ,
+    defines: Mapping[str, str] | None = None,
+) -> Config:
+    """For when `load_config` has failed: with only the overrides that move the report folder."""
+
+    def placing(variables: Mapping[str, str]) -> dict[str, str]:
+        return {n: v for n, v in variables.items() if n in (ROOT_VARIABLE, f"{PREFIX}REPORT_DIR")}
+
+    own = [option for option in options if option[0] == "report-dir"]
+    return load_config(own, start=start, environ=placing(environ), defines=placing(defines or {}))
+
+
 def declared_extensions(pyproject: Path) -> list[Extension]:
     """From the TOML alone: a project's metadata must not depend on the environment."""
     table = _subtable(_subtable(_read_toml(pyproject), "tool"), "cudabuild")
@@ -112,7 +128,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise CudabuildError(f"{path} is not UTF-8, as TOML must be", "save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise CudabuildError(f"{path} is not valid TOML: {error}", "correct the file") from error
 
 
@@ -171,10 +187,18 @@ def _validate(values: dict[str, Any], origin: str) -> Settings:
         settings = msgspec.convert(values, Settings)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise _explain(str(error), origin) from error
+    if key := next((key for key, value in values.items() if _has_nul(value)), None):
+        raise CudabuildError(f"{key} holds a NUL character ({origin})", "remove it")
     for specifier in (settings.requires_toolkit, settings.requires_driver):
         if specifier is not None:
             _check_specifier(specifier, origin)
     return settings
+
+
+def _has_nul(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_nul, (*value, *value.values())))
+    return any(map(_has_nul, value)) if isinstance(value, list) else "\0" in str(value)
 
 
 def _explain(message: str, origin: str) -> CudabuildError:

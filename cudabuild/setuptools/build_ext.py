@@ -1,6 +1,5 @@
 """BuildExt."""
 
-import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +19,7 @@ from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
 from cudabuild.setuptools import linking, planning, sdist
 from cudabuild.setuptools.extension import CudaExtension, to_table
-from cudabuild.setuptools.session import Session, report_bad_settings
+from cudabuild.setuptools.session import Session, config_for_a_build
 
 # The dot keeps setuptools' package discovery from following the links inside.
 WORKSPACE = "cudabuild.cache"
@@ -149,12 +148,7 @@ class BuildExt(build_ext):
     def _config(self) -> Config:
         given = ((name, getattr(self, name.replace("-", "_"))) for name in _OPTION_NAMES)
         options = [(n.removeprefix("cuda-"), str(v), f"--{n}") for n, v in given if v is not None]
-        try:
-            return load_config(options)
-        except CudabuildError as error:
-            with contextlib.suppress(CudabuildError):
-                report_bad_settings(error, options)
-            raise
+        return config_for_a_build(options)
 
     def _cuda_extensions(self) -> list[CudaExtension]:
         return [ext for ext in self.extensions or () if isinstance(ext, CudaExtension)]

@@ -19,7 +19,7 @@ from cudabuild.frontend.scripts import hash_scripts
 from cudabuild.resources.model import Gap
 from cudabuild.resources.records import Record
 from cudabuild.settings.config import Config
-from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config
+from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config, load_report_place
 from cudabuild.setuptools.planning import Plan
 
 _SLOWEST_NAMED = 3
@@ -48,7 +48,7 @@ class Session:
             globs = [config.glob_input(source) for source in sources if glob.has_magic(source)]
             scripts |= {name: config.input_digest(name) or "" for name in globs}
             recipe = config.recipe()
-            record = _build_of(config)
+            record = build.Build(config, _owner())
             record.begin()
             try:
                 yield
@@ -133,16 +133,13 @@ class Session:
             lock.release()
 
 
-def report_bad_settings(error: CudabuildError, options: Sequence[Override]) -> None:
-    """A bad variable or option fails the build too, and the last report must not outlive that."""
-    places = (ROOT_VARIABLE, "CUDABUILD_REPORT_DIR")
-    environ = {name: os.environ[name] for name in places if name in os.environ}
-    config = load_config([o for o in options if o[0] == "report-dir"], environ=environ)
-    _build_of(config).begin(Gap(reason="the build failed on a bad setting", fix=error.fix))
+def config_for_a_build(options: Sequence[Override]) -> Config:
+    with build.failing_on_bad_settings(_owner(), lambda: load_report_place(options)):
+        return load_config(options)
 
 
-def _build_of(config: Config) -> build.Build:
-    return build.Build(config, ("setuptools", os.getcwd()))
+def _owner() -> object:
+    return "setuptools", os.getcwd()
 
 
 @contextlib.contextmanager

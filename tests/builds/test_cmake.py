@@ -207,6 +207,23 @@ def test_archs_given_only_at_build_time_are_not_dropped(project):
     assert "configure again" in build(project, status="fails", CUDABUILD_ARCHS="90")
 
 
+def test_a_bad_setting_or_a_new_configure_outdates_the_report(project):
+    project.write("k.cu", kernel(4))
+    project.write("CMakeLists.txt", HEAD + "cudabuild_enable_cuda()\ncudabuild_add_module(m k.cu)")
+    configure(project, CUDAARCHS="80")
+    assert not (project.root / "build").exists()
+    build(project, "cuda-baseline")
+    for upset in (
+        lambda: build(project, status="fails", CUDABUILD_PROFILE="fast"),
+        lambda: configure(project, status="fails", CUDABUILD_PROFILE="fast"),
+        lambda: configure(project, "-DCMAKE_CUDA_FLAGS=-DNEW", CUDAARCHS="80"),
+    ):
+        upset()
+        project.cudabuild("check", status=2)
+        build(project)
+        project.cudabuild("check")
+
+
 @pytest.mark.matrix
 def test_scikit_build_core_with_only_the_wheels(project, venv):
     project.write("k.cu", "#include <cudabuild/check.h>\n" + kernel(40))

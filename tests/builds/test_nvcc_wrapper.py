@@ -185,3 +185,52 @@ def test_a_generators_line_directive_is_no_missing_header(project):
     project.write("k.cu", '#line 1 "templates/k.cu.in"\n' + kernel(4))
     project.compile()
     assert sorted(project.json("report")["objects"][0]["inputs"]) == ["heavy.cuh", "k.cu"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables"),
+    [
+        (["-optf", "missing.txt"], {}),
+        ([], {"NVCC_APPEND_FLAGS": "-optf missing.txt"}),
+        ([], {"CUDABUILD_PROFILE": "fast"}),
+        ([], {"CUDABUILD_NVCC": "/no/nvcc"}),
+        ([], {"CUDABUILD_LAUNCHER": "no-such-cache"}),
+    ],
+    ids=str,
+)
+def test_a_call_that_cannot_start_outdates_its_record(project, flags, variables):
+    project.write("k.cu", "__global__ void k() {}")
+    project.compile()
+    project.compile("k.cu", *flags, status=2, **variables)
+    assert "the compile was refused" in project.cudabuild("check", "--no-baseline", status=2)
+    project.compile()
+    project.cudabuild("check", "--no-baseline")
+
+
+def test_no_spelling_of_a_flag_puts_an_absolute_path_into_the_report(project, tmp_path):
+    project.write("k.cu", "__global__ void k() {}")
+    outside = tmp_path / "private/folder"
+    options = ("-isystem", "-iquote", "-idirafter", "-B", "-I", "-L")
+    project.compile("k.cu", "-Ia/b", *(f"-Xcompiler={option}{outside}" for option in options))
+    (flags,) = (info["flags"] for info in project.json("report")["objects"])
+    assert {"-Ia/b", *(f"-Xcompiler={option}<external>/folder" for option in options)} <= {*flags}
+
+
+def test_diff_compiles_its_files_for_the_arch_that_is_asked_for(project):
+    project.settings('archs = ["80"]')
+    project.write("a.cu", kernel(4))
+    project.write("b.cu", kernel(40))
+    changes = project.json("diff", "a.cu", "b.cu", "--arch", "90")["changes"]
+    assert {change["arch"] for change in changes} == {"sm_90"}
+
+
+def test_a_report_saved_for_one_arch_does_not_speak_for_the_others(project):
+    project.write("k.cu", kernel(40))
+    project.compile("k.cu", *TWO_ARCHS)
+    project.cudabuild("baseline")
+    before = (project.root / "cuda-baseline.json").read_text()
+    project.cudabuild("report", "--arch", "80", "--format", "json", "-o", "part.json")
+    assert "sm_90 was not built" in project.cudabuild("check", "part.json", status=2)
+    project.cudabuild("check", "part.json", "--arch", "80")
+    project.cudabuild("baseline", "part.json")
+    assert (project.root / "cuda-baseline.json").read_text() == before

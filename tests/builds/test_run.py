@@ -140,3 +140,23 @@ def test_sources_copied_to_a_new_temporary_folder_each_time(project):
     for _ in range(2):
         project.cudabuild("run", "--", "sh", "-c", script)
     assert project.report()["complete"] and len(project.report()["kernels"]) == 1
+
+
+@pytest.mark.parametrize(
+    "variable", [{"CUDABUILD_PROFILE": "fast"}, {"CUDABUILD_NVCC": "/no/nvcc"}], ids=str
+)
+def test_a_run_that_cannot_start_outdates_the_report(made, variable):
+    made.cudabuild(*MAKE, status=2, **variable)
+    assert "the build failed" in made.cudabuild("check", status=2)
+    made.cudabuild(*MAKE, CUDABUILD_CHECK=1)
+
+
+def test_a_report_folder_that_lost_a_record_cannot_pass(made):
+    made.write("b.cu", kernel(40, "b"))
+    made.cudabuild("run", "--", "make", "NVCC=nvcc")
+    made.cudabuild("check", status=1)
+    records = made.root.glob("build/cuda-report/*/call-*.json")
+    (lost,) = (path for path in records if "b.cu" in path.read_text())
+    lost.unlink()
+    for command in ("check", "baseline"):
+        assert f"has lost {lost.name}" in made.cudabuild(command, status=2)

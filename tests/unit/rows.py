@@ -3,6 +3,7 @@
 import msgspec
 
 from cudabuild.gate import check, evidence, update
+from cudabuild.resources.header_search import HeaderFinder
 from cudabuild.resources.model import Callee, Kernel, Report
 from cudabuild.resources.occupancy import with_occupancy
 from cudabuild.settings.model import Settings
@@ -28,7 +29,7 @@ def report(*kernels, **fields):
 
 
 def tree(deleted=()):
-    return evidence.Tree(lambda path: None, lambda source: source in deleted, "")
+    return evidence.Tree(lambda path: None, lambda source: source in deleted, "", HeaderFinder())
 
 
 def baseline_of(*kernels, old=None, prune=False):

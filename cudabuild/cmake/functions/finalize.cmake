@@ -19,6 +19,7 @@ function(_cudabuild_finalize)
   _cudabuild_add_targets()
   get_property(launch GLOBAL PROPERTY _cudabuild_launch)
   set(workspace "${CMAKE_BINARY_DIR}/cudabuild.cache")
+  set_property(TARGET cudabuild-begin PROPERTY ADDITIONAL_CLEAN_FILES "${workspace}/objects")
 
   foreach(target IN LISTS _cudabuild_targets)
     foreach(property IN ITEMS SOURCES SOURCE_DIR _cudabuild_module _cudabuild_lto)

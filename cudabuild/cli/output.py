@@ -1,0 +1,37 @@
+"""The -o option: where a result goes, and what it may never replace."""
+
+from pathlib import Path
+
+from cudabuild.errors import CudabuildError
+from cudabuild.gate.baseline import BASELINE_FORMAT
+from cudabuild.resources.storage import REPORT_JSON, ReportFolder
+
+_STANDARD_OUTPUT = ("-", "/dev/stdout")
+_SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".py", ".toml")
+
+
+def output_path(text: str) -> Path | None:
+    return None if text in _STANDARD_OUTPUT else Path(text)
+
+
+def refuse_to_overwrite(output: Path, inputs: list[str], *, is_report: bool) -> None:
+    if output.is_file() and (what := _precious(output, inputs, is_report)):
+        raise CudabuildError(f"-o would overwrite {output}, which is {what}", "name another file")
+
+
+def _precious(output: Path, inputs: list[str], is_report: bool) -> str | None:
+    read = (
+        path / REPORT_JSON if path.is_dir() and not ReportFolder(path).has_records() else path
+        for path in map(Path, inputs)
+    )
+    if any(path.is_file() and path.samefile(output) for path in read):
+        return "an input"
+    if output.suffix in _SOURCE_SUFFIXES:
+        return "a source file"
+    with output.open("rb") as stream:
+        # By content, since the settings that name the baseline may be what is broken.
+        if f'"{BASELINE_FORMAT}"'.encode() in stream.read(512).replace(b"\0", b""):
+            return "a baseline"
+    if not is_report and output.name == REPORT_JSON and ReportFolder(output.parent).has_records():
+        return "a build's report"
+    return None

@@ -1,0 +1,115 @@
+"""A file that no header list shows can change a compile by appearing, or by going."""
+
+import os
+import shutil
+import time
+
+import pytest
+from support import compiled_sources, figures_in_report, kernel, tool
+from test_cmake import HEAD, build, configure
+
+FALLBACK = "#ifndef SIZE\n#define SIZE 4\n#endif\n"
+SPILLING = "#define SIZE 40\n"
+# What the sources say, and the file that then appears.
+CASES = {
+    "in a subfolder of an earlier folder": ("#include <demo/size.h>", "first/demo/size.h"),
+    "in a subfolder beside the source": ('#include "demo/size.h"', "src/demo/size.h"),
+    "in a folder of CPATH": ("#include <late.h>", "variable/late.h"),
+    "above the source": ('#include "../last/late.h"\n#include "../up.h"', "up.h"),
+    "for __has_include": (
+        "#if __has_include(<demo/tuned.h>)\n#include <demo/tuned.h>\n#endif",
+        "first/demo/tuned.h",
+    ),
+    "only tested for": ('#if __has_include("big.h")\n#define SIZE 40\n#endif', "src/big.h"),
+    "tested for through a macro": (
+        "#define TUNED <tuned.h>\n#if __has_include(TUNED)\n#include TUNED\n#endif",
+        "second/inner/tuned.h",
+    ),
+    "tested for through a flag": ("#if __has_include(NAMED)\n#include NAMED\n#endif", "first/n.h"),
+}
+
+
+def lay_out(project, asking):
+    shutil.copy(project.root / "heavy.cuh", project.write("src/heavy.cuh", ""))
+    for name in ("second/inner/demo/size.h", "last/late.h", "second/up.h"):
+        project.write(name, "#pragma once\n// " + name)
+    answer = 'extern "C" int {}() {{ return SIZE; }}'
+    project.write("src/k.cu", f"{asking}\n{FALLBACK}{kernel('SIZE')}{answer.format('value')}")
+    project.write("src/v.cpp", f"{asking}\n{FALLBACK}{answer.format('host')}")
+    project.env["CPATH"] = f"{project.root}/variable:{project.root}/last"
+    project.package(
+        ["src/k.cu", "src/v.cpp"],
+        extension='include-dirs = ["first", "second/inner"]\ndefine-macros = { NAMED = "<n.h>" }',
+    )
+
+
+def answers(project, module=None):
+    return project.call(module=module), project.call("host", module=module)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_header_that_appears_and_goes(project, case):
+    asking, newcomer = CASES[case]
+    lay_out(project, asking)
+    project.build_ext()
+    project.cudabuild("baseline")
+    project.write(newcomer, SPILLING)
+    assert f"{newcomer} appeared" in project.cudabuild("check", status=2)
+    project.build_ext()
+    assert answers(project) == (40, 40)
+    project.cudabuild("check", status=1)
+    (project.root / newcomer).unlink()
+    project.cudabuild("check", status=2)
+    project.build_ext()
+    assert answers(project) == (4, 4)
+
+
+def test_files_that_hide_nothing_cost_nothing(project):
+    lay_out(project, "#include <demo/size.h>")
+    project.write("src/size.h", "#error there from the start, and never read")
+    project.build_ext()
+    for name in ("first/demo/other.h", "first/other/size.h", "first/k.cu", "src/size.h"):
+        project.write(name, "#error never read")
+    project.cudabuild("check", "--no-baseline")
+    assert not compiled_sources(project.build_ext())
+
+
+def test_ccache_sees_a_header_that_is_only_tested_for(project):
+    asking, newcomer = CASES["only tested for"]
+    lay_out(project, asking)
+    for size in (4, 40):
+        time.sleep(1)  # ccache trusts no header of this very second
+        project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
+        assert answers(project) == (size, size)
+        shutil.rmtree(project.root / "build")
+        project.write(newcomer, "")
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_under_cmake(project, generator):
+    asking, newcomer = CASES["only tested for"]
+    lay_out(project, asking)
+    module = "cudabuild_enable_cuda()\ncudabuild_add_module(m src/k.cu src/v.cpp)"
+    project.write("CMakeLists.txt", HEAD + module)
+    configure(project, generator=generator)
+    marker = project.root / newcomer
+    for change, size in ((os.getcwd, 4), (marker.touch, 40), (marker.unlink, 4)):
+        change()
+        build(project)
+        assert answers(project, project.module("out/m*.so")) == (size, size)
+    assert list(project.root.glob("out/cudabuild.cache/objects/*/*.o"))
+    build(project, "clean")
+    assert not list(project.root.glob("out/**/*.cu.o"))
+
+
+def test_dots_after_a_linked_folder_lead_where_the_compiler_goes(project):
+    project.write("vendor/lib/size.h", "#define SIZE 4")
+    project.write("vendor/lib/flags.txt", "-DUNUSED")
+    project.write("vendor/lib/src/k.cu", '#include "../size.h"\n' + kernel("SIZE"))
+    (project.root / "csrc").symlink_to("vendor/lib/src")
+    project.compile("csrc/k.cu", "-I.", "-optf", "csrc/../flags.txt")
+    project.cudabuild("baseline")
+    expected = project.plain_figures("csrc/k.cu", "-I.", "-arch=sm_80")
+    assert figures_in_report(project.json("report")) == expected
+    project.write("vendor/lib/size.h", SPILLING)
+    assert "vendor/lib/size.h changed" in project.cudabuild("check", status=2)
