@@ -51,8 +51,8 @@ class HeaderList:
 
     def lookups(self, read: list[str]) -> Lookups:
         command = self._command
-        defines = [f"-D{flag.value}" for flag in command.find("-D")]
-        return Lookups(read, command.header_dirs, [*defines, *command.host_words], self._step.cwd)
+        own = [f"{flag.name}{flag.value}" for flag in command.find("-D", "-include")]
+        return Lookups(read, command.header_dirs, [*own, *command.host_words], self._step.cwd)
 
     def _ask(self, nvcc: str, source: str) -> list[str]:
         cwd, depfile = self._step.cwd, self._scratch / "headers.d"

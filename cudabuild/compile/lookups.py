@@ -28,7 +28,8 @@ class Lookups:
         self, read: Sequence[str], named_dirs: Iterable[str], words: Sequence[str], cwd: str
     ) -> None:
         self._read = read
-        named = (*named_dirs, *_from_variables())
+        for_forced_header = ["."] if values_of(words, "-include", "-imacros") else []
+        named = (*named_dirs, *_from_variables(), *for_forced_header)
         self.named_dirs = [os.path.join(cwd, folder) for folder in named]
         texts = {path: Path(path).read_bytes() for path in read if os.path.isfile(path)}
         defines = [f"define {d.replace('=', ' ', 1)}" for d in values_of(words, "-D")]

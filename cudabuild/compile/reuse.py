@@ -125,7 +125,7 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
     if step.reusable and _kept(step) != _output(step):
         shutil.copyfile(_output(step), _kept(step))
     source = stable.path(os.path.join(step.cwd, step.source)) if step.source else None
-    folders = sorted({step.cwd, *map(stable.path, outcome.search.folders)})
+    folders = sorted(set(map(stable.path, outcome.search.folders)))
     search = structs.replace(outcome.search, folders=folders)
     seconds = expected = time.time() - started
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024

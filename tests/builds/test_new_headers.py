@@ -74,6 +74,16 @@ def test_files_that_hide_nothing_cost_nothing(project):
     assert not compiled_sources(project.build_ext())
 
 
+def test_a_forced_header_is_first_looked_for_in_the_working_folder(project):
+    lay_out(project, "")
+    project.edit("pyproject.toml", "include-dirs", 'cxx-flags = ["-includelate.h"]\ninclude-dirs')
+    project.build_ext()
+    project.write("late.h", SPILLING)
+    assert "late.h appeared" in project.cudabuild("check", "--no-baseline", status=2)
+    project.build_ext()
+    assert answers(project) == (40, 40)
+
+
 def test_ccache_sees_a_header_that_is_only_tested_for(project):
     asking, newcomer = CASES["only tested for"]
     lay_out(project, asking)
