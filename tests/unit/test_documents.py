@@ -51,6 +51,8 @@ def test_a_version_1_report_folder_is_still_read_and_judged(project):
     assert "passed" in project.cudabuild("check", "cuda-report", "--strict")
     project.edit("cuda-baseline.json", "1116", "1000")
     assert "FAIL: callee(float*, int)" in project.cudabuild("check", "cuda-report", status=1)
+    project.write("include/heavy.cuh", "")
+    assert "include/heavy.cuh appeared" in project.cudabuild("check", "cuda-report", status=1)
     project.edit("callee.cu", "40", "4")
     assert "callee.cu changed" in project.cudabuild("check", "cuda-report", status=2)
 
