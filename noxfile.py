@@ -69,7 +69,7 @@ def matrix(session: nox.Session, row: str) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """uv, `python -m build`, auditwheel and cuBLAS."""
+    """uv, `python -m build`, auditwheel, cuBLAS, and more of CMake's Makefiles."""
     session.run("scripts/tools", external=True)
     from_conda_forge(session, "install", Path(".tools/cuda12").resolve(), "libcublas-dev=12.9")
     cublas = ("--wheel-dir", "wheelhouse", "--no-deps", "nvidia-cublas==13.0.*")

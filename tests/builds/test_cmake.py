@@ -6,6 +6,8 @@ import pytest
 from support import REPOSITORY, figures_in_report, kernel, run_paths, tool
 
 GENERATORS = ["Ninja", "Ninja Multi-Config", "Unix Makefiles"]
+# For all but a module's life, the second generator is left to the matrix, to keep CI short.
+MAKE_IN_THE_MATRIX = ["Ninja", pytest.param("Unix Makefiles", marks=pytest.mark.slow)]
 HEAD = """
 cmake_minimum_required(VERSION 3.24...4.1)
 project(demo LANGUAGES CXX)
@@ -86,7 +88,7 @@ target_link_libraries(_core PRIVATE options)
     )
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", MAKE_IN_THE_MATRIX)
 def test_every_kind_of_target_keeps_its_archs_and_launcher(project, generator):
     project.settings('archs = ["90"]\ncxx-flags = ["-DANSWER=0"]')
     for name in ("static", "shared", "object", "program"):
@@ -269,7 +271,7 @@ install(TARGETS _core DESTINATION pkg)
     )
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", MAKE_IN_THE_MATRIX)
 def test_indirect_sources_flags_and_regeneration(project, generator):
     project.settings('nvcc-flags = ["-I", "include"]\n')
     project.write("include/needed.h", "static_assert(INITIAL + APPENDED == 2);")

@@ -2,7 +2,7 @@
 
 import pytest
 from support import kernel, tool
-from test_cmake import HEAD, build, configure, one_line
+from test_cmake import HEAD, MAKE_IN_THE_MATRIX, build, configure, one_line
 
 MODULE = "cudabuild_add_module(m k.cu)\n"
 
@@ -15,7 +15,7 @@ def archs(project):
     return sorted((k["target"], k["arch"]) for k in project.report()["kernels"])
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", MAKE_IN_THE_MATRIX)
 def test_device_code_of_an_uninstrumented_library_is_a_gap(project, generator):
     project.settings('archs = ["80"]')
     for name in ("k", "a", "b"):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support import compiled_sources, figures_in_report, kernel, tool
-from test_cmake import HEAD, build, configure
+from test_cmake import HEAD, MAKE_IN_THE_MATRIX, build, configure
 
 FALLBACK = "#ifndef SIZE\n#define SIZE 4\n#endif\n"
 SPILLING = "#define SIZE 40\n"
@@ -95,7 +95,7 @@ def test_ccache_sees_a_header_that_is_only_tested_for(project):
         project.write(newcomer, "")
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", MAKE_IN_THE_MATRIX)
 def test_under_cmake(project, generator):
     asking, newcomer = CASES["only tested for"]
     lay_out(project, asking)
