@@ -7,7 +7,10 @@ from cudabuild.gate.baseline import BASELINE_FORMAT
 from cudabuild.resources.storage import REPORT_JSON, ReportFolder
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
-_SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".py", ".toml")
+_SOURCE_ENDINGS = (
+    *(".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hh", ".hpp", ".hxx"),
+    *(".py", ".toml", "setup.cfg", "CMakeLists.txt", ".cmake", "akefile", ".mk", "meson.build"),
+)
 
 
 def output_path(text: str) -> Path | None:
@@ -26,8 +29,8 @@ def _precious(output: Path, inputs: list[str], is_report: bool) -> str | None:
     )
     if any(path.is_file() and path.samefile(output) for path in read):
         return "an input"
-    if output.suffix in _SOURCE_SUFFIXES:
-        return "a source file"
+    if output.name.endswith(_SOURCE_ENDINGS):
+        return "a source file or a build script"
     with output.open("rb") as stream:
         # By content, since the settings that name the baseline may be what is broken.
         if f'"{BASELINE_FORMAT}"'.encode() in stream.read(512).replace(b"\0", b""):

@@ -114,4 +114,4 @@ def _keep_generated_sources(folder: ReportFolder, config: Config, run_id: str) -
             if now != bundle:
                 files.save(path, now)
         elif bundle.transient and made_now.intersection(map(os.path.basename, bundle.sources)):
-            path.unlink()  # the same file from an earlier run's temporary folder
+            folder.remove(path)  # the same file from an earlier run's temporary folder

@@ -115,7 +115,7 @@ def _missed_changes(workspace: Workspace, config: Config, targets: list[Target])
             with contextlib.suppress(OSError):  # the build tool notices a missing file
                 yield changed in history.unlisted or os.path.getmtime(changed) <= built
         yield bool(history.key) and files.file_digest(path) != history.output
-        yield hasher.has_new_header(history)
+        yield hasher.finds_other_headers(history)
         yield any(toolkit.program_stamp(name) != stamp for name, stamp in history.compilers.items())
 
 

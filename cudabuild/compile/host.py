@@ -33,8 +33,7 @@ def run_host(step: Step, config: Config, depfile: str | None) -> Outcome:
         outcome.advice = diagnosis.diagnose(done.status, done.output, None)
     elif Path(step.cwd, depfile).exists():
         outcome.dependencies = read_depfile(depfile, step.cwd)
-        lookups = _lookups(step, outcome.dependencies)
-        outcome.tested_files, outcome.search = lookups.tested_files(), lookups.search()
+        outcome.search = _lookups(step, outcome.dependencies).search()
     return outcome
 
 

@@ -41,12 +41,12 @@ class Lookups:
         return sorted({name for path in includers for name in self._names.get(path, ())})
 
     def tested_files(self) -> list[str]:
-        """Those that shaped the compile just by being there."""
+        """For a cache's key: those that may shape the compile just by being there."""
         finder = HeaderFinder()
         found = finder.files([*self.named_dirs, *_BUILT_IN_FOLDERS], self.names(self._read))
         for path in (path for path, names in self._names.items() if names):
             found |= finder.files([os.path.dirname(path)], self._names[path])
-        return sorted(found - set(map(os.path.normpath, self._read)))
+        return sorted(found - set(map(finder.plain, self._read)))
 
     def search(self) -> HeaderSearch:
         folders = {*self.named_dirs, *map(os.path.dirname, self._read), *_BUILT_IN_FOLDERS}
@@ -54,11 +54,11 @@ class Lookups:
 
 
 def with_passed_over(
-    search: HeaderSearch, read: Iterable[str], source: str | None, root: str, started: float
+    search: HeaderSearch, read: Iterable[str], source: str | None, root: str | None, started: float
 ) -> HeaderSearch:
     """A file that came during the compile may have come too late for it, so it stays new."""
     there = HeaderFinder(root).newcomers(search, read, source)
-    settled = [path for path in there if is_settled(os.path.join(root, path), started)]
+    settled = [path for path in there if is_settled(os.path.join(root or "/", path), started)]
     return replace(search, passed_over=settled)
 
 

@@ -46,6 +46,12 @@ class Naming:
         absolute = self._absolute(path)
         return is_within(absolute, self._root) and not self._labelled(absolute)
 
+    def is_related(self, path: str) -> bool:
+        """In the project or beside it, as in one repository, and not in the system's folders."""
+        absolute = self._absolute(path)
+        shared = os.path.commonpath([absolute, self._root])
+        return shared not in ("/", "/usr", "/usr/local") and not self._labelled(absolute)
+
     def project_inputs(
         self, digests: dict[str, str], source: str, include_dirs: Sequence[str]
     ) -> dict[str, str]:
@@ -56,9 +62,8 @@ class Naming:
             absolute = self._absolute(path)
             if self._labelled(absolute):
                 continue
-            related = os.path.commonpath([absolute, self._root]) not in ("/", "/usr", "/usr/local")
             is_source = absolute == self._absolute(source)
-            nearby = related and any(is_within(path, folder) for folder in near)
+            nearby = any(is_within(path, folder) for folder in near) and self.is_related(path)
             if is_source or nearby or is_within(absolute, self._root):
                 inputs[os.path.relpath(absolute, self._root)] = digest
         return dict(sorted(inputs.items()))

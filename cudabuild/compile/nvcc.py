@@ -112,8 +112,7 @@ class _Call:
         unoptimized_by = policy.unoptimized_by(command)
         outcome.dependencies = [path for read in headers.values() for path in read]
         lookups = header_list.lookups(outcome.dependencies)
-        outcome.tested_files, outcome.search = lookups.tested_files(), lookups.search()
-        unlisted += outcome.tested_files
+        outcome.search = lookups.search()
         for source, read in headers.items():
             is_its_list = os.path.basename(source) in map(os.path.basename, read)
             digests = digests_since([*read, *unlisted], started) if is_its_list else None

@@ -60,13 +60,19 @@ class Recorder:
         self, source: str, digests: dict[str, str], lookups: Lookups, started: float
     ) -> HeaderSearch:
         """The project's own share of the header search, which the gate checks for new files."""
-        own = [path for path in digests if self._naming.is_own(path)]
-        named = filter(self._naming.is_own, lookups.named_dirs)
-        folders = set(map(self._naming.source, (*named, *map(os.path.dirname, own))))
-        search = HeaderSearch(folders=sorted(folders), names=lookups.names(own))
-        inputs = self._naming.project_inputs(digests, source, self._command.paths("-I"))
-        name = self._naming.source(source)
-        return with_passed_over(search, inputs, name, self._config.root_folder, started)
+        naming, include_dirs = self._naming, self._command.paths("-I")
+        inputs = naming.project_inputs(digests, source, include_dirs)
+        folders = {os.path.dirname(path) or "." for path in inputs}
+        folders.update(map(naming.source, filter(naming.is_own, lookups.named_dirs)))
+        if any(path.startswith("../") for path in inputs):
+            folders.update(map(naming.source, filter(naming.is_related, include_dirs)))
+        asked = lookups.names(path for path in digests if naming.source(path) in inputs)
+        names = [name for name in asked if not os.path.isabs(name)]
+        if whole := [naming.source(n) for n in asked if os.path.isabs(n) and naming.is_own(n)]:
+            folders.add(".")
+        search = HeaderSearch(folders=sorted(folders), names=sorted({*names, *whole}))
+        root = self._config.root_folder
+        return with_passed_over(search, inputs, naming.source(source), root, started)
 
     def compiled(
         self,

@@ -63,8 +63,9 @@ class Hasher:
     def changed(self, history: History) -> list[str]:
         return [path for path, digest in history.inputs.items() if self.digest(path) != digest]
 
-    def has_new_header(self, history: History) -> bool:
-        return bool(self._finder.newcomers(history.search, history.inputs, history.source))
+    def finds_other_headers(self, history: History) -> bool:
+        newcomers = self._finder.newcomers(history.search, history.inputs, history.source)
+        return bool(newcomers or self._finder.vanished(history.search))
 
 
 def load_history(slot: str | Path | None) -> History | None:
@@ -79,7 +80,7 @@ def is_current(step: Step, config: Config, hasher: Hasher) -> bool:
         and not any(word in arg.text for arg in step.args for word in _UNTRACKED)
         and history.key == _key(step, config)
         and not hasher.changed(history)
-        and not hasher.has_new_header(history)
+        and not hasher.finds_other_headers(history)
         and files.file_digest(_kept(step)) == history.output
     )
 
@@ -118,7 +119,6 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
     stable = StablePaths(step.workspace, step.cwd)
     listed = [stable.path(path) for path in outcome.dependencies]
     unlisted = [os.path.join(step.cwd, path) for path in (*step.depends, *_unlisted_inputs(step))]
-    unlisted += map(stable.path, outcome.tested_files)
     inputs = digests_since([*listed, *map(stable.path, unlisted)], started)
     if not listed and step.source:  # nothing says what it read, so it can never be current
         inputs[step.source] = UNVERIFIED
@@ -138,7 +138,7 @@ def run_step(step: Step, config: Config, depfile: str | None = None) -> Outcome:
         unlisted=[path for path in unlisted if path not in listed],
         compilers={name: toolkit.program_stamp(name) for name in _compilers(step)},
         source=source,
-        search=with_passed_over(search, inputs, source, "/", started),
+        search=with_passed_over(search, inputs, source, None, started),
         output=files.file_digest(_output(step)) or "",
         records=outcome.records,
         seconds=seconds,

@@ -34,5 +34,4 @@ class Outcome(Struct, kw_only=True):
     advice: str | None = None  # on a failure
     records: list[Record] = []
     dependencies: list[str] = []
-    tested_files: list[str] = []  # found by __has_include, and not read
     search: HeaderSearch = HeaderSearch()

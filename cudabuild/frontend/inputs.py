@@ -35,7 +35,6 @@ def read_inputs(names: Sequence[str], config: Config, backend: str = "nvcc") -> 
 def read_folder(path: Path, config: Config) -> Report:
     folder = ReportFolder(path)
     if folder.has_records():
-        folder.require_whole()
         report = assemble(folder.current_bundles(config.root))
         if report.objects or report.unmeasured:
             return report

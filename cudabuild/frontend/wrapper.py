@@ -142,7 +142,7 @@ class _Call:
                 self._save(record.info.source, record.output, [record], [])
         recorded = {(record.info.source, record.output) for record in records}
         for owner in set(self._outputs.items()) - recorded:
-            self._folder.bundle_path(owner, whole_build=False).unlink(missing_ok=True)
+            self._folder.remove(self._folder.bundle_path(owner, whole_build=False))
         if records:
             self._outdate_report()
 

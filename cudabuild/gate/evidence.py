@@ -1,5 +1,6 @@
 """Whether a report may be believed: finished, current, optimised and whole."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -8,7 +9,14 @@ from typing import NamedTuple
 from cudabuild.gate.baseline import NO_SOURCE, Baseline
 from cudabuild.gate.verdict import Finding, cannot_judge
 from cudabuild.resources.header_search import HeaderFinder
-from cudabuild.resources.model import UNKNOWN, Function, Report, is_deleted, release_name
+from cudabuild.resources.model import (
+    UNKNOWN,
+    Function,
+    ObjectInfo,
+    Report,
+    is_deleted,
+    release_name,
+)
 from cudabuild.resources.reports import Selection
 from cudabuild.settings.config import Config
 
@@ -67,11 +75,9 @@ def weigh(report: Report, tree: Tree) -> Evidence:
                 message = "it no longer exists, or the report is another project's"
                 fix = f"{_REBUILD}, or run this in the project's folder"
             doubts.append(cannot_judge("stale", message, fix, info.source))
-        elif info.header_search and (
-            new := tree.headers.newcomers(info.header_search, info.inputs, info.source)
-        ):
+        elif change := _other_headers(info, tree):
             stale.add((info.source, info.target))
-            message = f"{some_of(new)} appeared since it was compiled, and it may now read that"
+            message = f"{change} since it was compiled, which may change what it includes"
             doubts.append(cannot_judge("stale", message, _REBUILD_ALL, info.source))
     culprits = {info.source: info.unoptimized_by for info in report.objects if info.unoptimized_by}
     culprits = {row.source: "its flags" for row in report.rows if not row.optimized} | culprits
@@ -150,6 +156,21 @@ def uncovered(
 
 def _changed(inputs: dict[str, str], tree: Tree) -> list[str]:
     return [path for path, digest in inputs.items() if tree.digest(path) != digest]
+
+
+def _other_headers(info: ObjectInfo, tree: Tree) -> str | None:
+    if not (search := info.header_search):
+        return None
+    if gone := tree.headers.vanished(search):
+        return f"{some_of(gone)} was removed"
+    # A build may stage copies of its headers once it has compiled.
+    read = {(os.path.basename(path), digest) for path, digest in info.inputs.items()}
+    new = [
+        path
+        for path in tree.headers.newcomers(search, info.inputs, info.source)
+        if search.tests_for(path) or (os.path.basename(path), tree.digest(path)) not in read
+    ]
+    return f"{some_of(new)} appeared" if new else None
 
 
 def some_of(names: list[str]) -> str:

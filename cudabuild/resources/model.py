@@ -1,5 +1,6 @@
 """report.json. `None` always means that the compiler did not say."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -82,6 +83,9 @@ class HeaderSearch(Struct, frozen=True, kw_only=True):
     folders: list[str] = []
     names: list[str] = []  # asked for beyond the inputs, as by __has_include
     passed_over: list[str] = []  # files of a fitting name that were there, and were not read
+
+    def tests_for(self, path: str) -> bool:
+        return os.path.basename(path) in map(os.path.basename, self.names)
 
 
 class ObjectInfo(Struct, frozen=True, kw_only=True):

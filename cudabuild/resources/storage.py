@@ -58,19 +58,21 @@ class ReportFolder:
                 current.append(bundle)
             elif not _is_left_over(bundle, latest[tuple(bundle.sources)], root):
                 current.append(_unless_outdated(bundle, latest[tuple(bundle.sources)]))
+        if lost := sorted(self._index().difference(path.name for path in self._bundle_paths())):
+            reason = f"the report folder has lost its record {lost[0]}"
+            gap = Gap(reason=reason, fix="copy it whole, or clean, delete it and build again")
+            current.append(Bundle(root=str(root), whole_build=True, gaps=[gap]))
         return current
 
     def write_index(self) -> None:
-        """At the end of a build, so that a copy of the folder that lacks a file can be told."""
-        files.save(self._records / _INDEX, [path.name for path in self._bundle_paths()])
+        """At the end of a build, so that a file that the folder loses from then on is missed."""
+        present = (path.name for path in self._bundle_paths())
+        files.save(self._records / _INDEX, sorted(self._index().union(present)))
 
-    def require_whole(self) -> None:
-        listed = files.load_cached(self._records / _INDEX, list[str]) or ()
-        if lost := sorted(set(listed).difference(path.name for path in self._bundle_paths())):
-            raise CudabuildError(
-                f"{self._records} has lost {lost[0]}, so some kernels would go unseen",
-                "give the whole report folder or its report.json, or delete it and build afresh",
-            )
+    def remove(self, path: Path) -> None:
+        if path.name in (listed := self._index()):
+            files.save(self._records / _INDEX, sorted(listed - {path.name}))
+        path.unlink(missing_ok=True)
 
     def bundle_path(self, owner: object, *, whole_build: bool) -> Path:
         return self._records / f"{'build' if whole_build else 'call'}-{files.digest(owner)}.json"
@@ -87,7 +89,7 @@ class ReportFolder:
             if path == own or (other and enclosing_run and other.run == enclosing_run):
                 continue
             if not other or not other.sources or built.intersection(other.sources):
-                path.unlink(missing_ok=True)
+                self.remove(path)
 
     def write(self, name: str, text: str) -> None:
         path = self.path / name
@@ -104,6 +106,9 @@ class ReportFolder:
         for name in RENDERINGS:
             if self._is_free_or_ours(self.path / name):
                 (self.path / name).unlink(missing_ok=True)
+
+    def _index(self) -> set[str]:
+        return files.load_cached(self._records / _INDEX, set[str]) or set()
 
     def _bundle_paths(self) -> list[Path]:
         return sorted(p for p in self._records.glob("*.json") if _BUNDLE_NAME.fullmatch(p.name))

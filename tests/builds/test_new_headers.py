@@ -25,11 +25,13 @@ CASES = {
         "#define TUNED <tuned.h>\n#if __has_include(TUNED)\n#include TUNED\n#endif",
         "second/inner/tuned.h",
     ),
+    "by its whole path": ('#if __has_include("ROOT/t.h")\n#define SIZE 40\n#endif', "t.h"),
     "tested for through a flag": ("#if __has_include(NAMED)\n#include NAMED\n#endif", "first/n.h"),
 }
 
 
 def lay_out(project, asking):
+    asking = asking.replace("ROOT", str(project.root))
     shutil.copy(project.root / "heavy.cuh", project.write("src/heavy.cuh", ""))
     for name in ("second/inner/demo/size.h", "last/late.h", "second/up.h"):
         project.write(name, "#pragma once\n// " + name)
@@ -61,7 +63,7 @@ def test_a_header_that_appears_and_goes(project, case):
     (project.root / newcomer).unlink()
     project.cudabuild("check", status=2)
     project.build_ext()
-    assert answers(project) == (4, 4)
+    assert answers(project) == (4, 4) and str(project.root) not in str(project.report())
 
 
 def test_files_that_hide_nothing_cost_nothing(project):
@@ -123,3 +125,34 @@ def test_dots_after_a_linked_folder_lead_where_the_compiler_goes(project):
     assert figures_in_report(project.json("report")) == expected
     project.write("vendor/lib/size.h", SPILLING)
     assert "vendor/lib/size.h changed" in project.cudabuild("check", status=2)
+
+
+def test_an_unread_header_behind_such_dots_causes_no_rebuild(project):
+    project.write("vendor/include/lib.h", '#include "../common/size.h"')
+    project.write("vendor/common/size.h", '#if __has_include("opt.h")\n#define SIZE 4\n#endif')
+    for unread in ("opt.h", "types.h"):
+        project.write(f"vendor/common/{unread}", "")
+    (project.root / "lib").symlink_to("vendor/include")
+    project.write("k.cu", "#include <lib.h>\n" + kernel("SIZE"))
+    project.package(extension='include-dirs = ["lib"]')
+    project.build_ext()
+    project.cudabuild("check", "--no-baseline")
+    assert not compiled_sources(project.build_ext())
+
+
+def test_the_gate_minds_neither_a_staged_copy_nor_an_edit_to_an_unread_header(project):
+    project.write("trace.h", "")
+    project.write("k.cu", '#if 0 && __has_include("trace.h")\n#endif\n' + kernel(4))
+    project.compile("k.cu", "-Iinclude")
+    project.write("include/heavy.cuh", (project.root / "heavy.cuh").read_text())
+    project.write("trace.h", "// edited")
+    project.cudabuild("check", "--no-baseline")
+
+
+def test_a_header_that_appears_beside_the_project(project):
+    project.write("../common/default/size.h", "#define SIZE 4")
+    project.write("k.cu", "#include <size.h>\n" + kernel("SIZE"))
+    project.compile("k.cu", "-I../common/override", "-I../common/default")
+    project.cudabuild("baseline")
+    project.write("../common/override/size.h", SPILLING)
+    assert "../common/override/size.h appeared" in project.cudabuild("check", status=2)

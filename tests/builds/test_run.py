@@ -159,4 +159,7 @@ def test_a_report_folder_that_lost_a_record_cannot_pass(made):
     (lost,) = (path for path in records if "b.cu" in path.read_text())
     lost.unlink()
     for command in ("check", "baseline"):
-        assert f"has lost {lost.name}" in made.cudabuild(command, status=2)
+        assert f"lost its record {lost.name}" in made.cudabuild(command, status=2)
+    made.cudabuild("run", "--", "make", "NVCC=nvcc", status=2, CUDABUILD_CHECK=1)
+    assert "lost" not in made.cudabuild("run", "--", "make", "-B", "NVCC=nvcc")
+    assert made.report()["complete"]

@@ -14,6 +14,7 @@ def built(project):
     project.cudabuild("report", "--format", "json", "-o", "cuda-report/report.json")
     (project.root / "copy").mkdir()
     shutil.copy(project.root / "cuda-report/report.json", project.root / "copy")
+    project.write("CMakeLists.txt", "project(p)")
     (project.root / "link.json").symlink_to("joined.json")
     return project
 
@@ -28,6 +29,7 @@ def shell(project, line, **options):
         "report single.cu -o single.cu",
         "report -o callee.cu",
         "report -o pyproject.toml",
+        "report -o CMakeLists.txt",
         "check -o cuda-baseline.json",
         "check -o cuda-report/report.json",
         "check joined.json -o joined.json",
