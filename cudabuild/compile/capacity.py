@@ -13,12 +13,13 @@ from cudabuild.settings.config import Config
 
 # Assumed for a compile until one has been measured.
 FIRST_GUESS_BYTES = 2 << 30
+_MOST_THREADS = 4  # the host side, and a usual three archs
 
 
 class Jobs(NamedTuple):
     number: int
     reason: str
-    can_double: bool = False  # nobody set this number, and the memory would hold twice as many
+    threads: int = 1  # that memory would hold for each job, if nobody set the number
 
 
 def choose_jobs(
@@ -42,7 +43,7 @@ def choose_jobs(
     by_memory = min((limit // bytes_per_job for limit in _memory_limits(system)), default=cpus)
     if by_memory < cpus:
         return Jobs(max(by_memory, 1), "memory")
-    return Jobs(cpus, "CPUs", can_double=cpus > 1 and by_memory >= 2 * cpus)
+    return Jobs(cpus, "CPUs", min(by_memory // cpus, _MOST_THREADS) if cpus > 1 else 1)
 
 
 def _cpu_limits(system: Path) -> Iterator[int]:

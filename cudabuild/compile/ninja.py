@@ -67,11 +67,11 @@ def run_steps(
 
 
 def threads_for(steps: Sequence[Step], jobs: capacity.Jobs) -> list[int]:
-    """Spare jobs are shared out. The last steps get two, or cores would idle as the others end."""
+    """Spare jobs are shared out. The last steps get more, or cores would idle as others end."""
     cuda_steps = sum(step.is_cuda for step in steps)
     share = max((jobs.number - (len(steps) - cuda_steps)) // max(cuda_steps, 1), 1)
-    last = min(jobs.number, len(steps)) if jobs.can_double else 0
-    return [share] * (len(steps) - last) + [max(share, 2)] * last
+    last = min(jobs.number, len(steps))
+    return [share] * (len(steps) - last) + [max(share, jobs.threads)] * last
 
 
 def _failure(steps: Sequence[Step], folder: Path) -> CudabuildError:

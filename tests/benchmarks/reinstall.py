@@ -96,6 +96,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--torch-python", help="a Python with a CUDA build of torch, and ninja")
+    parser.add_argument("--only", choices=CONTENDERS, help=f"just this build, beside {PEER}")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -119,7 +120,8 @@ def main():
         pythons = dict.fromkeys(CONTENDERS, str(folder / "venv/bin/python")) | {
             "PyTorch": args.torch_python
         }
-        rounds = {name: [] for name, python in pythons.items() if python}
+        chosen = (PEER, args.only) if args.only else CONTENDERS
+        rounds = {name: [] for name in chosen if pythons[name]}
         for _ in range(args.runs):  # in turns, so that a slow spell hits all alike
             for name, results in rounds.items():
                 results.append(

@@ -165,7 +165,13 @@ def test_a_containers_limits_bound_the_jobs(project, monkeypatch, files, expecte
 
 @pytest.mark.parametrize(
     ("option", "gib", "expected"),
-    [(None, 8, [1, 1, 1, 2, 2]), (None, 7, [1] * 5), (2, 64, [1] * 5), (16, 64, [3] * 5)],
+    [
+        (None, 8, [1, 1, 1, 2, 2]),
+        (None, 64, [1, 1, 1, 4, 4]),
+        (None, 7, [1] * 5),
+        (2, 64, [1] * 5),
+        (16, 64, [3] * 5),
+    ],
 )
 def test_the_last_compiles_get_threads_only_if_no_limit_is_passed(
     project, monkeypatch, option, gib, expected
