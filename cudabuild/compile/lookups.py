@@ -36,6 +36,10 @@ class Lookups:
         everything = [*texts.values(), *(os.fsencode(d.replace("\\", "")) for d in defines)]
         self._names = {path: _names_in(path, text, everything) for path, text in texts.items()}
 
+    def includers(self) -> list[str]:
+        """The few files that have `names`."""
+        return [path for path, names in self._names.items() if names]
+
     def names(self, includers: Iterable[str]) -> list[str]:
         """What these files ask for that no ending of a path in the header list need spell."""
         return sorted({name for path in includers for name in self._names.get(path, ())})
@@ -44,7 +48,7 @@ class Lookups:
         """For a cache's key: those that may shape the compile just by being there."""
         finder = HeaderFinder()
         found = finder.files([*self.named_dirs, *_BUILT_IN_FOLDERS], self.names(self._read))
-        for path in (path for path, names in self._names.items() if names):
+        for path in self.includers():
             found |= finder.files([os.path.dirname(path)], self._names[path])
         return sorted(found - set(map(finder.plain, self._read)))
 

@@ -116,9 +116,8 @@ class _Call:
         for source, read in headers.items():
             is_its_list = os.path.basename(source) in map(os.path.basename, read)
             digests = digests_since([*read, *unlisted], started) if is_its_list else None
-            search = recorder.project_search(source, digests or {}, lookups, started)
             outcome.records.append(
-                recorder.compiled(source, figures, digests, search, unoptimized_by)
+                recorder.compiled(source, figures, digests, lookups, started, unoptimized_by)
             )
         if trace.linked_archs:
             outcome.records.append(recorder.linked(figures, unoptimized_by))

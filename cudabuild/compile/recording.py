@@ -56,30 +56,29 @@ class Recorder:
         notices = (x for x in lines if _NOTICE.search(x) and not _is_figure(x))
         self._warnings = sorted({self._portable(notice) for notice in notices})[:MAX_WARNINGS]
 
-    def project_search(
-        self, source: str, digests: dict[str, str], lookups: Lookups, started: float
+    def _project_search(
+        self, name: str, inputs: dict[str, str], lookups: Lookups, started: float
     ) -> HeaderSearch:
         """The project's own share of the header search, which the gate checks for new files."""
         naming, include_dirs = self._naming, self._command.paths("-I")
-        inputs = naming.project_inputs(digests, source, include_dirs)
         folders = {os.path.dirname(path) or "." for path in inputs}
         folders.update(map(naming.source, filter(naming.is_own, lookups.named_dirs)))
         if any(path.startswith("../") for path in inputs):
             folders.update(map(naming.source, filter(naming.is_related, include_dirs)))
-        asked = lookups.names(path for path in digests if naming.source(path) in inputs)
+        asked = lookups.names(path for path in lookups.includers() if naming.source(path) in inputs)
         names = [name for name in asked if not os.path.isabs(name)]
         if whole := [naming.source(n) for n in asked if os.path.isabs(n) and naming.is_own(n)]:
             folders.add(".")
         search = HeaderSearch(folders=sorted(folders), names=sorted({*names, *whole}))
-        root = self._config.root_folder
-        return with_passed_over(search, inputs, naming.source(source), root, started)
+        return with_passed_over(search, inputs, name, self._config.root_folder, started)
 
     def compiled(
         self,
         source: str,
         figures: Attributed | None,
         digests: dict[str, str] | None,
-        search: HeaderSearch,
+        lookups: Lookups,
+        started: float,
         unoptimized_by: str | None,
     ) -> Record:
         command, unit = self._command, self._trace.units[source]
@@ -90,6 +89,7 @@ class Recorder:
         gaps += [_TILE_CODE] if unit.has_tile_code else []
         if digests is None:
             gaps.append(Gap(reason="nvcc could not list its headers", fix="compile it on its own"))
+        inputs = self._naming.project_inputs(digests or {}, source, command.paths("-I"))
         info = ObjectInfo(
             source=name,
             target=self._step.target,
@@ -103,8 +103,8 @@ class Recorder:
                 a: sum(rows.constant_banks(m).values()) for a, m in sorted(memory.items())
             },
             warnings=self._warnings,
-            inputs=self._naming.project_inputs(digests or {}, source, command.paths("-I")),
-            header_search=search,
+            inputs=inputs,
+            header_search=self._project_search(name, inputs, lookups, started),
         )
         replay = Replay(
             nvcc=self._step.compiler,
