@@ -7,10 +7,10 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from cudabuild.compile.inspection import Inspection, checked_options, inspect_source
-    from cudabuild.errors import CompileError, CudabuildError, PolicyError
-    from cudabuild.setuptools.build_ext import BuildExt
-    from cudabuild.setuptools.extension import CudaExtension
+    from cudabuild._util.errors import CompileError, CudabuildError, PolicyError
+    from cudabuild.api.inspection import Inspection, checked_options, inspect_source
+    from cudabuild.integrations.setuptools.build_ext import BuildExt
+    from cudabuild.integrations.setuptools.extension import CudaExtension
 
 __all__ = [
     "BuildExt",
@@ -25,14 +25,14 @@ __all__ = [
 
 # Loaded on first use: setuptools and scikit-build-core import this package in every build.
 _HOMES = {
-    "BuildExt": "setuptools.build_ext",
-    "CompileError": "errors",
-    "CudaExtension": "setuptools.extension",
-    "CudabuildError": "errors",
-    "Inspection": "compile.inspection",
-    "PolicyError": "errors",
-    "checked_options": "compile.inspection",
-    "inspect_source": "compile.inspection",
+    "BuildExt": "integrations.setuptools.build_ext",
+    "CompileError": "_util.errors",
+    "CudaExtension": "integrations.setuptools.extension",
+    "CudabuildError": "_util.errors",
+    "Inspection": "api.inspection",
+    "PolicyError": "_util.errors",
+    "checked_options": "api.inspection",
+    "inspect_source": "api.inspection",
 }
 
 

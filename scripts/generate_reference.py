@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from cudabuild.gate.baseline import Baseline
-from cudabuild.resources.model import Report
+from cudabuild.report.model import Report
 from cudabuild.settings.model import Settings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"

@@ -5,8 +5,8 @@ import os
 
 from cudabuild.cli.main import COMMANDS
 from cudabuild.cli.output import output_path, refuse_to_overwrite
-from cudabuild.frontend import console
-from cudabuild.resources.reports import Selection
+from cudabuild.console import messages
+from cudabuild.report.reports import Selection
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain.archs import sm_names
@@ -65,7 +65,7 @@ def config_of(args: argparse.Namespace) -> Config:
     if getattr(args, "arch", None) and any(name.endswith(".cu") for name in _inputs_of(args)):
         options.append(("archs", ",".join(args.arch), "--arch"))
     config = load_config(options)
-    console.warn(config.warnings)
+    messages.warn(config.warnings)
     return config
 
 

@@ -1,8 +1,8 @@
 """`cudabuild baseline`."""
 
 from cudabuild.cli import arguments
-from cudabuild.frontend import gating
-from cudabuild.frontend.inputs import read_inputs
+from cudabuild.console import gating
+from cudabuild.console.inputs import read_inputs
 
 
 def main(argv: list[str]) -> int:

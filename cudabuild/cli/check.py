@@ -1,9 +1,9 @@
 """`cudabuild check`."""
 
+from cudabuild._util.errors import CudabuildError, as_expected
 from cudabuild.cli import arguments
-from cudabuild.errors import CudabuildError, as_expected
-from cudabuild.frontend import gating
-from cudabuild.frontend.inputs import read_inputs
+from cudabuild.console import gating
+from cudabuild.console.inputs import read_inputs
 from cudabuild.gate.check import Options
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+from cudabuild._util.documents import as_json
+from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.documents import as_json
-from cudabuild.errors import CudabuildError
-from cudabuild.frontend import console, gating
-from cudabuild.frontend.inputs import read_inputs
+from cudabuild.console import gating, messages
+from cudabuild.console.inputs import read_inputs
 from cudabuild.gate.diff import Diff, diff
 from cudabuild.render import ci, markdown, text
-from cudabuild.resources.model import Report
-from cudabuild.resources.reports import select
+from cudabuild.report.model import Report
+from cudabuild.report.reports import select
 
 
 def main(argv: list[str]) -> int:
@@ -36,6 +36,6 @@ def main(argv: list[str]) -> int:
         "markdown": markdown.diff,
         "junit": ci.diff_junit,
     }
-    console.emit(formats[args.format](result), args.output)
+    messages.emit(formats[args.format](result), args.output)
     gating.add_to_step_summary(markdown.diff(result))
     return 0

@@ -2,15 +2,15 @@
 
 import re
 
+from cudabuild._util.documents import as_json
+from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.compile import doctor
-from cudabuild.documents import as_json
-from cudabuild.errors import CudabuildError
-from cudabuild.frontend import console
-from cudabuild.frontend.inputs import read_inputs
+from cudabuild.console import messages
+from cudabuild.console.inputs import read_inputs
 from cudabuild.render import cells
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import parse_arch, split_archs
+from cudabuild.tools import doctor
 
 _LONGEST_TIMEOUT = 86_400
 
@@ -58,7 +58,7 @@ def main(argv: list[str]) -> int:
     checks += doctor.build_checks(report, machine) if report else ()
     status = doctor.exit_status(checks)
     answer = {"ok": not status, "checks": checks}
-    console.emit(as_json(answer) if args.format == "json" else _as_text(checks), args.output)
+    messages.emit(as_json(answer) if args.format == "json" else _as_text(checks), args.output)
     return status
 
 

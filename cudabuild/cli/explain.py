@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
+from cudabuild._util.documents import as_json
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import shown
 from cudabuild.cli import arguments
-from cudabuild.compile.explain.explanation import choose_row, explain
-from cudabuild.compile.single_file import measure_file
-from cudabuild.documents import as_json
-from cudabuild.errors import CudabuildError
-from cudabuild.frontend import console
-from cudabuild.frontend.inputs import NOTHING_BUILT
-from cudabuild.paths import shown
-from cudabuild.render import explanation
-from cudabuild.resources.assemble import assemble
-from cudabuild.resources.records import Bundle
-from cudabuild.resources.reports import select
-from cudabuild.resources.storage import ReportFolder
+from cudabuild.console import messages
+from cudabuild.console.inputs import NOTHING_BUILT
+from cudabuild.engine.single_file import measure_file
+from cudabuild.measure.assemble import assemble
+from cudabuild.report.records import Bundle
+from cudabuild.report.reports import select
+from cudabuild.report.storage import ReportFolder
 from cudabuild.settings.config import Config
+from cudabuild.tools.explain import answer
+from cudabuild.tools.explain.explanation import choose_row, explain
 
 
 def main(argv: list[str]) -> int:
@@ -36,12 +36,8 @@ def main(argv: list[str]) -> int:
     ]
     record = next((r for r in records if row.arch in r.info.archs), records[0])
     result = explain(row, record, config)
-    rendered = (
-        as_json(explanation.as_data(result))
-        if args.format == "json"
-        else explanation.as_text(result)
-    )
-    console.emit(rendered, args.output)
+    rendered = as_json(answer.as_data(result)) if args.format == "json" else answer.as_text(result)
+    messages.emit(rendered, args.output)
     return 0
 
 

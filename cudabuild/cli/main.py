@@ -4,7 +4,7 @@ import gc
 import sys
 from importlib import import_module
 
-from cudabuild.frontend import console
+from cudabuild.console import messages
 
 COMMANDS = {
     "report": "show what each kernel costs, worst first",
@@ -23,18 +23,18 @@ def main(argv: list[str] | None = None) -> int:
     if not argv or argv[0] not in COMMANDS:
         return _without_command(argv)
     if sys.platform == "linux":
-        console.unwind_on_termination()
+        messages.unwind_on_termination()
     # Large reports are many small objects with no cycles; collecting would only rescan them.
     gc.set_threshold(1_000_000)
     command = import_module(f"cudabuild.cli.{argv[0]}")
-    return console.guarded(lambda: command.main(argv[1:]))
+    return messages.guarded(lambda: command.main(argv[1:]))
 
 
 def _without_command(argv: list[str]) -> int:
     import argparse
     from importlib.metadata import version
 
-    from cudabuild.paths import CMAKE_DIR
+    from cudabuild._util.paths import CMAKE_DIR
 
     parser = argparse.ArgumentParser(
         prog="cudabuild",

@@ -2,9 +2,9 @@
 
 import os
 
-from cudabuild.frontend import console
-from cudabuild.frontend.wrapper import failing_the_compile, wrap
-from cudabuild.resources.storage import RUN_ID_VARIABLE
+from cudabuild.console import messages
+from cudabuild.integrations.wrapper.call import failing_the_compile, wrap
+from cudabuild.report.storage import RUN_ID_VARIABLE
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain.discovery import find_nvcc
 
@@ -13,7 +13,7 @@ def main(argv: list[str]) -> int:
     with failing_the_compile(argv):
         config = load_config()
         nvcc = find_nvcc(config).path
-    console.warn(config.warnings)
+    messages.warn(config.warnings)
     for key in ("check", "report"):
         if (
             getattr(config.settings, key)
@@ -21,5 +21,5 @@ def main(argv: list[str]) -> int:
             and RUN_ID_VARIABLE not in os.environ
         ):
             cause = f"one call is no whole build, so {config.origins[key]} does nothing here"
-            console.warn([f"{cause}\n  fix: run `cudabuild {key}` after the build"])
+            messages.warn([f"{cause}\n  fix: run `cudabuild {key}` after the build"])
     return wrap(nvcc, argv, config)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 from cudabuild.gate.baseline import BASELINE_FORMAT
-from cudabuild.resources.storage import REPORT_JSON, ReportFolder
+from cudabuild.report.storage import REPORT_JSON, ReportFolder
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
 _SOURCE_ENDINGS = (

@@ -1,12 +1,12 @@
 """`cudabuild report`."""
 
+from cudabuild._util.documents import as_json
+from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.documents import as_json
-from cudabuild.errors import CudabuildError
-from cudabuild.frontend import build, console
-from cudabuild.frontend.inputs import read_inputs
+from cudabuild.console import build, messages
+from cudabuild.console.inputs import read_inputs
 from cudabuild.render import cells, html, markdown, spreadsheet
-from cudabuild.resources.reports import select
+from cudabuild.report.reports import select
 
 
 def main(argv: list[str]) -> int:
@@ -33,8 +33,8 @@ def main(argv: list[str]) -> int:
         "html": lambda: html.report(report, build.comparison(whole, config)),
         "csv": lambda: spreadsheet.report(report),
     }
-    console.emit(formats[args.format](), args.output)
+    messages.emit(formats[args.format](), args.output)
     if args.format != "text" or args.output:
-        console.warn(cells.caveats(report))
+        messages.warn(cells.caveats(report))
     # A trace with no figures still has a toolkit, archs and flags to show.
     return 0 if report.rows or report.complete or (report.from_log and report.objects) else 2

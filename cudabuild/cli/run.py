@@ -6,13 +6,15 @@ import shlex
 
 from msgspec.structs import replace
 
-from cudabuild import files, process
-from cudabuild.cli import arguments, kept_objects
-from cudabuild.compile.caches import CCACHE_HELD_VARIABLE
-from cudabuild.frontend import build, console, scripts, wrapper
-from cudabuild.paths import launch_command, user_cache
-from cudabuild.resources.model import Gap, is_deleted
-from cudabuild.resources.storage import RUN_ID_VARIABLE, ReportFolder
+from cudabuild._util import files, process
+from cudabuild._util.paths import launch_command, user_cache
+from cudabuild.cli import arguments
+from cudabuild.compilers.caches import CCACHE_HELD_VARIABLE
+from cudabuild.console import build, messages
+from cudabuild.freshness import scripts
+from cudabuild.integrations.wrapper import call, kept_objects
+from cudabuild.report.model import Gap, is_deleted
+from cudabuild.report.storage import RUN_ID_VARIABLE, ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_report_place
 from cudabuild.toolchain import discovery, mirror
@@ -55,14 +57,14 @@ def main(argv: list[str]) -> int:
         return status
     bundles = [bundle for bundle in folder.current_bundles(config.root) if bundle.records]
     if not bundles:
-        console.warn([f"{_SAW_NOTHING.reason}\n  fix: {_SAW_NOTHING.fix}"])
+        messages.warn([f"{_SAW_NOTHING.reason}\n  fix: {_SAW_NOTHING.fix}"])
         return build.conclude(record.end(gaps=[_SAW_NOTHING]), config, host)
     calls = [bundle for bundle in bundles if not bundle.whole_build and bundle.sources]
     if kept := [bundle for bundle in calls if bundle.run != run_id]:
-        console.say(f"compiled now: {len(calls) - len(kept)}; kept from earlier: {len(kept)}")
-    gaps = kept_objects.built_otherwise(kept, env[wrapper.ASKED_VARIABLE], toolkit.version)
-    console.warn(f"{gap}\n  fix: {gap.fix}" for gap in gaps)
-    console.warn(kept_objects.unseen_neighbours(bundles, config))
+        messages.say(f"compiled now: {len(calls) - len(kept)}; kept from earlier: {len(kept)}")
+    gaps = kept_objects.built_otherwise(kept, env[call.ASKED_VARIABLE], toolkit.version)
+    messages.warn(f"{gap}\n  fix: {gap.fix}" for gap in gaps)
+    messages.warn(kept_objects.unseen_neighbours(bundles, config))
     above = scripts.scripts_above((s for bundle in calls for s in bundle.sources), config)
     return build.conclude(record.end(gaps=gaps, scripts=above), config, host)
 
@@ -71,8 +73,8 @@ def _toolkit(config: Config) -> Toolkit:
     found = discovery.find_nvcc(config)
     host = discovery.choose_host_compiler("gcc").path
     toolkit = identify(found.path, host)
-    console.say(f"nvcc {toolkit.version} at {found.path} ({found.reason})")
-    console.warn(check_version(toolkit.version, config))
+    messages.say(f"nvcc {toolkit.version} at {found.path} ({found.reason})")
+    messages.warn(check_version(toolkit.version, config))
     return toolkit
 
 
@@ -85,8 +87,8 @@ def _environment(config: Config, toolkit: Toolkit, run_id: str) -> dict[str, str
         "CUDA_PATH": str(home),
         ROOT_VARIABLE: config.root_folder,
         RUN_ID_VARIABLE: run_id,
-        wrapper.ASKED_VARIABLE: wrapper.asked_of_nvcc(config),
-        mirror.RUN_VARIABLE: shlex.join(launch_command("frontend.wrapper")),
+        call.ASKED_VARIABLE: call.asked_of_nvcc(config),
+        mirror.RUN_VARIABLE: shlex.join(launch_command("integrations.wrapper.call")),
     }
     if "CCACHE_DISABLE" not in os.environ:
         # A hit in the build's own ccache would never reach the stand-in.

@@ -1,1 +1,1 @@
-"""The CMake package, and the Python steps that it runs."""
+"""The CMake package, where find_package looks for it. Its steps are in integrations/cmake."""

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import quoting
 from cudabuild.flags.command import Command, Flag
 from cudabuild.settings.config import Arg, Config, args_from

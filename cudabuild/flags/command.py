@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cudabuild.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
-from cudabuild.errors import CudabuildError
+from cudabuild._util.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import absolute
 from cudabuild.flags import options
 from cudabuild.flags.quoting import keep_host_commas, split_list, split_options_file
-from cudabuild.paths import absolute
 from cudabuild.settings.config import Arg, args_from
 from cudabuild.settings.loading import shell_args
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from cudabuild.errors import PolicyError
+from cudabuild._util.errors import PolicyError
 from cudabuild.flags.command import FORWARDED, Command, Flag, parse_command, parse_flags
 from cudabuild.flags.options import NVCC
 from cudabuild.settings.config import Config, args_from

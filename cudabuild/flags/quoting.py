@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 
 _LIST_MEMBER = re.compile(r'(?:\\.|"(?:\\.|[^"\\])*"|[^,])+', re.DOTALL)
 # Inside the shell's double quotes, after nvcc has taken one layer of backslashes away.

@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from cudabuild.documents import load_document
-from cudabuild.resources.model import UNKNOWN, Function, Kernel, Report
-from cudabuild.resources.names import identity
-from cudabuild.resources.occupancy import MAX_BLOCK_SIZE
+from cudabuild._util.documents import load_document
+from cudabuild.measure.names import identity
+from cudabuild.measure.occupancy import MAX_BLOCK_SIZE
+from cudabuild.report.model import UNKNOWN, Function, Kernel, Report
 
 BASELINE_FORMAT = "cudabuild-baseline"
 BASELINE_VERSION = 1

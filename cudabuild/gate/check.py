@@ -17,9 +17,9 @@ from cudabuild.gate.baseline import (
     shared_sources,
 )
 from cudabuild.gate.verdict import Finding, Severity, Verdict, about, cannot_judge
-from cudabuild.resources.model import UNKNOWN, Function, Report
-from cudabuild.resources.names import identity
-from cudabuild.resources.reports import Selection, select
+from cudabuild.measure.names import identity
+from cudabuild.report.model import UNKNOWN, Function, Report
+from cudabuild.report.reports import Selection, select
 from cudabuild.settings.model import Settings
 
 

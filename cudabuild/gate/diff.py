@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cudabuild.resources.model import Callee, Function, Report
-from cudabuild.resources.names import identity
+from cudabuild.measure.names import identity
+from cudabuild.report.model import Callee, Function, Report
 from cudabuild.toolchain.archs import arch_order
 
 Figure = int | float | None

@@ -6,18 +6,11 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from cudabuild.freshness.header_search import HeaderFinder
 from cudabuild.gate.baseline import NO_SOURCE, Baseline
 from cudabuild.gate.verdict import Finding, cannot_judge
-from cudabuild.resources.header_search import HeaderFinder
-from cudabuild.resources.model import (
-    UNKNOWN,
-    Function,
-    ObjectInfo,
-    Report,
-    is_deleted,
-    release_name,
-)
-from cudabuild.resources.reports import Selection
+from cudabuild.report.model import UNKNOWN, Function, ObjectInfo, Report, is_deleted, release_name
+from cudabuild.report.reports import Selection
 from cudabuild.settings.config import Config
 
 _REBUILD = "build again"

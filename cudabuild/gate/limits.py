@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from cudabuild.gate.verdict import Finding, about
-from cudabuild.resources import names
-from cudabuild.resources.model import Function, Kernel
-from cudabuild.resources.occupancy import largest_block
+from cudabuild.measure import names
+from cudabuild.measure.occupancy import largest_block
+from cudabuild.report.model import Function, Kernel
 from cudabuild.settings.model import Limit
 from cudabuild.toolchain.archs import sm_names
 

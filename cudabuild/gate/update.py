@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 from cudabuild.gate import evidence, matching
 from cudabuild.gate.baseline import (
     NO_SOURCE,
@@ -14,7 +14,7 @@ from cudabuild.gate.baseline import (
     section_key,
     shared_sources,
 )
-from cudabuild.resources.model import Report
+from cudabuild.report.model import Report
 
 
 def updated(old: Baseline | None, report: Report, tree: evidence.Tree, *, prune: bool) -> Baseline:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cudabuild.resources.model import Function
+from cudabuild.report.model import Function
 
 Severity = Literal["failure", "cannot-judge", "warning", "note"]
 

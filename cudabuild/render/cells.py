@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from cudabuild.gate.diff import Change, Diff
 from cudabuild.gate.verdict import Finding, Verdict
-from cudabuild.resources import names
-from cudabuild.resources.model import Callee, Report
-from cudabuild.resources.occupancy import DEFAULT_BLOCK_SIZE
+from cudabuild.measure import names
+from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
+from cudabuild.report.model import Callee, Report
 from cudabuild.toolchain.archs import arch_order
 
 HEADINGS = ("arch", "regs", "stores", "loads", "stack", "smem", "occ")

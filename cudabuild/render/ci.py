@@ -4,11 +4,11 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from cudabuild.documents import as_json
+from cudabuild._util.documents import as_json
 from cudabuild.gate.diff import Diff
 from cudabuild.gate.verdict import Verdict
+from cudabuild.measure.names import shorten
 from cudabuild.render import cells
-from cudabuild.resources.names import shorten
 
 _MOST_ANNOTATIONS = 10  # GitHub shows no more of one level for a step
 

@@ -9,12 +9,12 @@ from string import Template
 import msgspec
 
 from cudabuild.gate.verdict import Verdict
+from cudabuild.measure.names import shorten
+from cudabuild.measure.occupancy import registers_curve
 from cudabuild.render import cells
-from cudabuild.resources.model import Function, Kernel, ObjectInfo, Report
-from cudabuild.resources.names import shorten
-from cudabuild.resources.occupancy import registers_curve
-from cudabuild.resources.reports import worst_first
-from cudabuild.resources.storage import MARK
+from cudabuild.report.model import Function, Kernel, ObjectInfo, Report
+from cudabuild.report.reports import worst_first
+from cudabuild.report.storage import MARK
 
 PAGE_ROWS = 200
 _PAGE = Path(__file__).parent / "page"

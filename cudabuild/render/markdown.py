@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from cudabuild.gate.diff import Diff
 from cudabuild.gate.verdict import Verdict
+from cudabuild.measure.names import shorten
 from cudabuild.render import cells
-from cudabuild.resources.model import Report
-from cudabuild.resources.names import shorten
-from cudabuild.resources.reports import worst_first
-from cudabuild.resources.storage import MARK
+from cudabuild.report.model import Report
+from cudabuild.report.reports import worst_first
+from cudabuild.report.storage import MARK
 
 MAX_TABLE_BYTES = 45_000
 _LONGEST_NAME = 120

@@ -3,8 +3,8 @@
 import csv
 import io
 
-from cudabuild.resources.model import Kernel, Report
-from cudabuild.resources.reports import worst_first
+from cudabuild.report.model import Kernel, Report
+from cudabuild.report.reports import worst_first
 
 _PLACE = ("source", "target", "arch", "virtual_arch")
 _FIGURES = (

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from cudabuild.gate.diff import Diff
 from cudabuild.gate.verdict import Verdict
+from cudabuild.measure.names import shorten, shorten_all
 from cudabuild.render import cells
-from cudabuild.resources.model import Kernel, Report
-from cudabuild.resources.names import shorten, shorten_all
-from cudabuild.resources.reports import worst_first
+from cudabuild.report.model import Kernel, Report
+from cudabuild.report.reports import worst_first
 
 WIDTH = 80
 _MOST_FINDINGS = 50

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cudabuild.errors import CudabuildError
-from cudabuild.files import digest, file_digest
-from cudabuild.paths import absolute
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.files import digest, file_digest
+from cudabuild._util.paths import absolute
 from cudabuild.settings.model import Settings
 
 TOML_ORIGIN = "[tool.cudabuild] in pyproject.toml"

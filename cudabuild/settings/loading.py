@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from cudabuild.errors import CudabuildError
-from cudabuild.paths import project_root
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import project_root
 from cudabuild.settings.config import TOML_ORIGIN, Arg, Config, args_from
 from cudabuild.settings.model import Extension, Limit, Rules, Settings
 

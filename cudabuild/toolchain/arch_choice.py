@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.config import Config
 from cudabuild.settings.model import ArchList
 from cudabuild.toolchain.archs import (

@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.model import ArchList
 
 KEYWORDS = ("native", "all", "all-major")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cudabuild import process
-from cudabuild.argv import split_invocation
-from cudabuild.errors import CudabuildError
-from cudabuild.paths import installed
+from cudabuild._util import process
+from cudabuild._util.argv import split_invocation
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import installed
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import shell_args
 from cudabuild.toolchain.masquerade import behind_cache

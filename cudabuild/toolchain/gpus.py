@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cudabuild import process
-from cudabuild.paths import CSRC
+from cudabuild._util import process
+from cudabuild._util.paths import CSRC
 
 PROBE_SECONDS = 20.0
 _NO_DEVICE = "100"

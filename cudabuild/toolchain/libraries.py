@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cudabuild.errors import CudabuildError
-from cudabuild.paths import installed, split_installed
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import installed, split_installed
 from cudabuild.toolchain.toolkit import Toolkit
 
 STATIC_RUNTIME_NEEDS = ("rt", "pthread", "dl")

@@ -2,7 +2,7 @@
 
 import os
 
-from cudabuild.process import which
+from cudabuild._util.process import which
 
 
 def behind_cache(name: str) -> str:

@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from cudabuild import files, process
+from cudabuild._util import files, process
 from cudabuild.toolchain.discovery import MIRROR_MARK, real_nvcc
 from cudabuild.toolchain.toolkit import Toolkit
 from cudabuild.toolchain.variables import WRAPPED_VARIABLE

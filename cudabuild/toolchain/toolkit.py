@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cudabuild import files, process
-from cudabuild.errors import CudabuildError
+from cudabuild._util import files, process
+from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.masquerade import behind_cache

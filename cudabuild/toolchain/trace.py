@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from cudabuild.argv import values_of, word_after
+from cudabuild._util.argv import values_of, word_after
 
 _WORD = re.compile(r'(?:[^\s"]|"(?:[^"\\]|\\.)*")+')
 _VERSION = re.compile(

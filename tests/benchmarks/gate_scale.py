@@ -8,11 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from cudabuild.resources import ptxas
-from cudabuild.resources.assemble import assemble
-from cudabuild.resources.model import ObjectInfo
-from cudabuild.resources.records import Bundle, Figures, Record
-from cudabuild.resources.storage import ReportFolder
+from cudabuild.measure import ptxas
+from cudabuild.measure.assemble import assemble
+from cudabuild.report.model import ObjectInfo
+from cudabuild.report.records import Bundle, Figures, Record
+from cudabuild.report.storage import ReportFolder
 
 CUDABUILD = Path(sys.executable).with_name("cudabuild")
 ARCHS = ("sm_80", "sm_90")

@@ -12,7 +12,7 @@ from test_cmake import HEAD, build, configure
 from test_freshness import behaviour, fake_pybind11, lay_out
 from test_setuptools_options import setup_py
 
-from cudabuild.compile.reuse import load_history
+from cudabuild.engine.reuse import load_history
 
 ANSWERS = {
     "k.cu": '#include "answer.h"\nextern "C" int value() { return ANSWER; }',

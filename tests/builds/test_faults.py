@@ -66,7 +66,7 @@ def recovers(project):
         ("-E", "bin/ninja", signal.SIGKILL),
         ("-c", "build", signal.SIGTERM),
         ("-c", "group", signal.SIGKILL),
-        ("-c", "frontend.worker", signal.SIGKILL),
+        ("-c", "console.worker", signal.SIGKILL),
         ("-c", "bin/nvcc", signal.SIGKILL),
         ("-shared", "group", signal.SIGKILL),
     ],

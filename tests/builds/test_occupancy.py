@@ -5,7 +5,7 @@ import itertools
 import pytest
 from support import NVCC
 
-from cudabuild.resources import occupancy
+from cudabuild.measure import occupancy
 from cudabuild.toolchain.toolkit import identify
 
 CALCULATOR = """

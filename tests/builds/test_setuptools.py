@@ -224,7 +224,7 @@ print(sorted(name for name in sys.modules if name.startswith(("cudabuild", "msgs
 """
     assert project.run(sys.executable, "-c", code).splitlines() == [
         "True",
-        "['cudabuild', 'cudabuild.setuptools', 'cudabuild.setuptools.hook']",
+        "['cudabuild', 'cudabuild.integrations', 'cudabuild.integrations.setuptools', 'cudabuild.integrations.setuptools.hook']",
     ]
 
 

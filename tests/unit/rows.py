@@ -2,10 +2,10 @@
 
 import msgspec
 
+from cudabuild.freshness.header_search import HeaderFinder
 from cudabuild.gate import check, evidence, update
-from cudabuild.resources.header_search import HeaderFinder
-from cudabuild.resources.model import Callee, Kernel, Report
-from cudabuild.resources.occupancy import with_occupancy
+from cudabuild.measure.occupancy import with_occupancy
+from cudabuild.report.model import Callee, Kernel, Report
 from cudabuild.settings.model import Settings
 
 

@@ -10,7 +10,7 @@ from support import DATA, REPOSITORY
 
 from cudabuild.cli.main import main
 from cudabuild.gate.baseline import encode_baseline, load_baseline
-from cudabuild.resources.storage import load_report
+from cudabuild.report.storage import load_report
 
 V1 = DATA / "format-1"
 DAMAGE = {

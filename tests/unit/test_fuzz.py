@@ -7,14 +7,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support import DATA
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
 from cudabuild.flags.options import NVCC
+from cudabuild.measure import cubin, names
+from cudabuild.measure.logs import read_log
+from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.render import markdown, text
-from cudabuild.resources import cubin, names
-from cudabuild.resources.logs import read_log
-from cudabuild.resources.occupancy import with_occupancy
 from cudabuild.settings.config import args_from
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import parse_arch

@@ -7,7 +7,7 @@ from rows import baseline_of, judge, kinds, report, row, tree
 from cudabuild.gate.baseline import encode_baseline
 from cudabuild.gate.diff import diff
 from cudabuild.gate.update import describe_changes, updated
-from cudabuild.resources.reports import Selection, merge
+from cudabuild.report.reports import Selection, merge
 
 
 def limit(kernel="*", **keys):

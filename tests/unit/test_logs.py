@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import DATA, figures_in_log, figures_in_report
 
-from cudabuild.resources.logs import read_log
+from cudabuild.measure.logs import read_log
 
 LOGS = sorted((DATA / "logs").glob("*.log"))
 

@@ -3,8 +3,8 @@ import io
 import pytest
 from support import DATA
 
-from cudabuild.resources import names
-from cudabuild.resources.logs import read_log
+from cudabuild.measure import names
+from cudabuild.measure.logs import read_log
 
 
 def kernels(log):

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from cudabuild.errors import CudabuildError, PolicyError
+from cudabuild._util.errors import CudabuildError, PolicyError
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import parse_command
 from cudabuild.settings.config import args_from

@@ -1,6 +1,6 @@
 import pytest
 
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.loading import load_config
 
 

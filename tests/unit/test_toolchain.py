@@ -1,8 +1,8 @@
 import pytest
 
-from cudabuild.compile import capacity, ninja
-from cudabuild.compile.step import Step
-from cudabuild.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError
+from cudabuild.compilers.step import Step
+from cudabuild.engine import capacity, ninja
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain import discovery
 from cudabuild.toolchain.arch_choice import choose_archs, resolve_archs

@@ -11,7 +11,7 @@ function(_cudabuild_ask question)
   endforeach()
   get_property(launch GLOBAL PROPERTY _cudabuild_launch)
   execute_process(
-    COMMAND ${launch} cmake.configure ${question} "${CMAKE_BINARY_DIR}/cudabuild.cache"
+    COMMAND ${launch} integrations.cmake.configure ${question} "${CMAKE_BINARY_DIR}/cudabuild.cache"
     WORKING_DIRECTORY "${CMAKE_BINARY_DIR}"
     RESULT_VARIABLE failed ERROR_VARIABLE said ERROR_STRIP_TRAILING_WHITESPACE)
   foreach(name IN LISTS names)

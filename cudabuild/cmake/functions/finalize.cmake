@@ -47,7 +47,7 @@ function(_cudabuild_finalize)
       string(TOLOWER "${language}" kind)
       get_property(own TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER)
       set_property(TARGET "${target}" PROPERTY ${language}_COMPILER_LAUNCHER ${launch}
-        cmake.launcher "${workspace}" "${target}" "${kind}${mode}" "${CMAKE_${language}_COMPILER}" ${own})
+        integrations.cmake.launcher "${workspace}" "${target}" "${kind}${mode}" "${CMAKE_${language}_COMPILER}" ${own})
     endforeach()
     _cudabuild_wrap_link("${target}")
     set_property(TARGET "${target}" APPEND PROPERTY INCLUDE_DIRECTORIES "${workspace}/include/${target}")

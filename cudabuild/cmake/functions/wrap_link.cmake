@@ -10,7 +10,7 @@ function(_cudabuild_wrap_link target)
     set(mode "module")
   endif()
   set(command "")
-  foreach(word IN LISTS launch ITEMS cmake.linker "${CMAKE_BINARY_DIR}/cudabuild.cache" "${target}" ${mode})
+  foreach(word IN LISTS launch ITEMS integrations.cmake.linker "${CMAKE_BINARY_DIR}/cudabuild.cache" "${target}" ${mode})
     if(word MATCHES "[\"$`\\\\<>]")
       message(FATAL_ERROR "cudabuild: CMake cannot pass the path ${word} to a link step.\n"
                           "  fix: use a folder without \" $ ` \\ < or >")

@@ -1,0 +1,1 @@
+"""Files, paths, processes and errors: nothing here knows of CUDA."""

@@ -1,0 +1,64 @@
+"""The JSON that we publish: writing it, and reading it or saying what is wrong with it."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from cudabuild._util.errors import CudabuildError
+
+T = TypeVar("T")
+
+MAX_DOCUMENT_BYTES = 1 << 30
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1).decode() + "\n"
+
+
+def load_document(path: Path, format: str, shape: type[T], version: int, fix: str) -> T:
+    document = _parse(path, fix)
+    name = document.get("format") if isinstance(document, dict) else None
+    if name != format:
+        found = f" but a {name}" if isinstance(name, str) else ""
+        raise CudabuildError(f"{path} is not a {format}{found}", fix)
+    written = document.get("version")
+    if type(written) is not int or written < 1:
+        raise CudabuildError(f"{path} has no valid format version", fix)
+    if written > version:
+        raise CudabuildError(
+            f"{path} has the newer format version {written}; this cudabuild reads up to {version}",
+            "upgrade cudabuild",
+        )
+    try:
+        return msgspec.convert(document, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise CudabuildError(f"{path} has the wrong shape: {error}", fix) from error
+
+
+def _parse(path: Path, fix: str) -> Any:
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise CudabuildError(f"{path} is larger than the limit of 1 GiB", fix)
+    data = path.read_bytes()
+    if not data.strip():
+        raise CudabuildError(f"{path} is empty", fix)
+    try:
+        return json.loads(data, object_pairs_hook=_without_duplicate_keys)
+    except RecursionError as error:
+        raise CudabuildError(f"{path} is nested too deeply", fix) from error
+    except ValueError as error:
+        if data.startswith(b"<<<<<<<") or b"\n<<<<<<<" in data:
+            raise CudabuildError(
+                f"{path} still holds merge conflict markers", f"resolve the conflict, or {fix}"
+            ) from error
+        raise CudabuildError(f"{path} is cut off or is not valid JSON: {error}", fix) from error
+
+
+def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # A careless merge can repeat a key, and the second would silently erase the first.
+    merged = dict(pairs)
+    if len(merged) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {max(merged, key=keys.count)!r} appears twice")
+    return merged

@@ -1,0 +1,60 @@
+"""Where things are: the project root, our own data, and installed packages."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent.parent
+# Inside the package once installed, beside it in a checkout.
+CSRC = PACKAGE / "csrc" if (PACKAGE / "csrc").is_dir() else PACKAGE.parent / "csrc"
+CMAKE_DIR = PACKAGE / "cmake"
+
+_INSTALLED = re.compile(r"^(.*/(?:site|dist)-packages)/(.+)$", re.DOTALL)
+
+
+def project_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if (folder / "pyproject.toml").is_file() or (folder / ".git").exists():
+            return folder
+    return start
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cudabuild"
+
+
+def launch_command(module: str) -> list[str]:
+    """The command that runs `main` of one of our modules in any environment."""
+    return [sys.executable, "-I", str(PACKAGE / "_launch.py"), module]
+
+
+def split_installed(path: str) -> tuple[str, str] | None:
+    """A path inside an installed package, as (site-packages, the rest)."""
+    match = _INSTALLED.match(path)
+    return (match[1], match[2]) if match else None
+
+
+def installed(pattern: str) -> list[Path]:
+    """Files of installed packages, in import order. Far cheaper than importlib.metadata."""
+    return [hit for entry in sys.path if entry for hit in sorted(Path(entry).glob(pattern))[::-1]]
+
+
+def absolute(path: str, cwd: str | Path) -> str:
+    """Links keep their names, unless a `..` after one leads elsewhere than the text suggests."""
+    joined = os.path.join(cwd, path)
+    before, up, rest = f"{joined}/".rpartition("/../")
+    if up:
+        real, by_text = map(os.path.realpath, (before + up, os.path.abspath(before + up)))
+        joined = joined if real == by_text else f"{real}/{rest}"
+    return os.path.abspath(joined)
+
+
+def is_within(path: str | Path, folder: str | Path) -> bool:
+    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
+
+
+def shown(path: str | Path) -> str:
+    """A path for a message: relative to the working folder if it lies there."""
+    whole = os.path.abspath(path)
+    return os.path.relpath(whole) if is_within(whole, os.getcwd()) else whole

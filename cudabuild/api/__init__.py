@@ -1,0 +1,1 @@
+"""What `import cudabuild` offers beside the integrations."""

@@ -1,0 +1,96 @@
+"""Kernels held as strings: the same policy and the same rows as for files."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from cudabuild._util import files
+from cudabuild._util.documents import as_json
+from cudabuild._util.errors import CudabuildError
+from cudabuild.compilers import nvrtc
+from cudabuild.engine.strings import OPTIONS_ORIGIN, measure_with_nvcc, measure_with_nvrtc
+from cudabuild.flags import policy
+from cudabuild.flags.command import Command, parse_command
+from cudabuild.measure.occupancy import with_occupancy
+from cudabuild.report.model import Function, Kernel, Report
+from cudabuild.settings.config import Config, args_from
+from cudabuild.settings.loading import load_config, shell_args
+from cudabuild.settings.model import ArchList
+
+Backend = Literal["nvcc", "nvrtc"]
+Archs = str | int | float | Sequence[str | int | float]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What `inspect_source` found. Rows have the fields of report.json as attributes."""
+
+    kernels: list[Kernel]
+    functions: list[Function]
+    log: str
+    options: tuple[str, ...]
+    _report: Report = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a report that `cudabuild baseline` and `cudabuild check` read."""
+        files.write(Path(path), as_json(self._report))
+
+
+def checked_options(options: str | Sequence[str]) -> tuple[str, ...]:
+    """The options, repaired so that both nvcc and NVRTC take them. Raises PolicyError."""
+    return tuple(nvrtc.one_word_options(_checked(options, load_config())))
+
+
+def inspect_source(
+    text: str,
+    archs: Archs | None = None,
+    options: str | Sequence[str] = (),
+    backend: Backend = "nvcc",
+    *,
+    name: str = "kernel.cu",
+    name_expressions: Sequence[str] = (),
+) -> Inspection:
+    """Compile CUDA source, with no GPU. `name_expressions` instantiate template kernels."""
+    if backend not in ("nvcc", "nvrtc"):
+        raise CudabuildError(f"there is no backend {backend!r}", 'use "nvcc" or "nvrtc"')
+    config = load_config()
+    command = _checked(options, config)
+    wanted: ArchList | None = (
+        archs if archs is None or isinstance(archs, str | int | float) else list(archs)
+    )
+    text = text.removeprefix("\ufeff")
+    if backend == "nvrtc":
+        report, log = measure_with_nvrtc(text, name, command, wanted, config, name_expressions)
+    else:
+        report, log = measure_with_nvcc(text, name, command, wanted, config, name_expressions)
+    report = with_occupancy(_from_source(report, f"<{name}>"), config.settings.block_size)
+    repaired = tuple(nvrtc.one_word_options(command))
+    return Inspection(report.kernels, report.functions, log, repaired, report)
+
+
+def _checked(options: str | Sequence[str], config: Config) -> Command:
+    args = (
+        shell_args(options, OPTIONS_ORIGIN)
+        if isinstance(options, str)
+        else args_from(OPTIONS_ORIGIN, *options)
+    )
+    command = parse_command(args, environ={})
+    # CuPy users write joined options as a matter of course, so the repair is silent here.
+    for warning in policy.enforce(replace(command, repairs=[]), config):
+        warnings.warn(warning, stacklevel=3)
+    return command
+
+
+def _from_source(report: Report, source: str) -> Report:
+    return replace(
+        report,
+        unmeasured=[replace(gap, source=source) for gap in report.unmeasured],
+        objects=[replace(info, source=source) for info in report.objects],
+        kernels=[replace(row, source=source) for row in report.kernels],
+        functions=[replace(row, source=source) for row in report.functions],
+    )

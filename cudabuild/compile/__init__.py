@@ -1,1 +1,0 @@
-"""The one path (check, run, record), and what is built on it."""

@@ -1,0 +1,67 @@
+"""Get each source's headers out of nvcc, which writes one list for a whole call."""
+
+import os
+from pathlib import Path
+
+from cudabuild._util import process
+from cudabuild.compilers.step import Step
+from cudabuild.flags.command import Command
+from cudabuild.flags.options import DEPENDENCY_OPTIONS, PHASES
+from cudabuild.freshness.dependencies import read_depfile
+from cudabuild.freshness.lookups import Lookups
+from cudabuild.freshness.stable_paths import StablePaths
+from cudabuild.toolchain.trace import Trace
+from cudabuild.toolchain.variables import PAST_THE_STAND_IN
+
+
+class HeaderList:
+    """With `flags` added, the compile itself writes `depfile`, if that can hold every header."""
+
+    def __init__(self, step: Step, command: Command, trace: Trace, scratch: Path) -> None:
+        self._step, self._command, self._trace, self._scratch = step, command, trace, scratch
+        self.depfile: str | None = None
+        self.flags: list[str] = []
+        # Host sources count too: each one overwrites the list of the one before.
+        compiled = [name for name in command.inputs if not name.endswith((".o", ".a", ".so"))]
+        if len(compiled) != 1 or not any(unit.front_end_options for unit in trace.units.values()):
+            return
+        if command.find("-MD"):
+            self.depfile = command.last("-MF")
+        elif not command.find(*DEPENDENCY_OPTIONS):
+            self.depfile = os.path.join(step.slot or scratch, "headers.d")
+            self.flags = ["-MD", "-MF", self.depfile]
+
+    def by_source(self, nvcc: str) -> dict[str, list[str]]:
+        """After the compile."""
+        cwd, units = self._step.cwd, self._trace.units
+        if self.depfile and os.path.exists(os.path.join(cwd, self.depfile)):
+            return dict.fromkeys(units, read_depfile(self.depfile, cwd))
+        # PTX has no headers.
+        return {
+            source: self._ask(nvcc, source)
+            if unit.front_end_options
+            else [os.path.join(cwd, source)]
+            for source, unit in units.items()
+        }
+
+    def scan(self, nvcc: str) -> list[str]:
+        """Before the compile."""
+        read = [path for source in self._trace.units for path in self._ask(nvcc, source)]
+        return [*read, *self.lookups(read).tested_files()]
+
+    def lookups(self, read: list[str]) -> Lookups:
+        command = self._command
+        own = [f"{flag.name}{flag.value}" for flag in command.find("-D", "-include")]
+        return Lookups(read, command.header_dirs, [*own, *command.host_words], self._step.cwd)
+
+    def _ask(self, nvcc: str, source: str) -> list[str]:
+        cwd, depfile = self._step.cwd, self._scratch / "headers.d"
+        stable = StablePaths(self._step.workspace, cwd)
+        rest = self._command.without("", "-o", *PHASES, *DEPENDENCY_OPTIONS)
+        flags = [stable.argument(arg.text) for arg in rest]
+        if self._command.find("-dc"):
+            flags.append("-rdc=true")
+        asked = process.run(
+            [nvcc, *flags, "-M", source, "-o", str(depfile)], cwd=cwd, env=PAST_THE_STAND_IN
+        )
+        return [] if asked.status else read_depfile(depfile, cwd)

@@ -1,0 +1,98 @@
+"""Paths as reports show them: relative to the project, and the same on every machine."""
+
+import os
+import re
+import sysconfig
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from cudabuild._util import paths
+from cudabuild._util.paths import CSRC, is_within, split_installed
+from cudabuild.compilers.step import Step
+from cudabuild.freshness.stable_paths import LINKS
+
+_JOINED_TO_A_PATH = "-(?:[ILBFT]|isystem|iquote|idirafter|include|imacros|isysroot|iprefix)"
+_ABSOLUTE_PATH = re.compile(rf"""(?<![\w./>~$}}-])({_JOINED_TO_A_PATH}|)(/[^\s"',:()]+)""")
+_real_folder = cache(os.path.realpath)
+
+
+class Naming:
+    def __init__(self, root: Path, step: Step, toolkit_top: str | None = None) -> None:
+        self._root = str(root)
+        self._step = step
+        self._toolkit = (
+            os.path.abspath(os.path.join(step.cwd, toolkit_top)) if toolkit_top else None
+        )
+        links = os.path.join(step.workspace, LINKS) if step.workspace else None
+        generated = step.generated_dir
+        if generated and is_within(root, generated):  # an in-source build
+            generated = None
+        labels = {
+            links: "<site-packages>",
+            self._toolkit: "<toolkit>",
+            str(CSRC): "<cudabuild>",
+            sysconfig.get_path("include"): "<python>",
+            step.workspace: "<build>",
+            generated: "<build>",
+        }
+        self._labels = {f: label for f, label in labels.items() if f and not is_within(root, f)}
+
+    def source(self, path: str) -> str:
+        absolute = self._absolute(path)
+        return self._labelled(absolute) or os.path.relpath(absolute, self._root)
+
+    def is_own(self, path: str) -> bool:
+        absolute = self._absolute(path)
+        return is_within(absolute, self._root) and not self._labelled(absolute)
+
+    def is_related(self, path: str) -> bool:
+        """In the project or beside it, as in one repository, and not in the system's folders."""
+        absolute = self._absolute(path)
+        shared = os.path.commonpath([absolute, self._root])
+        return shared not in ("/", "/usr", "/usr/local") and not self._labelled(absolute)
+
+    def project_inputs(
+        self, digests: dict[str, str], source: str, include_dirs: Sequence[str]
+    ) -> dict[str, str]:
+        """The project's own share of the dependencies, which the gate checks for later edits."""
+        near = [os.path.join(self._step.cwd, f) for f in (os.path.dirname(source), *include_dirs)]
+        inputs = {}
+        for path, digest in digests.items():
+            absolute = self._absolute(path)
+            if self._labelled(absolute):
+                continue
+            is_source = absolute == self._absolute(source)
+            nearby = any(is_within(path, folder) for folder in near) and self.is_related(path)
+            if is_source or nearby or is_within(absolute, self._root):
+                inputs[os.path.relpath(absolute, self._root)] = digest
+        return dict(sorted(inputs.items()))
+
+    def text(self, text: str) -> str:
+        """Flags and compiler messages, without this machine's folders."""
+        for folder, label in self._labels.items():
+            text = text.replace(folder, label)
+        text = re.sub(
+            re.escape(self._root) + r"(/|(?![\w.-]))", lambda m: "" if m[1] else ".", text
+        )
+        return _ABSOLUTE_PATH.sub(self._foreign, re.sub(r"tmpxft_[0-9a-f_]+-\d+_", "", text))
+
+    def _foreign(self, match: re.Match[str]) -> str:
+        option, path = match.groups()
+        return option + (self._labelled(path) or f"<external>/{os.path.basename(path)}")
+
+    def _absolute(self, path: str) -> str:
+        absolute = paths.absolute(path, self._step.cwd)
+        if is_within(absolute, self._root) or self._labelled(absolute):
+            return absolute
+        # The project may have been entered through a link, while its root is resolved.
+        resolved = os.path.join(_real_folder(os.path.dirname(absolute)), os.path.basename(absolute))
+        return resolved if is_within(resolved, self._root) else absolute
+
+    def _labelled(self, absolute: str) -> str | None:
+        if (inside := split_installed(absolute)) and not is_within(self._root, inside[0]):
+            return f"<site-packages>/{inside[1]}"
+        for folder, label in self._labels.items():
+            if is_within(absolute, folder):
+                return label + absolute.removeprefix(folder)
+        return None

@@ -1,0 +1,186 @@
+"""The one path: check the flags, run nvcc, record what it said."""
+
+import os
+import re
+import tempfile
+import time
+from pathlib import Path
+
+from cudabuild._util import process
+from cudabuild._util.paths import user_cache
+from cudabuild.compilers import caches, diagnosis, notices
+from cudabuild.compilers.header_list import HeaderList
+from cudabuild.compilers.recording import Recorder
+from cudabuild.compilers.step import Outcome, Step
+from cudabuild.flags import additions, policy, quoting
+from cudabuild.flags.command import Command, parse_command
+from cudabuild.freshness.dependencies import digests_since, is_settled
+from cudabuild.freshness.stable_paths import StablePaths
+from cudabuild.measure import ptxas
+from cudabuild.measure.attribution import Attributed, attribute
+from cudabuild.settings.config import Config
+from cudabuild.toolchain import mirror, toolkit
+from cudabuild.toolchain.trace import Trace, parse_trace
+from cudabuild.toolchain.variables import PAST_THE_STAND_IN, appending
+
+
+def checked_command(step: Step, config: Config) -> tuple[Command, list[str]]:
+    """The step's flags and the policy's warnings on them. Starts no program."""
+    command = parse_command(step.args, step.cwd)
+    sources = [name for name in command.inputs if name.endswith(".cu")]
+    # Through a link, a folder that nvcc cannot take gets a name that it can.
+    stable = StablePaths(step.workspace, step.cwd)
+    named = [*command.inputs, *(f.value or "" for f in command.find("-I", "-isystem", "-o"))]
+    quoting.require_plain_paths(stable.argument(path).strip('"') for path in named)
+    quoting.require_plain_folder(step.cwd)
+    if not sources and not step.source and command.last("-x") != "cu":
+        return command, []  # a link, or host code: the rules are about device compiles
+    return command, policy.enforce(command, config, ", ".join(sources))
+
+
+def run_nvcc(step: Step, config: Config) -> Outcome:
+    command, warnings = checked_command(step, config)
+    call = _Call(step, config, command, warnings)
+    plan = call.run(["--dryrun"])
+    if plan.status and command.find("-t"):  # CUDA 12.0 cannot plan with threads
+        plan = call.run(["--dryrun"], appending("--threads=1"))
+    trace = parse_trace(plan.output.splitlines())
+    if plan.status:
+        said = "".join(x for x in plan.stderr.splitlines(keepends=True) if not x.startswith("#$ "))
+        return call.failed(Outcome(status=plan.status, stderr=said, log=said), trace)
+    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+        return call.compile(trace, Path(scratch))
+
+
+class _Call:
+    def __init__(self, step: Step, config: Config, command: Command, warnings: list[str]) -> None:
+        self.step, self.config, self.command, self.warnings = step, config, command, warnings
+        self.stable = StablePaths(step.workspace, step.cwd)
+        self.argv = [self.stable.path(step.compiler), *map(self.stable.argument, command.argv)]
+
+    def run(self, extra: list[str], env: dict[str, str] | None = None) -> process.Finished:
+        return process.run(
+            [*self.argv, *extra], cwd=self.step.cwd, env=PAST_THE_STAND_IN | (env or {})
+        )
+
+    def compile(self, trace: Trace, scratch: Path) -> Outcome:
+        command = self._with_what_the_trace_adds(trace)
+        links_lto = "-dlto" in trace.link_options
+        if links_lto:
+            found = toolkit.identify(self.step.compiler, command.host_compiler)
+            self.argv[0] = mirror.lto_capable_nvcc(found, scratch)
+        libraries = os.path.join(self.step.cwd, trace.variables.get("TOP", ""), "lib")
+        if trace.linked_archs and os.path.isdir(libraries) and not os.path.isdir(f"{libraries}64"):
+            self.argv.append(f"-L{libraries}")  # the 13.0 wheel's nvcc looks only in lib64
+        injected = additions.figure_flags(
+            command, assembles=bool(trace.assemblies) or links_lto, links=bool(trace.linked_archs)
+        )
+        header_list = HeaderList(self.step, self.command, trace, scratch)
+        for_depfile = header_list.flags
+        unlisted = self.command.unlisted_inputs(self.step.cwd)
+        launch = self._launch(trace, unlisted, header_list)
+        threads = self._threads(trace)
+        started = time.time()
+        argv = [*self.argv, *injected, *for_depfile]
+        finished = caches.run(
+            launch, argv, self.step.cwd, PAST_THE_STAND_IN | threads, self.warnings
+        )
+        outcome = Outcome(
+            status=finished.status,
+            stdout=_without_figures(finished.stdout, injected),
+            stderr=_without_figures(finished.stderr, injected),
+            log=finished.output,
+            warnings=self.warnings,
+        )
+        if finished.status:
+            return self.failed(outcome, trace)
+        cached_apart = caches.has(launch.prefix, "sccache")
+        in_order = not (threads or cached_apart or command.last("-t") not in (None, "1"))
+        figures = _attributed(finished, trace, in_order)
+        if figures is None and (not in_order or launch.prefix) and not command.find("-run"):
+            # Parallel or replayed output that cannot be told apart: measure again, serially.
+            serial = appending("--threads=1")
+            plan = parse_trace(self.run(["--dryrun"], serial).output.splitlines())
+            again = self.run([*injected, *for_depfile], serial)
+            figures = None if again.status else _attributed(again, plan, True)
+        headers = header_list.by_source(self.argv[0])
+        # A flag can also name a file that the compiler writes.
+        unlisted = [p for p in unlisted if p in command.options_files or is_settled(p, started)]
+        recorder = Recorder(
+            self.step, self.config, self.command, trace, outcome.stdout + outcome.stderr
+        )
+        unoptimized_by = policy.unoptimized_by(command)
+        outcome.dependencies = [path for read in headers.values() for path in read]
+        lookups = header_list.lookups(outcome.dependencies)
+        outcome.search = lookups.search()
+        for source, read in headers.items():
+            is_its_list = os.path.basename(source) in map(os.path.basename, read)
+            digests = digests_since([*read, *unlisted], started) if is_its_list else None
+            outcome.records.append(
+                recorder.compiled(source, figures, digests, lookups, started, unoptimized_by)
+            )
+        if trace.linked_archs:
+            outcome.records.append(recorder.linked(figures, unoptimized_by))
+        outcome.warnings += notices.about_figures(command, figures, injected, self.config.settings)
+        return outcome
+
+    def failed(self, outcome: Outcome, trace: Trace) -> Outcome:
+        ptxas_version = None
+        if diagnosis.mixes_versions(outcome.log):
+            asked = process.run(
+                [f"{trace.variables['_HERE_']}/ptxas", "--version"], cwd=self.step.cwd
+            )
+            ptxas_version = next(iter(re.findall(r"V(\d+\.\d+\.\d+)", asked.output)), None)
+        advice = diagnosis.diagnose(outcome.status, outcome.log, trace.version, ptxas_version)
+        outcome.warnings, outcome.advice = self.warnings, advice
+        return outcome
+
+    def _with_what_the_trace_adds(self, trace: Trace) -> Command:
+        """A wrapper script or nvcc.profile can add flags that no command line shows."""
+        self.warnings += toolkit.check_version(trace.version, self.config) if trace.version else []
+        if not trace.assemblies:
+            return self.command
+        seen = policy.as_ptxas_command(trace.assemblies[0].options, f"{self.step.compiler} itself")
+        if not any(policy.debug_with_lineinfo(self.command, self.config.settings)):
+            found = policy.debug_with_lineinfo(seen, self.config.settings)
+            self.warnings += policy.apply_levels(
+                [("debug_with_lineinfo", breach) for breach in found], self.config, ""
+            )
+        own = self.command
+        return Command(own.written, [*own.effective, *seen.effective], [], own.options_files)
+
+    def _launch(self, trace: Trace, unlisted: list[str], header_list: HeaderList) -> caches.Launch:
+        if not self.step.launcher or not trace.units:
+            return caches.Launch()
+        workspace = Path(self.step.workspace) if self.step.workspace else None
+        host = self.command.host_compiler
+        found = toolkit.identify(self.step.compiler, host, workspace)
+        return caches.for_nvcc(
+            self.step.launcher,
+            self.command,
+            root=self.config.root_folder,
+            version=found.version,
+            compilers=(found.fingerprint, toolkit.program_digest(host)),
+            unlisted_inputs=[*unlisted, *caches.other_depends(self.step)],
+            scan=(lambda: header_list.scan(self.argv[0])) if header_list.depfile else None,
+            folder=workspace or user_cache(),
+        )
+
+    def _threads(self, trace: Trace) -> dict[str, str]:
+        """Only where each arch's output names its arch, so that its order does not matter."""
+        archs = [assembly.arch for assembly in trace.assemblies]
+        telling = len(set(archs)) == len(archs) > 1 and not additions.is_relocatable(self.command)
+        sccache = caches.has(self.step.launcher, "sccache")
+        if self.step.threads < 2 or not telling or sccache or self.command.find("-t"):
+            return {}
+        return appending(f"--threads={self.step.threads}")
+
+
+def _attributed(finished: process.Finished, trace: Trace, in_order: bool) -> Attributed | None:
+    return attribute(ptxas.parse(finished.output.splitlines()), trace, in_order=in_order)
+
+
+def _without_figures(text: str, injected: list[str]) -> str:
+    tools = [tool for tool in ("ptxas", "nvlink") if f"-X{tool}=-v" in injected]
+    lines = text.splitlines(keepends=True)
+    return "".join(x for x in lines if not any(ptxas.is_resource_line(x, tool) for tool in tools))

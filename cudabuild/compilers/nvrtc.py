@@ -1,0 +1,106 @@
+"""Compile a string with NVRTC, which needs no toolkit, host compiler or GPU."""
+
+import re
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+from cudabuild._util.errors import CompileError, CudabuildError
+from cudabuild.flags.command import Command, parse_flags
+from cudabuild.flags.quoting import split_list
+from cudabuild.settings.loading import shell_args
+
+_INSTALL = (
+    'install the nvrtc extra: pip install "cuda-bindings>=13,<14" "nvidia-cuda-nvrtc>=13,<14"'
+)
+_ERROR_LINE = re.compile(r"^(.*)\((\d+)\): ((?:catastrophic )?error.*)$", re.MULTILINE)
+_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
+_UNKNOWN_OPTION = re.compile(r"unrecognized option (\S+)")
+_HOST_CODE = re.compile(r"host (?:functions|variables) are not allowed in JIT mode")
+_FIRST_WITH_CACHE = (12, 9)
+
+
+class Compiled(NamedTuple):
+    log: str
+    cubin: bytes
+
+
+def one_word_options(command: Command) -> list[str]:
+    """Each option as a single word, with -Xptxas lists spread out, as NVRTC needs them."""
+    words = []
+    for flag in command.written:
+        if flag.name == "-Xptxas":
+            inner = parse_flags(
+                shell_args(" ".join(split_list(flag.value or "")), flag.origin), "ptxas"
+            )
+            words += [f"-Xptxas={'='.join(member.words)}" for member in inner]
+        else:
+            words.append(("" if flag.words[0] in ("-D", "-U", "-I") else "=").join(flag.words))
+    return words
+
+
+def release() -> tuple[int, int]:
+    _, major, minor = _library().nvrtcVersion()
+    return major, minor
+
+
+def supported_archs() -> list[int]:
+    return sorted(_library().nvrtcGetSupportedArchs()[1])
+
+
+def compile_text(
+    text: str, name: str, options: Sequence[str], expressions: Sequence[str]
+) -> Compiled:
+    nvrtc = _library()
+    # A hit in NVRTC's own cache would come without ptxas's log.
+    words = [*options, *(["--no-cache"] if release() >= _FIRST_WITH_CACHE else [])]
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), name.encode(), 0, [], [])
+    try:
+        for expression in expressions:
+            nvrtc.nvrtcAddNameExpression(program, expression.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(words), [w.encode() for w in words])
+        buffer = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, buffer)
+        log = buffer.rstrip(b"\0").decode(errors="replace")
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise _failure(log, text, name)
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        if cubin:
+            nvrtc.nvrtcGetCUBIN(program, cubin)
+        return Compiled(log, bytes(cubin))
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _library() -> ModuleType:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise CudabuildError(
+            f"NVRTC is not available: {str(error).splitlines()[0]}", _INSTALL
+        ) from error
+    module: ModuleType = nvrtc
+    return module
+
+
+def _failure(log: str, text: str, name: str) -> CompileError:
+    lines = text.split("\n")
+    shown = []
+    for file, number, message in _ERROR_LINE.findall(log):
+        shown.append(f"{file}({number}): {message}")
+        if file == name and 0 < int(number) <= len(lines):
+            shown.append(f"  {number} | {lines[int(number) - 1].rstrip()}")
+    fix = ""
+    if header := _MISSING_HEADER.search(log):
+        fix = (
+            f"NVRTC, unlike nvcc, has no host or toolkit headers. Pass -I with the folder of "
+            f'{header[1]}, use <cuda/std/...> for a standard header, or use backend="nvcc"'
+        )
+    elif option := _UNKNOWN_OPTION.search(log):
+        fix = f'NVRTC has no option {option[1]}. Drop it, or, if nvcc has it, use backend="nvcc"'
+    elif _HOST_CODE.search(log):
+        fix = 'NVRTC, unlike nvcc, takes no host code. Mark it __device__, or use backend="nvcc"'
+    detail = "\n".join(shown) or log.strip()
+    return CompileError(f"NVRTC could not compile {name}:\n{detail}", fix, log=log)

@@ -1,0 +1,178 @@
+"""Write down one successful nvcc call as records."""
+
+import os
+import re
+from pathlib import Path
+
+from cudabuild._util import files
+from cudabuild._util.paths import absolute
+from cudabuild.compilers.naming import Naming
+from cudabuild.compilers.step import Step
+from cudabuild.flags import additions
+from cudabuild.flags.command import Command, Flag
+from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PER_SOURCE_PHASES, PHASES
+from cudabuild.freshness import link_inputs
+from cudabuild.freshness.lookups import Lookups, with_passed_over
+from cudabuild.measure import cubin, names, ptxas, rows
+from cudabuild.measure.attribution import Attributed
+from cudabuild.report.model import Gap, HeaderSearch, ObjectInfo
+from cudabuild.report.records import Record, Replay
+from cudabuild.settings.config import Config
+from cudabuild.toolchain.trace import Trace
+
+MAX_WARNINGS = 200
+
+_NOT_REPLAYED = (
+    *(*BOOKKEEPING, *ARCH_OPTIONS, *PHASES, *OUTPUTS),
+    *("-dlto", "-rdc", "-shared", "-t", "-v", "-Werror"),
+)
+_NOTICE = re.compile(r"\bwarning\b|^(ptxas|nvlink) info")
+_UNREADABLE = Gap(
+    reason="the compiler's resource lines were missing or could not be told apart",
+    fix="make sure that no wrapper around nvcc swallows or reorders its output",
+)
+_TILE_CODE = Gap(
+    reason="it was compiled with --enable-tile, and tile kernels have no figures",
+    fix="give that flag only to the files that need it, and gate the others with --source",
+)
+
+
+def output_of(command: Command, source: str | None, cwd: str) -> str:
+    """The file that nvcc writes for a source, or for the link."""
+    suffix = next((s for option, s in PER_SOURCE_PHASES.items() if command.find(option)), None)
+    linked = "a_dlink.o" if command.find("-dlink") else "a.out"
+    default = Path(source).stem + suffix if source and suffix else linked
+    named = command.last("-o") or os.path.join(command.last("-odir") or "", default)
+    return absolute(named, cwd)
+
+
+class Recorder:
+    def __init__(
+        self, step: Step, config: Config, command: Command, trace: Trace, said: str
+    ) -> None:
+        self._step, self._config, self._command, self._trace = step, config, command, trace
+        self._naming = Naming(config.root, step, trace.variables.get("TOP"))
+        lines = (ptxas.clean(line) for line in said.splitlines())
+        notices = (x for x in lines if _NOTICE.search(x) and not _is_figure(x))
+        self._warnings = sorted({self._portable(notice) for notice in notices})[:MAX_WARNINGS]
+
+    def _project_search(
+        self, name: str, inputs: dict[str, str], lookups: Lookups, started: float
+    ) -> HeaderSearch:
+        """The project's own share of the header search, which the gate checks for new files."""
+        naming, include_dirs = self._naming, self._command.paths("-I")
+        folders = {os.path.dirname(path) or "." for path in inputs}
+        folders.update(map(naming.source, filter(naming.is_own, lookups.named_dirs)))
+        if any(path.startswith("../") for path in inputs):
+            folders.update(map(naming.source, filter(naming.is_related, include_dirs)))
+        asked = lookups.names(path for path in lookups.includers() if naming.source(path) in inputs)
+        names = [name for name in asked if not os.path.isabs(name)]
+        if whole := [naming.source(n) for n in asked if os.path.isabs(n) and naming.is_own(n)]:
+            folders.add(".")
+        search = HeaderSearch(folders=sorted(folders), names=sorted({*names, *whole}))
+        return with_passed_over(search, inputs, name, self._config.root_folder, started)
+
+    def compiled(
+        self,
+        source: str,
+        figures: Attributed | None,
+        digests: dict[str, str] | None,
+        lookups: Lookups,
+        started: float,
+        unoptimized_by: str | None,
+    ) -> Record:
+        command, unit = self._command, self._trace.units[source]
+        name, output = self._naming.source(source), output_of(command, source, self._step.cwd)
+        binary = Path(output).read_bytes() if os.path.isfile(output) else b""
+        memory = {a: m for (s, a), m in (figures.memory if figures else {}).items() if s == source}
+        gaps = [] if figures else [_UNREADABLE]
+        gaps += [_TILE_CODE] if unit.has_tile_code else []
+        if digests is None:
+            gaps.append(Gap(reason="nvcc could not list its headers", fix="compile it on its own"))
+        inputs = self._naming.project_inputs(digests or {}, source, command.paths("-I"))
+        info = ObjectInfo(
+            source=name,
+            target=self._step.target,
+            toolkit=self._trace.version,
+            archs=sorted({assembly.arch for assembly in unit.assemblies}),
+            ptx=sorted(set(unit.ptx)),
+            flags=self._shown_flags(),
+            unoptimized_by=unoptimized_by,
+            global_bytes={arch: fields.get("gmem", 0) for arch, fields in sorted(memory.items())},
+            constant_bytes={
+                a: sum(rows.constant_banks(m).values()) for a, m in sorted(memory.items())
+            },
+            warnings=self._warnings,
+            inputs=inputs,
+            header_search=self._project_search(name, inputs, lookups, started),
+        )
+        replay = Replay(
+            nvcc=self._step.compiler,
+            root=self._config.root_folder,
+            cwd=self._step.cwd,
+            source=source,
+            flags=[
+                w for flag in self._flags() if flag.name not in _NOT_REPLAYED for w in flag.words
+            ],
+        )
+        return Record(
+            kind="compile",
+            info=info,
+            output=output,
+            output_digest=files.bytes_digest(binary),
+            figures=figures.by_source[source] if figures else [],
+            launch_bounds=cubin.launch_bounds(binary),
+            gaps=[Gap(reason=g.reason, fix=g.fix, source=name, target=info.target) for g in gaps],
+            relocatable=additions.is_relocatable(command),
+            lto_archs=sorted(set(unit.lto)),
+            lto_names=cubin.registered_names(binary) if unit.lto else [],
+            link_flags=additions.device_link_flags(command.written),
+            replay=replay,
+        )
+
+    def linked(self, figures: Attributed | None, unoptimized_by: str | None) -> Record:
+        command, cwd = self._command, self._step.cwd
+        output = output_of(command, None, cwd)
+        inputs = [absolute(name, cwd) for name in command.inputs]
+        folders = [os.path.join(cwd, folder) for folder in command.paths("-L")]
+        archives = link_inputs.static_libraries(command.paths("-l"), folders)
+        return Record(
+            kind="link",
+            info=ObjectInfo(
+                target=self._step.target,
+                toolkit=self._trace.version,
+                archs=self._trace.linked_archs,
+                unoptimized_by=unoptimized_by,
+            ),
+            output=output,
+            figures=figures.linked if figures else [],
+            launch_bounds=cubin.launch_bounds(Path(output).read_bytes())
+            if os.path.isfile(output)
+            else {},
+            gaps=[] if figures else [_UNREADABLE],
+            lto_archs=self._trace.linked_archs if "-dlto" in self._trace.link_options else [],
+            # The output stands for the sources that this same call compiled.
+            linked_digests=link_inputs.object_digests([*inputs, *archives, output]),
+        )
+
+    def _flags(self) -> list[Flag]:
+        """As one nvcc command line, with PTXAS_FLAGS spelled as -Xptxas."""
+        return [
+            flag
+            if flag.tool == "nvcc"
+            else Flag("nvcc", "-Xptxas", None, (f"-Xptxas={' '.join(flag.words)}",), flag.origin)
+            for flag in self._command.effective
+            if flag.tool == "nvcc" or flag.origin.endswith("PTXAS_FLAGS")
+        ]
+
+    def _shown_flags(self) -> list[str]:
+        words = (w for flag in self._flags() if flag.name not in BOOKKEEPING for w in flag.words)
+        return [self._portable(word) for word in words]
+
+    def _portable(self, text: str) -> str:
+        stable = re.sub(r"(?<=')[\w$]+(?=')", lambda name: names.stable_mangled(name[0]), text)
+        return os.fsencode(self._naming.text(stable)).decode(errors="replace")
+
+
+def _is_figure(line: str) -> bool:
+    return ptxas.is_resource_line(line, "ptxas") or ptxas.is_resource_line(line, "nvlink")

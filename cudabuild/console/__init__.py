@@ -1,0 +1,1 @@
+"""What every front end prints, and how it exits."""

@@ -1,0 +1,115 @@
+"""Run the gate or update the baseline, and show the result where reviewers look."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from cudabuild._util import files
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import is_within, shown
+from cudabuild.console import messages
+from cudabuild.gate import check, evidence, update
+from cudabuild.gate.baseline import Baseline, encode_baseline, load_baseline
+from cudabuild.gate.verdict import Verdict, cannot_judge
+from cudabuild.render import cells, ci, markdown, text
+from cudabuild.report.model import Report
+from cudabuild.settings.config import Config
+
+_MOST_CHANGES_SHOWN = 100
+
+
+def judge(report: Report, config: Config, options: check.Options) -> Verdict:
+    baseline = None if options.limits_only else _existing_baseline(config)
+    return check.check(report, baseline, config.settings, evidence.tree_of(config), options)
+
+
+def show_verdict(
+    verdict: Verdict,
+    config: Config,
+    inputs: Sequence[str] = (),
+    format: str = "text",
+    output: Path | None = None,
+) -> None:
+    steps = _next_steps(verdict, config, inputs)
+    _show(verdict, steps, _repository_prefix(config), format, output)
+
+
+def show_refusal(error: CudabuildError, format: str, output: Path | None) -> None:
+    _show(Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0), [], "", format, output)
+
+
+def _show(
+    verdict: Verdict, steps: list[tuple[str, str]], prefix: str, format: str, output: Path | None
+) -> None:
+    renderings = {
+        "text": lambda: text.verdict(verdict, steps),
+        "markdown": lambda: markdown.verdict(verdict, steps),
+        "json": lambda: ci.verdict_json(verdict),
+        "junit": lambda: ci.verdict_junit(verdict),
+    }
+    stdout_is_data = format != "text" and output is None
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        messages.write(ci.annotations(verdict, prefix), sys.stderr if stdout_is_data else None)
+    add_to_step_summary(renderings["markdown"]())
+    messages.emit(renderings[format](), output)
+    if output is not None:
+        messages.write(renderings["text"]())
+
+
+def add_to_step_summary(page: str) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(path, "a", encoding="utf-8") as summary:
+                summary.write(f"{page}\n")
+        except OSError as error:  # as in a container that lacks the runner's folders
+            messages.warn([f"cannot add to GITHUB_STEP_SUMMARY: {error.strerror}"])
+
+
+def accept(report: Report, config: Config, *, prune: bool = False) -> None:
+    from filelock import FileLock
+
+    # Jobs of one matrix may update the file at the same time.
+    with FileLock(_lock_for(config.baseline)):
+        old = _existing_baseline(config)
+        new = update.updated(old, report, evidence.tree_of(config), prune=prune)
+        files.write_if_changed(config.baseline, encode_baseline(new))
+    changes = list(update.describe_changes(old, new))
+    lines = [cells.one_line(change) for change in changes[:_MOST_CHANGES_SHOWN]]
+    if len(changes) > _MOST_CHANGES_SHOWN:
+        lines.append(f"... and {len(changes) - _MOST_CHANGES_SHOWN} more")
+    unchanged = old is not None and encode_baseline(old) == encode_baseline(new)
+    lines.append(
+        f"{shown(config.baseline)} is up to date"
+        if unchanged
+        else f"wrote {shown(config.baseline)}"
+    )
+    messages.write("".join(f"{line}\n" for line in lines))
+
+
+def _lock_for(path: Path) -> str:
+    """Away from the project, where a lock file would turn up in version control."""
+    name = f"cudabuild-{files.digest(os.path.expanduser('~'), os.path.realpath(path))}.lock"
+    return os.path.join(tempfile.gettempdir(), name)
+
+
+def _existing_baseline(config: Config) -> Baseline | None:
+    return load_baseline(config.baseline) if config.baseline.exists() else None
+
+
+def _next_steps(verdict: Verdict, config: Config, inputs: Sequence[str]) -> list[tuple[str, str]]:
+    if not inputs and config.is_override("report-dir"):
+        inputs = [shown(config.report_dir)]
+    named = ["--baseline", shown(config.baseline)] if config.is_override("baseline") else []
+    folders = [name for name in inputs if os.path.isdir(name) or name.endswith((".json", ".cu"))]
+    return cells.next_steps(verdict, ["cudabuild", "baseline", *inputs, *named], folders[:1])
+
+
+def _repository_prefix(config: Config) -> str:
+    top = os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or config.root)
+    return (
+        f"{os.path.relpath(config.root, top)}/".removeprefix("./")
+        if is_within(config.root, top)
+        else ""
+    )

@@ -1,0 +1,1 @@
+"""Targets as data: plan, compile, link and report. Nothing here prints."""

@@ -1,0 +1,126 @@
+"""The nvcc command line for an extension's .cu files."""
+
+import sysconfig
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import CSRC
+from cudabuild.flags import additions, quoting
+from cudabuild.flags.command import parse_command
+from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.gate.baseline import load_baseline
+from cudabuild.report.model import UNKNOWN, release_name
+from cudabuild.settings.config import Arg, Config, args_from
+from cudabuild.settings.model import Extension
+from cudabuild.toolchain import arch_choice, discovery, libraries
+from cudabuild.toolchain.archs import gencode_flags
+from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
+
+# pybind11 lays some types out by NDEBUG, which .cpp files get from Python and .cu files do not.
+PYBIND11_MACRO = "PYBIND11_DETAILED_ERROR_MESSAGES"
+_US = "cudabuild"
+
+
+class CudaPlan(NamedTuple):
+    toolkit: Toolkit
+    args: list[Arg]  # all but the source and the output
+    archs: list[str]
+    nvcc_choice: str
+    arch_choice: str
+    warnings: list[str]
+
+
+def plan_cuda(
+    extension: Extension, config: Config, cwd: str, cxx: str, workspace: Path | None
+) -> CudaPlan:
+    owner = f"the extension {extension.name}"
+    own = [
+        *additions.nvcc_settings_args(config),
+        *additions.host_args_for_nvcc(args_from(f"cxx-flags of {owner}", *extension.cxx_flags)),
+        *args_from(f"nvcc-flags of {owner}", *extension.nvcc_flags),
+    ]
+    command = parse_command(own, cwd)
+    nvcc = discovery.find_nvcc(config)
+    host = command.named_host_compiler or discovery.choose_host_compiler(cxx).path
+    toolkit = identify(nvcc.path, host, workspace)
+    warnings = check_version(toolkit.version, config)
+    arch_flags = command.find(*ARCH_OPTIONS)
+    choice = arch_choice.choose_archs(
+        config,
+        toolkit,
+        own_flags=[str(flag) for flag in arch_flags],
+        extension_archs=extension.archs,
+        baseline_archs=baseline_archs(config, toolkit),
+    )
+    if choice.archs and arch_flags:
+        own = _without_archs(own, cwd)
+    elif command.last("-arch") == "native":
+        arch_choice.resolve_archs("native", toolkit, str(command.find("-arch")[-1]))
+    defaults = {
+        "-std": [additions.standard_of([*config.settings.cxx_flags, *extension.cxx_flags])],
+        "-O": [] if config.settings.profile == "debug" else ["-O3"],
+        "-ccbin": [] if command.named_host_compiler else ["-ccbin", host],
+        "-rdc": ["-rdc=true"] if extension.rdc or extension.lto else [],
+    }
+    added = [word for name, words in defaults.items() if not command.find(name) for word in words]
+    gencode = gencode_flags(choice.archs)
+    includes = include_dirs(extension)
+    quoting.require_plain_paths(extension.include_dirs, ",")
+    args = [
+        *args_from(_US, *added, "-Xcompiler=-fPIC", *(f"-I{folder}" for folder in includes)),
+        *args_from(_US, *(f"-I{folder}" for folder in library_headers(extension, toolkit))),
+        *args_from(f"define-macros of {owner}", *map(quoting.define, macros_of(extension))),
+        *args_from(choice.reason, *gencode),
+        *own,
+    ]
+    if extension.lto:
+        args = additions.as_lto(parse_command(args, cwd))
+    archs = [str(arch) for arch in choice.archs] or [" ".join(flag.words) for flag in arch_flags]
+    reason = f"nvcc {toolkit.version} at {nvcc.path} ({nvcc.reason}), with {host}"
+    return CudaPlan(toolkit, args, archs, reason, f"archs {choice}", warnings)
+
+
+def include_dirs(extension: Extension) -> list[str]:
+    import pybind11
+
+    ours = [str(CSRC), pybind11.get_include(), sysconfig.get_path("include")]
+    return list(dict.fromkeys([*extension.include_dirs, *ours]))
+
+
+def library_headers(extension: Extension, toolkit: Toolkit) -> list[str]:
+    """A library that comes as a wheel has its headers there, not in a system toolkit."""
+    found = (
+        libraries.find_library(name, toolkit, extension.library_dirs)
+        for name in extension.libraries
+    )
+    return libraries.foreign_include_dirs([library for library in found if library], toolkit)
+
+
+def macros_of(extension: Extension) -> list[str]:
+    return [PYBIND11_MACRO, *extension.macros]
+
+
+def baseline_archs(config: Config, toolkit: Toolkit) -> Callable[[], list[str]]:
+    def archs() -> list[str]:
+        if not config.baseline.is_file():
+            return []
+        try:
+            baseline = load_baseline(config.baseline)
+        except CudabuildError:
+            return []  # the gate will say what is wrong with it
+        sections = baseline.sections_like(release_name(toolkit.version) or UNKNOWN)
+        buildable = tuple(f"sm_{number}" for number in toolkit.gpu_codes)
+        return [arch for arch, _ in sections if arch.rstrip("af") in buildable]
+
+    return archs
+
+
+def _without_archs(args: Sequence[Arg], cwd: str) -> list[Arg]:
+    rest = parse_command(args, cwd).without(*ARCH_OPTIONS)
+    if hidden := parse_command(rest, cwd).find(*ARCH_OPTIONS):
+        raise CudabuildError(
+            f"the archs that you set cannot replace {hidden[0]}", "remove that flag there"
+        )
+    return rest

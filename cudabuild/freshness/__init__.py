@@ -1,0 +1,1 @@
+"""What went into a result, and whether that is still so."""

@@ -1,0 +1,38 @@
+"""Reach installed packages through links, since every isolated build unpacks them elsewhere."""
+
+import os
+from pathlib import Path
+
+from cudabuild._util import files
+from cudabuild._util.argv import PATH_ARGUMENT
+from cudabuild._util.paths import split_installed
+
+LINKS = "packages"
+
+
+class StablePaths:
+    def __init__(self, workspace: str | None, cwd: str) -> None:
+        self._folder = Path(workspace, LINKS) if workspace else None
+        self._cwd = cwd
+        self._targets: dict[str, str] = {}
+
+    def path(self, path: str) -> str:
+        """The same file by an absolute path that will be the same in the next build."""
+        if not self._folder or not (inside := split_installed(os.path.normpath(path))):
+            return path
+        site, rest = inside
+        # NVIDIA's wheels share one namespace package.
+        package = "/".join(rest.split("/")[: 2 if rest.startswith("nvidia/") else 1])
+        target = os.path.join(site, package)
+        if package not in self._targets:
+            files.link(self._folder / package, target)
+        if self._targets.setdefault(package, target) != target:
+            return path
+        return str(self._folder / rest)
+
+    def argument(self, word: str) -> str:
+        """Relative, so that a compiler cache also hits from another checkout."""
+        match = PATH_ARGUMENT.fullmatch(word)
+        if not match or (stable := self.path(match[2])) == match[2]:
+            return word
+        return match[1] + os.path.relpath(stable, self._cwd)

@@ -1,1 +1,0 @@
-"""What the front ends share: messages, the end of a build, the compiler wrapper."""

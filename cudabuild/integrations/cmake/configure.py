@@ -1,0 +1,158 @@
+"""The configure-time questions of the CMake functions. Answers are CMake `set` commands."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from cudabuild._util import files
+from cudabuild._util.argv import split_invocation
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import CSRC
+from cudabuild.console import build, messages
+from cudabuild.engine.cuda_flags import baseline_archs
+from cudabuild.flags.command import parse_command
+from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.integrations.cmake.project import Project, Workspace
+from cudabuild.report.model import Gap
+from cudabuild.settings.config import Config
+from cudabuild.settings.loading import PREFIX, ROOT_VARIABLE, shell_args
+from cudabuild.toolchain import arch_choice, discovery, mirror
+from cudabuild.toolchain.archs import cmake_architectures
+from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
+
+# CMake passes its variables through the environment, where no character needs quoting.
+_PASSED = "_CUDABUILD_CMAKE_"
+# New cache variables and new matches of a glob change the build, and no file's hash shows it.
+_CONFIGURED_AGAIN = Gap(reason="CMake has configured since the last build", fix="build again")
+
+Answers = dict[str, str | list[str]]
+
+
+def main(argv: list[str]) -> int:
+    return messages.guarded(lambda: _answer(argv[0], Workspace(argv[1])))
+
+
+def _answer(question: str, workspace: Workspace) -> int:
+    cmake = {n.removeprefix(_PASSED): v for n, v in os.environ.items() if n.startswith(_PASSED)}
+    # scikit-build-core sets this name to the CMake package's folder, as find_package's hint.
+    if Path(cmake.get(ROOT_VARIABLE, "."), "cudabuildConfig.cmake").exists():
+        cmake.pop(ROOT_VARIABLE, None)
+    project = Project(
+        source_dir=cmake["CMAKE_SOURCE_DIR"],
+        binary_dir=cmake["CMAKE_BINARY_DIR"],
+        defines={name: value for name, value in cmake.items() if name.startswith(PREFIX)},
+        environment=_environment(workspace),
+        nvcc=discovery.real_nvcc(cmake.get("CMAKE_CUDA_COMPILER", "")),
+        host_compiler=cmake.get("CMAKE_CUDA_HOST_COMPILER") or "gcc",
+        targets=cmake.get("_cudabuild_targets", "").split(";"),
+    )
+    if (earlier := build.Build(project.report_place(), project.owner)).has_run():
+        earlier.begin(_CONFIGURED_AGAIN)
+    config = project.config()
+    answers: Answers = {}
+    if question == "settings":
+        import pybind11
+
+        answers = {
+            "root": config.root_folder,
+            "profile": config.settings.profile or "",
+            "include": str(CSRC),
+            "pybind11_include": pybind11.get_include(),
+            "interpreter": sys.executable,
+        }
+    elif question == "toolchain":
+        answers = _toolchain(cmake, config, project, workspace)
+    else:
+        messages.warn(config.warnings)
+        if config.settings.archs is not None and (kept := cmake.get("_cudabuild_own_archs")):
+            names = kept.replace(";", ", ")
+            messages.warn([f"{config.origins['archs']} does not reach these targets: {names}"])
+        workspace.save(project)
+    lines = (f"set(_cudabuild_{name} {_literal(value)})\n" for name, value in answers.items())
+    files.write(workspace.path / f"{question}.cmake", "".join(lines))
+    return 0
+
+
+def _environment(workspace: Workspace) -> dict[str, str]:
+    """When the build tool configures again by itself, the user's variables still hold."""
+    now = {
+        n: v for n, v in os.environ.items() if n.startswith(PREFIX) or n in arch_choice.VARIABLES
+    }
+    cmake = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")
+    by_itself = {b"--regenerate-during-build", b"--check-build-system"}.intersection(cmake)
+    before = files.load_cached(workspace.path / "project.json", Project) if by_itself else None
+    return before.environment if before else now
+
+
+def _toolchain(
+    cmake: dict[str, str], config: Config, project: Project, workspace: Workspace
+) -> Answers:
+    initial = f"{os.environ.get('CUDAFLAGS', '')} {cmake.get('CMAKE_CUDA_FLAGS_INIT', '')}"
+    flag_text = cmake.get("CMAKE_CUDA_FLAGS") or initial
+    cmake_flags = shell_args(flag_text, "CMAKE_CUDA_FLAGS")
+    command = parse_command([*cmake_flags, *config.nvcc_args], config.root)
+    named = cmake.get("CMAKE_CUDA_COMPILER")
+    nvcc = discovery.Found(named, "CMAKE_CUDA_COMPILER") if named else discovery.find_nvcc(config)
+    if named and config.settings.nvcc and _real(discovery.find_nvcc(config).path) != _real(named):
+        raise CudabuildError(
+            f"this tree's CUDA compiler is {named}, but {config.origins['nvcc']} names another",
+            "configure a fresh tree (cmake --fresh)",
+        )
+    own_host = command.named_host_compiler
+    host = own_host or cmake.get("CMAKE_CUDA_HOST_COMPILER")
+    cxx = [cmake["CMAKE_CXX_COMPILER"], *shlex.split(cmake.get("CMAKE_CXX_COMPILER_ARG1", ""))]
+    host = host or discovery.choose_host_compiler(split_invocation(cxx).program).path
+    toolkit = identify(discovery.real_nvcc(nvcc.path), host, workspace.path)
+    messages.warn(check_version(toolkit.version, config))
+    own_list = cmake.get("CMAKE_CUDA_ARCHITECTURES", "")
+    # OFF says that the targets carry their own flags, unless the settings name archs.
+    is_off = own_list.upper() in ("OFF", "FALSE", "NO", "N", "0")
+    has_list = own_list not in ("", project.environment.get("CUDAARCHS"))
+    has_list = config.settings.archs is None if is_off else has_list
+    arch_flags = command.find(*ARCH_OPTIONS)
+    choice = arch_choice.choose_archs(
+        config,
+        toolkit,
+        own_flags=[*map(str, arch_flags), *([f"CMAKE_CUDA_ARCHITECTURES={own_list}"] * has_list)],
+        baseline_archs=baseline_archs(config, toolkit),
+        environ=project.environment,
+    )
+    archs = choice.archs
+    if not archs and has_list and not is_off:
+        origin = "CMAKE_CUDA_ARCHITECTURES"
+        archs = arch_choice.resolve_archs(own_list, toolkit, origin, cmake_meaning=True)
+    rest = parse_command(cmake_flags, config.root).without(*ARCH_OPTIONS)
+    messages.say(f"nvcc {toolkit.version} at {nvcc.path} ({nvcc.reason}), with {host}")
+    messages.say(f"archs {arch_choice.ArchChoice(archs, choice.reason)}")
+    libraries = mirror.unversioned_libraries(toolkit)
+    missing = {name: path for name, path in libraries.items() if not path.with_name(name).exists()}
+    return {
+        "nvcc": nvcc.path,
+        "host": "" if own_host else host,
+        "archs": cmake_architectures(archs) or "OFF",
+        "archs_override": config.origins["archs"] if config.is_override("archs") else "",
+        "archs_declared": "ON" if config.settings.archs is not None else "OFF",
+        "probe_arch": "OFF" if not archs else str(archs[0].number),
+        "replaces_flags": "ON" if choice.archs and len(rest) < len(cmake_flags) else "OFF",
+        "flags": shlex.join(arg.text for arg in rest),
+        "library_dirs": toolkit.library_dirs,
+        "library_names": [name[3:-3] for name in missing],
+        "library_files": [str(path) for path in missing.values()],
+        "has_stub": "ON" if _has_driver_stub(toolkit) else "OFF",
+    }
+
+
+def _has_driver_stub(toolkit: Toolkit) -> bool:
+    return any(Path(folder, "stubs/libcuda.so").exists() for folder in toolkit.library_dirs)
+
+
+def _real(nvcc: str) -> str:
+    return os.path.realpath(discovery.real_nvcc(nvcc))
+
+
+def _literal(value: str | list[str]) -> str:
+    """A bracket argument, in which CMake expands nothing."""
+    text = value if isinstance(value, str) else ";".join(value)
+    fence = "=" * (text.count("=") + 1)
+    return f"[{fence}[{text}]{fence}]"

@@ -1,0 +1,129 @@
+"""CMake's link launcher: WORKSPACE TARGET MODE, then the command."""
+
+import os
+
+from cudabuild._util import process
+from cudabuild._util.argv import run_path_flags
+from cudabuild._util.paths import is_within, split_installed
+from cudabuild.compilers.step import Step
+from cudabuild.console import messages
+from cudabuild.engine import device_link, reuse
+from cudabuild.flags import additions
+from cudabuild.flags.command import parse_command, parse_flags
+from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.integrations.cmake import response_files, uninstrumented
+from cudabuild.integrations.cmake.project import Project, Workspace
+from cudabuild.report.records import Record
+from cudabuild.settings.config import Config, args_from
+from cudabuild.toolchain import libraries
+from cudabuild.toolchain.discovery import real_nvcc
+from cudabuild.toolchain.toolkit import identify
+
+# CMake cannot know how deep in its package a module will be installed.
+_PACKAGE_DEPTHS = range(5)
+
+
+def main(argv: list[str]) -> int:
+    messages.unwind_on_termination()
+    path, target, mode, *command = argv
+    return messages.guarded(lambda: _link(Workspace(path), target, mode == "module", command))
+
+
+def _link(workspace: Workspace, target: str, is_module: bool, command: list[str]) -> int:
+    words = response_files.opened(command)
+    if "-dlink" in words:
+        return _device_link(workspace, target, words)
+    uninstrumented.note_link(workspace, target, words)
+    process.become(
+        _with_libraries(workspace, words) if is_module and "-shared" in words else command
+    )
+
+
+def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
+    project = workspace.project()
+    config = project.config()
+    position = next(i for i, word in enumerate(command) if _is_nvcc(word, project))
+    args = args_from(f"CMake's device link of {target}", *command[position + 1 :])
+    parsed = parse_command(args)
+    inputs = {os.path.realpath(name) for name in parsed.inputs}
+    libraries_in = (t for t in workspace.described("targets") if t.file in inputs)
+    own = _relocatable(sorted(inputs), workspace, config)
+    others = _relocatable([path for t in libraries_in for path in t.objects], workspace, config)
+    if own or others:
+        replaced = (*ARCH_OPTIONS, "-dlto")
+        needed = parse_flags(args_from("its objects", *device_link.link_flags(own, others)))
+        present = {flag.words for flag in parsed.written if flag.name not in replaced}
+        added = (word for flag in needed if flag.words not in present for word in flag.words)
+        args = [*parsed.without(*replaced), *args_from("its objects", *added)]
+    output = parsed.last("-o") or ""
+    step = Step(
+        compiler=real_nvcc(command[position]),
+        args=args,
+        cwd=os.getcwd(),
+        target=target,
+        generated_dir=project.binary_dir,
+        workspace=str(workspace.path),
+        slot=str(workspace.link_slot(target, output)),
+        output=output,
+        reusable=False,
+    )
+    return messages.relay(reuse.run_step(step, config))
+
+
+def _relocatable(objects: list[str], workspace: Workspace, config: Config) -> list[Record]:
+    histories = filter(None, (reuse.load_history(workspace.slot(path, config)) for path in objects))
+    return [record for history in histories for record in history.records if record.relocatable]
+
+
+def _with_libraries(workspace: Workspace, command: list[str]) -> list[str]:
+    """Find CUDA's libraries for a module, and let it find them again once it is installed."""
+    project = workspace.project()
+    toolkit = identify(project.nvcc, project.host_compiler, workspace.path)
+    words = _with_runtime(command, project.config())
+    own_dirs = [
+        w[2:]
+        for w in words
+        if w.startswith("-L") and not is_within(os.path.abspath(w[2:]), toolkit.top)
+    ]
+    used: list[libraries.Library] = []
+    replacements = {}
+    for word in words:
+        if word.startswith("-l") and (
+            library := libraries.find_library(word[2:], toolkit, own_dirs)
+        ):
+            used.append(library)
+            replacements[word] = library.path
+        elif (
+            word.startswith("/")
+            and word != command[0]
+            and _is_cuda_library(word, toolkit.library_dirs)
+        ):
+            used.append(libraries.Library(word))
+    run_paths = libraries.runtime_paths(used, _PACKAGE_DEPTHS, in_tree=False)
+    # `cmake --install` cuts CMake's own entries out, and would take equal or later ones with it.
+    ours = run_path_flags(f"{path}/" for path in run_paths)
+    words, position = [replacements.get(word, word) for word in words], words.index("-shared")
+    return [*words[:position], *ours, *words[position:]]
+
+
+def _is_cuda_library(path: str, toolkit_dirs: list[str]) -> bool:
+    inside = split_installed(path)
+    in_toolkit = os.path.realpath(os.path.dirname(path)) in map(os.path.realpath, toolkit_dirs)
+    return in_toolkit or bool(inside and inside[1].startswith("nvidia/"))
+
+
+def _with_runtime(words: list[str], config: Config) -> list[str]:
+    """nvcc's -cudart is for a link by nvcc, and CMake links with the host compiler."""
+    wanted = parse_command(additions.nvcc_settings_args(config)).last("-cudart")
+    if not wanted:
+        return words
+    runtime = {"shared": ["-lcudart"], "none": []}.get(wanted, ["-lcudart_static"])
+    return [
+        new for w in words for new in (runtime if w in ("-lcudart", "-lcudart_static") else [w])
+    ]
+
+
+def _is_nvcc(word: str, project: Project) -> bool:
+    return os.path.abspath(real_nvcc(word)) == os.path.abspath(project.nvcc) or word.endswith(
+        "nvcc"
+    )

@@ -1,0 +1,154 @@
+"""CudaExtension."""
+
+import copy
+import os
+import shlex
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import setuptools
+
+from cudabuild._util.argv import linker_words, values_of
+from cudabuild._util.errors import CudabuildError
+from cudabuild.settings.loading import suggest
+from cudabuild.settings.model import Extension
+
+_OWN_OPTIONS = ("nvcc_flags", "cxx_flags", "archs", "rdc", "lto")
+
+
+class CudaExtension(setuptools.Extension):
+    """A setuptools Extension whose sources may be `.cu` files and globs.
+
+    `extra_compile_args` is a list like `cxx_flags`, or PyTorch's {"cxx": [...], "nvcc": [...]}.
+    """
+
+    _cudabuild = True
+    _instance: "CudaExtension | None" = None
+    _original: "CudaExtension | None" = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # cythonize() copies an extension by calling its class with setuptools' arguments alone.
+        # With a class for each extension, the copy can find the rest in its original.
+        own_class: Any = type(cls.__name__, (cls,), {})
+        self: Self = object.__new__(own_class)
+        self._original, own_class._instance = cls._instance, self
+        return self
+
+    def __init__(
+        self,
+        name: str,
+        sources: Iterable[str | os.PathLike[str]],
+        *args: Any,
+        nvcc_flags: Sequence[str] = (),
+        cxx_flags: Sequence[str] = (),
+        archs: str | int | float | Sequence[str | int | float] | None = None,
+        rdc: bool = False,
+        lto: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+        super().__init__(name, [os.fspath(source) for source in listed], *args, **kwargs)
+        # setuptools only warns of an option that it drops, and pip hides that.
+        if unknown := kwargs.keys() - vars(self).keys():
+            known = [*_OWN_OPTIONS, *(key for key in vars(self) if not key.startswith("_"))]
+            option = min(unknown)
+            raise CudabuildError(
+                f"the extension {name} has the unknown option {option!r}",
+                "use rdc=True" if option == "dlink" else suggest(option, known),
+            )
+        self.nvcc_flags = nvcc_flags if isinstance(nvcc_flags, str) else list(nvcc_flags)
+        self.cxx_flags = cxx_flags if isinstance(cxx_flags, str) else list(cxx_flags)
+        self.archs = archs
+        self.rdc = rdc
+        self.lto = lto
+        for option in _OWN_OPTIONS if self._original else ():
+            setattr(
+                self, option, getattr(self, option) or copy.copy(getattr(self._original, option))
+            )
+
+
+def from_table(table: Extension) -> CudaExtension:
+    macros = (macro.partition("=") for macro in table.macros)
+    return CudaExtension(
+        table.name,
+        table.sources,
+        include_dirs=list(table.include_dirs),
+        define_macros=[(name, value if equals else None) for name, equals, value in macros],
+        libraries=list(table.libraries),
+        library_dirs=list(table.library_dirs),
+        nvcc_flags=table.nvcc_flags,
+        cxx_flags=table.cxx_flags,
+        archs=table.archs,
+        rdc=table.rdc,
+        lto=table.lto,
+    )
+
+
+def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[str]]:
+    """The extension as it is now, since subclasses edit it late, and its flags for C++ alone.
+
+    `compiler` is setuptools' own, which holds build_ext's --include-dirs, --define and --undef.
+    """
+    extra: Any = ext.extra_compile_args
+    by_language = extra if isinstance(extra, dict) else {}
+    if unknown := by_language.keys() - {"cxx", "gcc", "nvcc"}:
+        raise CudabuildError(
+            f"extra_compile_args of {ext.name} has the key {min(unknown)!r}", 'use "cxx" and "nvcc"'
+        )
+    if isinstance(ext.nvcc_flags, str) or isinstance(ext.cxx_flags, str):
+        raise CudabuildError(
+            f"nvcc_flags or cxx_flags of {ext.name} is one string",
+            'give a list, as in ["-O3", "-w"]',
+        )
+    # In setuptools' order, where the last word on a name wins.
+    given = [*ext.define_macros, *zip(ext.undef_macros), *(compiler.macros if compiler else ())]
+    last = {name: rest for name, *rest in given}
+    macros = [n if rest == [None] else f"{n}={rest[0]}" for n, rest in last.items() if rest]
+    undefined = [f"-U{name}" for name, rest in last.items() if not rest]
+    values = {
+        "name": ext.name,
+        "sources": _paths(ext.sources),
+        "include-dirs": _paths([*ext.include_dirs, *_shared_include_dirs(compiler)]),
+        "define-macros": macros,
+        "libraries": ext.libraries,
+        "library-dirs": _library_dirs(ext, compiler),
+        "nvcc-flags": [*ext.nvcc_flags, *by_language.get("nvcc", ()), *undefined],
+        "cxx-flags": [*ext.cxx_flags, *([] if isinstance(extra, dict) else extra)],
+        "archs": ext.archs,
+        "rdc": bool(ext.rdc),
+        "lto": bool(ext.lto),
+    }
+    try:
+        return msgspec.convert(values, Extension), [
+            *by_language.get("cxx", ()),
+            *by_language.get("gcc", ()),
+            *undefined,
+        ]
+    except msgspec.ValidationError as error:
+        raise CudabuildError(
+            f"the extension {ext.name} is wrong: {error}", "correct it in setup.py"
+        ) from error
+
+
+def _shared_include_dirs(compiler: Any) -> list[str]:
+    """Without the venv's own folder while that is empty: in an isolated build, it is temporary."""
+    return [
+        folder
+        for folder in (compiler.include_dirs if compiler else ())
+        if folder != f"{sys.exec_prefix}/include" or any(map(Path.is_file, Path(folder).rglob("*")))
+    ]
+
+
+def _library_dirs(ext: CudaExtension, compiler: Any) -> list[str]:
+    """Every folder that the user gave to the link."""
+    shared = set(compiler.library_dirs if compiler else ()) - {sysconfig.get_config_var("LIBDIR")}
+    flags = [*shlex.split(os.environ.get("LDFLAGS", "")), *ext.extra_link_args]
+    return _paths([*ext.library_dirs, *sorted(shared), *values_of(linker_words(flags), "-L")])
+
+
+def _paths(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    return [os.fspath(path) for path in paths]

@@ -1,0 +1,56 @@
+"""The files that an sdist needs besides the sources. Found without a compiler."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from cudabuild._util.argv import values_of
+from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import is_within, split_installed
+from cudabuild.flags.command import parse_command
+from cudabuild.flags.quoting import for_host
+from cudabuild.settings.config import Config, args_from, matching_files
+from cudabuild.settings.model import Extension
+
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp")
+
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]', re.MULTILINE)
+
+
+def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) -> list[str]:
+    """Whatever any `#include` can reach, under any `#if`, and the headers beside those."""
+    here = Path.cwd()
+    flags = [*config.declared.nvcc_flags, *extension.nvcc_flags]
+    flags += map(for_host, (*config.declared.cxx_flags, *extension.cxx_flags))
+    try:
+        command = parse_command(args_from("the settings", *flags), environ={})
+    except CudabuildError:  # the build will say what is wrong
+        command = parse_command([], environ={})
+    search = [*extension.include_dirs, *command.header_dirs]
+    # A source may not exist until the build generates it.
+    pending = [path for pattern in extension.sources for path in matching_files(pattern, here)]
+    forced = [*command.paths("-include"), *values_of(command.host_words, "-include")]
+    pending += [os.path.join(base, name) for name in forced for base in (".", *search)]
+    found: set[str] = set()
+    folders: set[str] = set()
+
+    def is_ours(path: str) -> bool:
+        absolute = os.path.abspath(path)
+        return os.path.isfile(path) and is_within(absolute, here) and not split_installed(absolute)
+
+    while pending:
+        path = os.path.relpath(pending.pop())
+        if path in found or not is_ours(path):
+            continue
+        found.add(path)
+        folder = os.path.dirname(path)
+        for name in map(
+            os.fsdecode, _INCLUDE.findall(Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        ):
+            pending += [os.path.join(base, name) for base in (folder, *search)]
+        if folder not in folders:  # for an #include through a macro
+            folders.add(folder)
+            pending += [str(p) for p in Path(folder).iterdir() if p.suffix in HEADER_SUFFIXES]
+    others = (*command.unlisted_inputs(here), *depends, str(config.root / config.declared.baseline))
+    return sorted(found | {os.path.relpath(path) for path in others if is_ours(path)})

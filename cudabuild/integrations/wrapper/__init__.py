@@ -1,0 +1,1 @@
+"""nvcc for builds that we don't own: `cudabuild nvcc` and `cudabuild run`."""

@@ -1,0 +1,1 @@
+"""From the compilers' text and binaries to rows."""

@@ -1,0 +1,151 @@
+"""Join the records of compiles and device links into one report."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from cudabuild.measure import cubin, rows
+from cudabuild.report.model import (
+    Function,
+    Gap,
+    Kernel,
+    ObjectInfo,
+    Report,
+    ToolkitInfo,
+    release_name,
+)
+from cudabuild.report.records import Block, Bundle, Figures, Record
+from cudabuild.report.reports import agreed, agreed_inputs, normalised
+
+
+def assemble(bundles: Sequence[Bundle]) -> Report:
+    records = [record for bundle in bundles for record in bundle.records]
+    compiles = [record for record in records if record.kind == "compile"]
+    links = [record for record in records if record.kind == "link"]
+    gaps = [gap for b in bundles for gap in b.gaps] + [gap for r in records for gap in r.gaps]
+    finals = _final_figures(links)
+    kernels: list[Kernel] = []
+    functions: list[Function] = []
+    objects = []
+    for record in compiles:
+        own_links = [link for link in links if _links(link, record)]
+        for figures in record.figures:
+            place = _place(record.info, figures)
+            kernels += [_kernel(b, place, record, own_links, finals) for b in figures.kernels]
+            functions += [rows.function_row(block, place) for block in figures.functions]
+        objects.append(_as_linked(record, own_links, gaps))
+    for link in links:
+        for row in _lto_rows(link, [r for r in compiles if r.lto_archs and _links(link, r)]):
+            if isinstance(row, Kernel):
+                kernels.append(row)
+            else:
+                functions.append(row)
+    versions = {info.toolkit for info in objects if info.toolkit}
+    report = Report(
+        complete=not gaps,
+        unmeasured=gaps,
+        toolkit=ToolkitInfo(versions.pop()) if len(versions) == 1 else None,
+        requires_driver=next((b.requires_driver for b in bundles if b.requires_driver), None),
+        recipe=agreed(bundle.recipe for bundle in bundles),
+        inputs=agreed_inputs(bundle.inputs for bundle in bundles),
+        objects=objects,
+        kernels=kernels,
+        functions=functions,
+    )
+    return normalised(report)
+
+
+def _links(link: Record, record: Record) -> bool:
+    """Whether this link took in this very object, and made machine code of any LTO code."""
+    only_lto = record.lto_archs and not record.info.archs
+    took_it = record.relocatable and record.output_digest in link.linked_digests
+    return took_it and bool(link.lto_archs or not only_lto)
+
+
+def _final_figures(links: Sequence[Record]) -> dict[tuple[int, str, str], Block]:
+    return {
+        (id(link), figures.arch, block.mangled): block
+        for link in links
+        for figures in link.figures
+        for block in figures.linked
+    }
+
+
+def _kernel(
+    block: Block,
+    place: rows.Place,
+    record: Record,
+    links: Sequence[Record],
+    finals: dict[tuple[int, str, str], Block],
+) -> Kernel:
+    arch = place["arch"] or ""
+    known = (_bounds(source, arch, block) for source in (record, *links))
+    bounds = next((threads for threads in known if threads is not None), None)
+    kernel = rows.kernel_row(block, place, provisional=record.relocatable, launch_bounds=bounds)
+    linked = [final for link in links if (final := finals.get((id(link), arch, block.mangled)))]
+    if not linked:
+        return kernel
+    # A library's kernel can be linked into several programs; the costliest one counts.
+    worst = max(linked, key=lambda b: (b.fields.get("register", 0), b.fields.get("stack", 0)))
+    return rows.with_linked_figures(kernel, worst)
+
+
+def _as_linked(record: Record, links: Sequence[Record], gaps: list[Gap]) -> ObjectInfo:
+    """Relocatable code ships as its device link made it."""
+    info = record.info
+    if record.relocatable and links:
+        archs = sorted({*info.archs, *(arch for link in links for arch in link.info.archs)})
+        unoptimized_by = next((k.info.unoptimized_by for k in links if k.info.unoptimized_by), None)
+        return replace(
+            info,
+            archs=archs if record.lto_archs else info.archs,
+            unoptimized_by=info.unoptimized_by or (unoptimized_by if record.lto_archs else None),
+        )
+    if not info.archs and not record.gaps:
+        reason, fix = (
+            (
+                "its LTO code was never linked, so it has no figures",
+                "run the device link through cudabuild",
+            )
+            if record.lto_archs
+            else ("it was built as PTX only, which has no figures", "add a real arch, such as 80")
+        )
+        gaps.append(Gap(reason=reason, fix=fix, source=info.source, target=info.target))
+    return info
+
+
+def _lto_rows(link: Record, members: Sequence[Record]) -> Iterator[Function]:
+    """The link names no source, so a kernel belongs to the object that registers its name."""
+    owners: dict[str, list[Record]] = defaultdict(list)
+    for member in sorted(members, key=lambda record: record.info.source or ""):
+        for name in member.lto_names:
+            owners[name].append(member)
+    for figures in link.figures if members else ():
+        for block in (*figures.kernels, *figures.functions):
+            owner = (
+                owners.get(block.mangled) or [min(members, key=lambda r: r.info.source or "")]
+            )[0]
+            place = _place(owner.info, figures)
+            place["optimized"] = place["optimized"] and not link.info.unoptimized_by
+            if "register" in block.fields:
+                yield rows.kernel_row(
+                    block, place, launch_bounds=_bounds(link, figures.arch, block)
+                )
+            else:
+                yield rows.function_row(block, place)
+
+
+def _bounds(record: Record, arch: str, block: Block) -> int | None:
+    return record.launch_bounds.get(cubin.bounds_key(arch, block.mangled))
+
+
+def _place(info: ObjectInfo, figures: Figures) -> rows.Place:
+    return rows.Place(
+        source=info.source,
+        target=info.target,
+        arch=figures.arch,
+        virtual_arch=figures.virtual_arch,
+        toolkit=release_name(info.toolkit),
+        optimized=not info.unoptimized_by,
+    )

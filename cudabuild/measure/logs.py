@@ -1,0 +1,159 @@
+"""A report from a saved build log."""
+
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from cudabuild.flags import policy
+from cudabuild.measure import ptxas, rows
+from cudabuild.report.model import (
+    Function,
+    Gap,
+    Kernel,
+    ObjectInfo,
+    Report,
+    ToolkitInfo,
+    release_name,
+)
+from cudabuild.report.records import Block
+from cudabuild.report.reports import normalised
+from cudabuild.settings.model import Settings
+from cudabuild.toolchain.trace import version_in, words_of
+
+MAX_LINE_LENGTH = 1 << 20
+
+_WORTH_READING = re.compile(
+    r"ptxas|nvlink|bytes|nvcc|egister|function|Function|NVIDIA|release|#\$|\x00"
+)
+_VERSION = re.compile(
+    r"(?:release \d+\.\d+, V|identification is NVIDIA |cudabuild: nvcc )(\d+\.\d+\.\d+)"
+)
+_PTXAS_COMMAND = re.compile(r"#\$ \S*ptxas(?:\.exe)?\"? (.*)")
+_FAILURE = re.compile(r"\b(?:ptxas|nvlink|nvcc) (?:error|fatal) ?:.*")
+_DEBUG_NOTICE = "'--device-debug (-G)' overrides"
+_RECAPTURE = "capture the whole log of a serial build (-j1), or build with cudabuild"
+
+
+class _Context(Struct, frozen=True):
+    """What the log has said so far about the compile in progress."""
+
+    version: str | None = None
+    arch: str | None = None
+    flags: list[str] = []
+    unoptimized_by: str | None = None
+
+
+def read_log(stream: BinaryIO, name: str) -> Report:
+    parser = ptxas.Parser()
+    context = parser.context = _Context()
+    contexts: list[_Context] = []
+    gaps: list[Gap] = []
+    breaches: dict[str, None] = {}
+    for raw in _lines(stream):
+        if not _WORTH_READING.search(raw):
+            continue
+        line = ptxas.clean(raw)
+        parser.feed(line, ends_with_newline=raw.endswith("\n"))
+        if "info" in line and "#$" not in line and _DEBUG_NOTICE not in line:
+            continue
+        if failure := _FAILURE.search(line):
+            gaps.append(
+                Gap(reason=f"the build in {name} failed: {failure[0]}", fix="fix the build")
+            )
+        if (updated := _updated(context, line, breaches)) != context:
+            context = parser.context = updated
+            contexts.append(context)
+    parsed = parser.finish()
+    versions = {c.version for c in contexts if c.version}
+    only_version = next(iter(versions)) if len(versions) == 1 else None
+    kernels, functions = _rows(parsed, only_version)
+    gaps += [Gap(reason=f"in {name}, {damage}", fix=_RECAPTURE) for damage in parsed.damage]
+    gaps += [
+        Gap(reason=f"in {name}, only nvlink speaks of {k.name}", fix="compile with -Xptxas -v")
+        for k in kernels
+        if k.spill_store_bytes is None
+    ]
+    if not (kernels or functions or gaps):
+        gaps.append(Gap(reason=f"{name} holds no ptxas figures", fix="compile with -Xptxas -v"))
+    objects = [
+        ObjectInfo(
+            toolkit=c.version, archs=[c.arch], flags=c.flags, unoptimized_by=c.unoptimized_by
+        )
+        for c in contexts
+        if c.arch
+    ]
+    report = Report(
+        complete=not gaps,
+        unmeasured=gaps,
+        from_log=True,
+        toolkit=ToolkitInfo(only_version) if only_version else None,
+        policy_breaches=list(breaches),
+        objects=objects,
+        kernels=kernels,
+        functions=functions,
+    )
+    return normalised(report)
+
+
+def _lines(stream: BinaryIO) -> Iterator[str]:
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+    try:
+        while line := text.readline(MAX_LINE_LENGTH):
+            yield line
+    finally:
+        text.detach()
+
+
+def _updated(context: _Context, line: str, breaches: dict[str, None]) -> _Context:
+    named = _VERSION.search(line)
+    if version := version_in(line) or (named[1] if named else None):
+        return context if version == context.version else _Context(version)
+    if command := _PTXAS_COMMAND.search(line):
+        flags = [word for word in words_of(command[1]) if word.startswith("-") and word != "-o"]
+        parsed = policy.as_ptxas_command(flags, "the trace")
+        found = policy.debug_with_lineinfo(parsed, Settings())
+        breaches |= dict.fromkeys(f"-G with -lineinfo: {breach.cause}" for breach in found)
+        arch = parsed.last("-arch", "ptxas") or ""
+        if arch.startswith("sm_"):
+            return _Context(context.version, arch, flags, policy.unoptimized_by(parsed))
+    elif _DEBUG_NOTICE in line.replace("\u2018", "'").replace("\u2019", "'"):
+        breaches["-G with -lineinfo: nvcc says that -G overrides -lineinfo"] = None
+        return _Context(context.version, unoptimized_by="-G")
+    return context
+
+
+def _rows(parsed: ptxas.Parsed, only_version: str | None) -> tuple[list[Kernel], list[Function]]:
+    def place(arch: str | None, context: _Context) -> rows.Place:
+        return rows.Place(
+            source=None,
+            target=None,
+            arch=arch or context.arch,
+            virtual_arch=None,
+            toolkit=release_name(context.version or only_version),
+            optimized=not context.unoptimized_by,
+        )
+
+    linked: dict[str, list[Block]] = defaultdict(list)
+    for block in parsed.linked:
+        linked[block.mangled].append(block)
+    kernels, functions, used = [], [], set()
+    for run in parsed.runs:
+        assert isinstance(run.context, _Context)
+        here = place(run.arch, run.context)
+        functions += [rows.function_row(block, here) for block in run.functions]
+        for block in run.kernels:
+            kernel = rows.kernel_row(block, here)
+            for final in linked.get(block.mangled, ()):
+                if final.arch in (None, run.arch):
+                    kernel = rows.with_linked_figures(kernel, final)
+                    used.add(id(final))
+            kernels.append(kernel)
+    for block in parsed.linked:
+        if id(block) not in used:
+            alone = rows.kernel_row(Block(block.mangled), place(block.arch, _Context()))
+            kernels.append(rows.with_linked_figures(alone, block))
+    return kernels, functions

@@ -1,0 +1,90 @@
+"""Turn the compiler's blocks into report rows."""
+
+from typing import TypedDict
+
+from msgspec.structs import replace
+
+from cudabuild.measure import names
+from cudabuild.report.model import Callee, Function, Kernel
+from cudabuild.report.records import Block
+from cudabuild.toolchain.archs import arch_order
+
+# From sm_90 on, nvlink counts the shared memory that the driver reserves in each block.
+_RESERVED_SHARED = 1024
+
+
+class Place(TypedDict):
+    source: str | None
+    target: str | None
+    arch: str | None
+    virtual_arch: str | None
+    toolkit: str | None
+    optimized: bool
+
+
+class _Frame(TypedDict):
+    name: str
+    mangled: str
+    stack_bytes: int | None
+    spill_store_bytes: int | None
+    spill_load_bytes: int | None
+
+
+def kernel_row(
+    block: Block, place: Place, *, provisional: bool = False, launch_bounds: int | None = None
+) -> Kernel:
+    fields, banks = block.fields, constant_banks(block.fields)
+    callees = (Callee(**_frame(callee, is_kernel=False)) for callee in block.callees)
+    return Kernel(
+        **_frame(block, is_kernel=True),
+        **place,
+        callees=sorted(callees, key=lambda callee: (callee.name, callee.mangled, callee.spills)),
+        registers=fields.get("register"),
+        cumulative_stack_bytes=fields.get("cumulative stack size"),
+        shared_bytes=fields.get("smem", 0),
+        constant_bytes=sum(banks.values()) if banks else None,
+        constant_banks=banks,
+        barriers=fields.get("barrier"),
+        provisional=provisional,
+        launch_bounds=launch_bounds,
+    )
+
+
+def function_row(block: Block, place: Place) -> Function:
+    return Function(**_frame(block, is_kernel=False), **place)
+
+
+def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
+    """Only the device link knows what a kernel needs together with its callees."""
+    fields = linked.fields
+    shared = fields.get("smem", 0)
+    if arch_order(kernel.arch)[0] >= 90 and shared - _RESERVED_SHARED >= (kernel.shared_bytes or 0):
+        shared -= _RESERVED_SHARED
+    banks = constant_banks(fields) or kernel.constant_banks
+    return replace(
+        kernel,
+        registers=fields.get("register"),
+        stack_bytes=fields.get("stack"),
+        cumulative_stack_bytes=fields.get("stack"),
+        shared_bytes=shared,
+        constant_bytes=sum(banks.values()) if banks else None,
+        constant_banks=banks,
+        barriers=fields.get("barrier", kernel.barriers),
+        provisional=False,
+    )
+
+
+def constant_banks(fields: dict[str, int]) -> dict[str, int]:
+    return {name[5:-1]: size for name, size in fields.items() if name.startswith("cmem[")}
+
+
+def _frame(block: Block, *, is_kernel: bool) -> _Frame:
+    mangled = names.stable_mangled(block.mangled)
+    name = names.readable(mangled)
+    return _Frame(
+        name=name if is_kernel else names.without_return_type(name),
+        mangled=mangled,
+        stack_bytes=block.fields.get("stack frame"),
+        spill_store_bytes=block.fields.get("spill stores"),
+        spill_load_bytes=block.fields.get("spill loads"),
+    )

@@ -1,0 +1,81 @@
+"""What the one path writes down about each compile.
+
+Other programs read report.json. Yet a report folder is judged from these, so later releases
+must open them: see tests/data/format-1.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from cudabuild.report.model import Gap, ObjectInfo, Threads
+
+RECORDS_VERSION = 1
+# Stands in for the hash of a file that we cannot find, or that was edited during the compile.
+# It equals no hash, so the object is never reused and never judged.
+UNVERIFIED = "unverified"
+
+
+class Block(Struct):
+    """The figures of one kernel or function, under the compiler's own field names."""
+
+    mangled: str
+    arch: str | None = None
+    fields: dict[str, int] = {}
+    callees: list["Block"] = []
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    """One arch of one source, or of one device link."""
+
+    arch: str
+    virtual_arch: str | None = None
+    kernels: list[Block] = []
+    functions: list[Block] = []
+    linked: list[Block] = []
+
+
+class Replay(Struct, frozen=True, kw_only=True):
+    """Enough to compile the source again, once the build's temporary files are gone."""
+
+    nvcc: str
+    root: str
+    cwd: str
+    source: str
+    flags: list[str]  # variables and options files are spelled out; no inputs, outputs or archs
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    kind: Literal["compile", "link"]
+    info: ObjectInfo
+    output: str
+    output_digest: str = ""
+    figures: list[Figures] = []
+    launch_bounds: dict[str, Threads] = {}
+    gaps: list[Gap] = []
+    relocatable: bool = False
+    lto_archs: list[str] = []
+    lto_names: list[str] = []
+    link_flags: list[str] = []
+    linked_digests: list[str] = []  # of the objects that a link took in
+    replay: Replay | None = None
+
+
+class Bundle(Struct, frozen=True, kw_only=True):
+    """The records of one whole build, or of one `cudabuild nvcc` call."""
+
+    format: Literal["cudabuild-records"] = "cudabuild-records"
+    version: int = RECORDS_VERSION
+    root: str
+    whole_build: bool
+    written: float = 0
+    output: str | None = None  # of a single call
+    run: str | None = None  # the `cudabuild run` that it was made under
+    asked: str | None = None  # a hash of what the settings and variables asked of a single call
+    sources: list[str] = []
+    transient: bool = False  # the build made the source, and removed it again
+    gaps: list[Gap] = []  # a build that failed or has not ended says so here
+    recipe: str | None = None
+    inputs: dict[str, str] = {}
+    requires_driver: str | None = None
+    records: list[Record] = []

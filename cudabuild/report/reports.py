@@ -1,0 +1,132 @@
+"""Pure operations on whole reports: order, merge, select."""
+
+import fnmatch
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from cudabuild.report.model import Function, Gap, ObjectInfo, Report
+from cudabuild.toolchain.archs import arch_order
+
+T = TypeVar("T")
+Row = TypeVar("Row", bound=Function)
+
+_DIFFERS = "differs"
+
+
+def incomplete(reason: str, fix: str = "") -> Report:
+    return Report(complete=False, unmeasured=[Gap(reason=reason, fix=fix)], kernels=[])
+
+
+def normalised(report: Report) -> Report:
+    """In the one order that makes two builds of a tree compare equal."""
+    gaps = set(report.unmeasured)
+    return replace(
+        report,
+        unmeasured=sorted(gaps, key=lambda g: (g.source or "", g.target or "", g.reason, g.fix)),
+        objects=sorted(
+            report.objects, key=lambda o: (o.source or "", o.target or "", o.archs, o.flags)
+        ),
+        kernels=sorted(report.kernels, key=_position),
+        functions=sorted(report.functions, key=_position),
+    )
+
+
+def agreed(digests: Iterable[str | None]) -> str | None:
+    """The one hash that all builds saw, or a value that no tree has."""
+    distinct = set(filter(None, digests))
+    return _DIFFERS if len(distinct) > 1 else next(iter(distinct), None)
+
+
+def agreed_inputs(each: Iterable[dict[str, str]]) -> dict[str, str]:
+    inputs: dict[str, str] = {}
+    for path, digest in (item for digests in each for item in digests.items()):
+        inputs[path] = digest if inputs.get(path, digest) == digest else _DIFFERS
+    return inputs
+
+
+def merge(reports: Sequence[Report]) -> Report:
+    """What two inputs both hold, such as a folder and its report.json, counts once."""
+    if len(reports) == 1:
+        return reports[0]
+    toolkits = {report.toolkit for report in reports}
+    merged = Report(
+        complete=all(report.complete for report in reports),
+        unmeasured=[gap for report in reports for gap in report.unmeasured],
+        from_log=any(report.from_log for report in reports),
+        toolkit=toolkits.pop() if len(toolkits) == 1 else None,
+        requires_driver=next((r.requires_driver for r in reports if r.requires_driver), None),
+        recipe=agreed(report.recipe for report in reports),
+        inputs=agreed_inputs(report.inputs for report in reports),
+        policy_breaches=_union([report.policy_breaches for report in reports]),
+        objects=_union([report.objects for report in reports]),
+        kernels=_union([report.kernels for report in reports]),
+        functions=_union([report.functions for report in reports]),
+    )
+    return normalised(merged)
+
+
+class Selection(msgspec.Struct, frozen=True):
+    """--arch and --source. Empty selects everything."""
+
+    archs: Sequence[str] = ()
+    sources: Sequence[str] = ()
+
+    def has_arch(self, arch: str | None) -> bool:
+        return not self.archs or arch is None or arch in self.archs
+
+    def has_source(self, source: str | None) -> bool:
+        if not self.sources or not source:
+            return True
+        return any(source == glob or fnmatch.fnmatchcase(source, glob) for glob in self.sources)
+
+
+def select(report: Report, selection: Selection) -> Report:
+    if not selection.archs and not selection.sources:
+        return report
+
+    def kept(rows: list[Row]) -> list[Row]:
+        return [r for r in rows if selection.has_arch(r.arch) and selection.has_source(r.source)]
+
+    def narrowed(info: ObjectInfo) -> ObjectInfo:
+        """An arch that stayed listed without its rows would count as measured and clean."""
+        return replace(info, archs=list(filter(selection.has_arch, info.archs)))
+
+    gaps = [gap for gap in report.unmeasured if selection.has_source(gap.source)]
+    return replace(
+        report,
+        complete=report.complete or (bool(report.unmeasured) and not gaps),
+        unmeasured=gaps,
+        objects=[narrowed(o) for o in report.objects if selection.has_source(o.source)],
+        kernels=kept(report.kernels),
+        functions=kept(report.functions),
+    )
+
+
+def worst_first(rows: Sequence[Row]) -> list[Row]:
+    def cost(row: Function) -> tuple[int, int, int]:
+        return -row.worst_spill, -(row.stack_bytes or 0), -(getattr(row, "registers", 0) or 0)
+
+    return sorted(rows, key=cost)
+
+
+def _position(row: Function) -> tuple[object, ...]:
+    where = (row.source or "", row.target or "", row.name, row.mangled, arch_order(row.arch))
+    return (*where, row.virtual_arch or "", row.spills, getattr(row, "registers", 0) or 0)
+
+
+def _union(lists: Sequence[list[T]], key: Callable[[T], bytes] = msgspec.json.encode) -> list[T]:
+    """Each item as often as the list that has it most often."""
+    merged: list[T] = []
+    have: Counter[bytes] = Counter()
+    for items in lists:
+        seen: Counter[bytes] = Counter()
+        for item in items:
+            seen[encoded := key(item)] += 1
+            if seen[encoded] > have[encoded]:
+                have[encoded] += 1
+                merged.append(item)
+    return merged

@@ -1,1 +1,0 @@
-"""What each kernel costs: the model, its parsers and its storage."""

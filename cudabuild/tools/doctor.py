@@ -1,0 +1,180 @@
+"""Whether toolkit, host compiler, driver, GPUs and a build fit together."""
+
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from cudabuild._util import process
+from cudabuild._util.errors import CudabuildError
+from cudabuild.compilers import caches, diagnosis
+from cudabuild.flags.command import parse_command
+from cudabuild.report.model import Report
+from cudabuild.settings.config import Config
+from cudabuild.toolchain import compatibility, discovery, gpus
+from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
+from cudabuild.toolchain.variables import PAST_THE_STAND_IN
+
+Status = Literal["ok", "info", "warning", "problem", "unknown"]
+
+_TEST_PROGRAM = (
+    "#include <cmath>\n#include <string>\n__global__ void k(float* p) { *p = sqrtf(*p); }\n"
+)
+
+
+class Check(Struct, frozen=True):
+    topic: str
+    status: Status
+    message: str
+    fix: str = ""
+
+
+def exit_status(checks: list[Check]) -> int:
+    statuses = {check.status for check in checks}
+    return 1 if "problem" in statuses else 2 if "unknown" in statuses else 0
+
+
+def host_compiler(config: Config) -> discovery.Found:
+    if named := parse_command(config.nvcc_args, config.root).last("-ccbin"):
+        return discovery.Found(named, "-ccbin")
+    return discovery.choose_host_compiler(discovery.cxx_outside_a_build())
+
+
+def toolchain_checks(config: Config, machine: gpus.Machine) -> Iterator[Check]:
+    host, toolkit = host_compiler(config), None
+    try:
+        found = discovery.find_nvcc(config)
+        toolkit = identify(found.path, host.path)
+        yield Check("nvcc", "ok", f"{toolkit.version} at {found.path} ({found.reason})")
+        yield from (
+            Check("nvcc", "warning", text) for text in check_version(toolkit.version, config)
+        )
+    except CudabuildError as error:
+        yield Check("nvcc", "problem", error.cause, error.fix)
+    for other in discovery.every_nvcc():
+        chosen = (toolkit.nvcc, f"{toolkit.bin_dir}/nvcc") if toolkit else ()
+        if os.path.realpath(other.path) not in map(os.path.realpath, chosen):
+            yield Check(
+                "other toolkit", "info", f"{_version(other.path)} at {other.path} ({other.reason})"
+            )
+    if toolkit:
+        yield _compiles(toolkit, host)
+        if problem := compatibility.driver_problem(toolkit.version, _driver(machine)):
+            yield Check("driver", "problem", problem.reason, problem.fix)
+        for gpu in (gpu for gpu in machine.gpus if gpu.capability < min(toolkit.gpu_codes)):
+            message = f"nvcc {toolkit.version} no longer builds for sm_{gpu.capability}"
+            yield Check("GPU", "problem", message, "use an older toolkit")
+    yield from _cache_checks(config, toolkit)
+
+
+def machine_checks(machine: gpus.Machine, requires_driver: str | None) -> Iterator[Check]:
+    if machine.problem:
+        fix = "see whether nvidia-smi answers; after a driver update, reboot"
+        yield Check("driver", "problem", machine.problem, fix)
+    elif machine.driver or machine.driver_cuda:
+        knows = f", for CUDA up to {machine.driver_cuda}" if machine.driver_cuda else ""
+        yield Check("driver", "info", f"{machine.driver or 'of unknown version'}{knows}")
+    else:
+        yield Check("driver", "info", "none; building and gating need none")
+    yield from (Check("GPU", "ok", f"{gpu.name}, sm_{gpu.capability}") for gpu in machine.gpus)
+    if not machine.gpus and not machine.problem:
+        yield Check("GPU", "info", "none; building and gating need none")
+    if requires_driver and machine.driver:
+        from packaging.specifiers import SpecifierSet
+
+        if not SpecifierSet(requires_driver).contains(machine.driver):
+            message = f"the project requires driver {requires_driver}, and this is {machine.driver}"
+            yield Check("driver", "problem", message, "install a driver that fits requires-driver")
+
+
+def build_checks(report: Report, machine: gpus.Machine) -> Iterator[Check]:
+    """A module runs only if each of its objects does."""
+    builds: dict[tuple[tuple[str, ...], tuple[str, ...], str], list[str]] = defaultdict(list)
+    for info in (info for info in report.objects if info.toolkit and info.source):
+        builds[tuple(info.archs), tuple(info.ptx), info.toolkit or ""].append(info.source or "")
+    if not builds:
+        message = "the input does not say what the build holds"
+        yield Check("build", "unknown", message, "give a report folder or a report.json")
+    elif not machine.gpus:
+        message = "there is no GPU here to judge the build against"
+        yield Check("build", "unknown", message, "name the machine, as in --gpu 86 --driver 580.65")
+    # PTX alone and unlinked code have no figures, but a failed build has no module at all.
+    yield from (
+        Check("build", "unknown", gap.reason, gap.fix)
+        for gap in report.unmeasured
+        if not gap.source
+    )
+    for gpu in machine.gpus:
+        for (archs, ptx, toolkit), sources in builds.items():
+            outcome = compatibility.will_run(archs, ptx, toolkit, gpu.capability, _driver(machine))
+            subject = "the build" if len(builds) == 1 else ", ".join(sorted(set(sources)))
+            if outcome.runs:
+                yield Check("build", "ok", f"{subject} runs by {outcome.route}: {outcome.reason}")
+            elif outcome.route == "no":
+                yield Check(
+                    "build", "problem", f"{subject} does not run: {outcome.reason}", outcome.fix
+                )
+            else:
+                yield Check(
+                    "build", "unknown", f"{subject} may not run: {outcome.reason}", outcome.fix
+                )
+
+
+def _driver(machine: gpus.Machine) -> compatibility.Driver:
+    return compatibility.Driver(machine.driver, machine.driver_cuda)
+
+
+def _compiles(toolkit: Toolkit, host: discovery.Found) -> Check:
+    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+        Path(scratch, "test.cu").write_text(_TEST_PROGRAM)
+        argv = [toolkit.nvcc, "-ccbin", host.path, "-c", "test.cu"]
+        done = process.run(argv, cwd=scratch, env=PAST_THE_STAND_IN)
+    name = f"{host.path} {_version(host.path)} ({host.reason})"
+    if not done.status:
+        return Check("host compiler", "ok", f"{name}; nvcc accepts it and the C library")
+    said = next((line for line in done.output.splitlines() if "error" in line), done.output.strip())
+    advice = diagnosis.diagnose(done.status, done.output, toolkit.version)
+    cause, _, fix = (advice or said).partition("\n  fix: ")
+    return Check(
+        "host compiler", "problem", f"{name}: {cause}", fix or "set CUDAHOSTCXX to another compiler"
+    )
+
+
+def _cache_checks(config: Config, toolkit: Toolkit | None) -> Iterator[Check]:
+    try:
+        used = caches.configured_launcher(config)
+    except CudabuildError as error:
+        used = []
+        yield Check("cache", "problem", error.cause, error.fix)
+    found = list(dict.fromkeys([*used, *filter(None, map(process.which, ("ccache", "sccache")))]))
+    for path in found:
+        state = "in use" if path in used else "not in use; set launcher"
+        command = parse_command(config.nvcc_args, config.root)
+        is_sccache = path in used and caches.has(used, "sccache")
+        if (
+            is_sccache
+            and toolkit
+            and (
+                reason := caches.why_not_sccache(
+                    command.unlisted_inputs(config.root), toolkit.version
+                )
+            )
+        ):
+            yield Check("cache", "warning", f"sccache will be bypassed: {reason}", "use ccache")
+        else:
+            yield Check("cache", "info", f"{path} {_version(path)}, {state}")
+    if not found:
+        yield Check("cache", "info", "neither ccache nor sccache is installed")
+
+
+def _version(program: str) -> str:
+    try:
+        said = process.run([program, "--version"], timeout=10).output
+    except (CudabuildError, TimeoutError):
+        said = ""
+    return next(iter(re.findall(r"\d+\.\d+\.\d+", said)), "(version unknown)")

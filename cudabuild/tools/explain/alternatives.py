@@ -1,0 +1,160 @@
+"""What caps a kernel's registers, and the edits that are worth measuring."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from cudabuild.flags.command import Command
+from cudabuild.measure import occupancy
+from cudabuild.report.model import Function, Kernel
+from cudabuild.toolchain.archs import arch_order
+
+SMEM_PRAGMA = r'asm volatile(".pragma \"enable_smem_spilling\";");'
+
+_DIRECTIVE = re.compile(r"^\.(maxntid|minnctapersm|maxnreg|maxclusterrank) (\d+)", re.MULTILINE)
+_LINE_MARKER = re.compile(r'# (\d+) "(.*)"')
+_LOOSER_CAPS = (48, 64, 96, 128, 168, occupancy.MAX_REGISTERS)
+_MOST_OF_A_KIND = 3
+
+
+class Definition(NamedTuple):
+    """A function as its PTX declares it."""
+
+    directives: dict[str, int]
+    file: str
+    line: int
+
+
+class Cap(Struct, frozen=True):
+    kind: Literal["__launch_bounds__", "__maxnreg__", "-maxrregcount", "hardware"]
+    registers: int
+    text: str
+
+
+class Candidate(NamedTuple):
+    edit: str
+    flags: list[str] | None = None
+    header: str = ""
+    preprocessed: str = ""
+
+
+def definition_in(ptx: str, symbol: str) -> Definition:
+    start = re.search(rf"\.(?:entry|func)\s[^\n;]*?{re.escape(symbol)}\([^;{{]*\{{", ptx)
+    location = re.compile(r"\.loc\s+(\d+) (\d+)").search(ptx, start.end()) if start else None
+    file = re.search(rf'\.file\s+{location[1]} "(.*?)"', ptx) if location else None
+    directives = {name: int(value) for name, value in _DIRECTIVE.findall(start[0] if start else "")}
+    if not location or not file:
+        return Definition(directives, "", 0)
+    return Definition(directives, os.path.normpath(file[1]), int(location[2]))
+
+
+def register_cap(row: Function, definition: Definition, command: Command) -> Cap:
+    directives = definition.directives
+    if cap := directives.get("maxnreg"):
+        return Cap("__maxnreg__", cap, f"__maxnreg__({cap})")
+    if threads := directives.get("maxntid"):
+        blocks = directives.get("minnctapersm", 1)
+        sm = occupancy.MULTIPROCESSORS.get(arch_order(row.arch)[0])
+        if sm and (threads * blocks > sm.threads or blocks > sm.blocks):
+            blocks = 1  # ptxas ignores a block count that cannot fit
+        cap = occupancy.most_registers(threads, blocks)
+        if cap < occupancy.MAX_REGISTERS:
+            return Cap(
+                "__launch_bounds__",
+                cap,
+                _bounds(threads, directives.get("minnctapersm"), directives),
+            )
+    elif (
+        flag := command.last("-maxrregcount", "ptxas") or command.last("-maxrregcount")
+    ) and flag.isdigit():
+        return Cap("-maxrregcount", int(flag), f"-maxrregcount={flag}")
+    return Cap("hardware", occupancy.MAX_REGISTERS, "the hardware")
+
+
+def candidates(
+    row: Function, definition: Definition, cap: Cap, command: Command, where: str
+) -> Iterator[Candidate]:
+    """Each macro is redefined for the whole file; kernels are compiled apart, so that is exact."""
+    directives = definition.directives
+    looser = [c for c in _LOOSER_CAPS if c > cap.registers]
+    looser = looser[: _MOST_OF_A_KIND - 1] + looser[_MOST_OF_A_KIND - 1 :][-1:]
+    if cap.kind == "__maxnreg__":
+        for registers in looser:
+            edit = f"change {cap.text} to __maxnreg__({registers}) at {where}"
+            yield Candidate(edit, header=_redefined("maxnreg", str(registers)))
+    elif threads := directives.get("maxntid"):
+        blocks = directives.get("minnctapersm")
+        fewer = dict.fromkeys(b for b in ((blocks or 2) - 1, (blocks or 2) // 2, 1) if b >= 1)
+        smaller = [t for t in (threads // 2, threads // 4) if t >= 256]
+        for new in [*((threads, b) for b in fewer), *((t, 1) for t in smaller)]:
+            text = _bounds(*new, directives)
+            launch = f", and launch at most {new[0]} threads a block" if new[0] < threads else ""
+            edit = f"change {_bounds(threads, blocks, directives)} to {text} at {where}{launch}"
+            yield Candidate(
+                edit, header=_redefined("launch_bounds", text[text.index("(") + 1 : -1])
+            )
+    else:
+        yield from _flag_candidates(row, cap, command, looser)
+
+
+def shared_memory_spilling(
+    definition: Definition, preprocessed: str, where: str
+) -> Candidate | None:
+    """The preprocessed source with the pragma as the kernel's first statement."""
+    file, number, offset = "", 0, 0
+    for text in preprocessed.splitlines(keepends=True):
+        if marker := _LINE_MARKER.match(text):
+            file, number = marker[2], int(marker[1]) - 1
+        elif (number := number + 1) == definition.line and _same_file(file, definition.file):
+            depth = 0
+            for token in re.compile(r"[(){]").finditer(preprocessed, offset):
+                depth += {"(": 1, ")": -1, "{": 0}[token[0]]
+                if token[0] == "{" and depth <= 0:
+                    edited = preprocessed[: token.end()] + SMEM_PRAGMA + preprocessed[token.end() :]
+                    edit = f"add {SMEM_PRAGMA} as the first statement of the kernel at {where}"
+                    return Candidate(edit, preprocessed=edited)
+        offset += len(text)
+    return None
+
+
+def _flag_candidates(
+    row: Function, cap: Cap, command: Command, looser: list[int]
+) -> Iterator[Candidate]:
+    rest = [arg.text for arg in command.without("-maxrregcount")]
+    if cap.kind == "-maxrregcount":
+        if command.find("-maxrregcount", tool="ptxas"):  # ptxas keeps the last of its own
+            for registers in looser:
+                edit = f"change ptxas's {cap.text} to -maxrregcount={registers}"
+                yield Candidate(edit, [*rest, f"-Xptxas=-maxrregcount={registers}"])
+            return
+        for registers in looser[:-1]:
+            edit = f"change {cap.text} to -maxrregcount={registers}"
+            yield Candidate(edit, [*rest, f"-maxrregcount={registers}"])
+        yield Candidate(f"remove {cap.text}", rest)
+    elif isinstance(row, Kernel):
+        # Nothing is left to loosen, so show what the next occupancy steps would cost.
+        tighter = [
+            most for most, _ in occupancy.registers_curve(row) if most < (row.registers or 0)
+        ]
+        for registers in tighter[::-1][:2]:
+            yield Candidate(f"add -maxrregcount={registers}", [*rest, f"-maxrregcount={registers}"])
+
+
+def _bounds(threads: int, blocks: int | None, directives: dict[str, int]) -> str:
+    arguments = (threads, blocks, directives.get("maxclusterrank"))
+    return f"__launch_bounds__({', '.join(str(a) for a in arguments if a)})"
+
+
+def _redefined(attribute: str, arguments: str) -> str:
+    macro = f"__{attribute}__"
+    return (
+        f"#include <cuda_runtime.h>\n#undef {macro}\n"
+        f"#define {macro}(...) __attribute__(({attribute}({arguments})))\n"
+    )
+
+
+def _same_file(spelled: str, absolute: str) -> bool:
+    return f"/{absolute}".endswith("/" + os.path.normpath(spelled).lstrip("./"))

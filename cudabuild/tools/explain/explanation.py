@@ -1,0 +1,138 @@
+"""Choose the kernel, recompile it, and gather what was measured."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from msgspec import Struct
+
+from cudabuild._util.errors import CompileError, CudabuildError
+from cudabuild._util.paths import shown
+from cudabuild.engine import capacity
+from cudabuild.measure import names
+from cudabuild.measure.occupancy import kernel_with_occupancy
+from cudabuild.report.model import Function, Kernel
+from cudabuild.report.records import Record
+from cudabuild.report.reports import worst_first
+from cudabuild.settings.config import Config
+from cudabuild.settings.loading import suggest
+from cudabuild.tools.explain import alternatives, disassembly
+from cudabuild.tools.explain.alternatives import Candidate, Cap
+from cudabuild.tools.explain.disassembly import Line
+from cudabuild.tools.explain.scratch import Measured, Scratch
+
+_MOST_CANDIDATES_SHOWN = 20
+_FIRST_WITH_SMEM_SPILLING = (13, 0)
+
+
+class Alternative(Struct, frozen=True):
+    edit: str
+    row: Function
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    row: Function
+    cap: Cap
+    lines: list[Line]  # that spill
+    stack_lines: list[Line]  # that use local memory by the code's own choice
+    alternatives: list[Alternative]
+    notes: list[str]
+
+
+def choose_row(query: str, rows: Sequence[Function]) -> Function:
+    """By name, else by pattern, else by part of a name; of its archs, the one that spills most."""
+    tests = (
+        lambda row: query in (row.name, row.mangled),
+        lambda row: names.matches(query, row.name),
+        lambda row: names.matches(f"*{query}*", row.name),
+    )
+    found = next((hits for test in tests if (hits := list(filter(test, rows)))), [])
+    if not found:
+        known = {names.shorten(names.without_parameters(row.name), 60) for row in rows}
+        fix = suggest(query, sorted(known)[:200]) if known else "build the project first"
+        raise CudabuildError(f"no kernel matches {query!r}", fix)
+    distinct = {(row.name, row.source): row for row in worst_first(found)}
+    if len(distinct) > 1:
+        listed = [f"\n  {name}  in {source}" for name, source in distinct][:_MOST_CANDIDATES_SHOWN]
+        raise CudabuildError(
+            f"{query!r} matches {len(distinct)} kernels:{''.join(listed)}",
+            "give more of the name, or choose its file with --source",
+        )
+    return worst_first(found)[0]
+
+
+def explain(recorded: Function, record: Record, config: Config) -> Explanation:
+    with tempfile.TemporaryDirectory(prefix="cudabuild-") as folder:
+        scratch = Scratch(recorded, record, config, Path(folder))
+        nvdisasm = disassembly.find_nvdisasm(scratch.toolkit)
+        base = scratch.compile()
+        row = _with_occupancy(base.row, config)
+        listing = disassembly.disassemble(nvdisasm, str(base.folder / "out.cubin"))
+        lines = disassembly.local_memory_lines(
+            listing, base.symbol, config.root_folder, scratch.toolkit.top
+        )
+        definition = alternatives.definition_in(_kept(base, "*.ptx"), base.symbol)
+        cap = alternatives.register_cap(row, definition, scratch.command)
+        where = (
+            f"{shown(definition.file)}:{definition.line}" if definition.file else str(row.source)
+        )
+        candidates = list(alternatives.candidates(row, definition, cap, scratch.command, where))
+        if row.worst_spill and scratch.toolkit.release >= _FIRST_WITH_SMEM_SPILLING:
+            pragma = alternatives.shared_memory_spilling(
+                definition, _kept(base, "*.cpp1.ii"), where
+            )
+            candidates += [pragma] if pragma else []
+        jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
+        with ThreadPoolExecutor(jobs) as pool:
+            measured = list(pool.map(lambda c: _measure(c, scratch, config), candidates))
+    notes = _notes(recorded, row, record)
+    if row.worst_spill and not lines["spill"]:
+        notes.append(
+            "this toolkit does not mark spills, so these lines may include plain stack use"
+        )
+        lines = {"spill": lines["stack"], "stack": []}
+    return Explanation(
+        row=row,
+        cap=cap,
+        lines=lines["spill"],
+        stack_lines=lines["stack"],
+        alternatives=[found for found in measured if found and _cost(found.row) != _cost(row)],
+        notes=notes,
+    )
+
+
+def _measure(candidate: Candidate, scratch: Scratch, config: Config) -> Alternative | None:
+    with contextlib.suppress(CompileError):  # an edit that does not compile is no alternative
+        measured = scratch.compile(
+            flags=candidate.flags, header=candidate.header, preprocessed=candidate.preprocessed
+        )
+        return Alternative(candidate.edit, _with_occupancy(measured.row, config))
+    return None
+
+
+def _notes(recorded: Function, row: Function, record: Record) -> list[str]:
+    if flag := record.info.unoptimized_by:
+        return [f"{flag} turned optimisation off, which hides spills; explain a release build"]
+    if record.relocatable:
+        return ["this is relocatable code, measured here before its device link"]
+    if (recorded.spills, recorded.worst_spill) != (row.spills, row.worst_spill):
+        return ["these figures differ from the report's, so the source has changed since the build"]
+    return []
+
+
+def _cost(row: Function) -> object:
+    own = (row.registers, row.shared_bytes, row.occupancy) if isinstance(row, Kernel) else ()
+    return own, row.spills, row.stack_bytes, row.callees
+
+
+def _with_occupancy(row: Function, config: Config) -> Function:
+    return (
+        kernel_with_occupancy(row, config.settings.block_size) if isinstance(row, Kernel) else row
+    )
+
+
+def _kept(measured: Measured, pattern: str) -> str:
+    return "".join(os.fsdecode(path.read_bytes()) for path in measured.folder.glob(pattern))
