@@ -18,6 +18,7 @@ ROWS = {
                 "msgspec==0.19.*",
                 "filelock==3.12.*",
                 "packaging==23.2",
+                "psutil==5.9.*",
             ),
         ],
         {},
@@ -55,7 +56,7 @@ def matrix(session: nox.Session, row: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     from_conda_forge(session, "create", conda, *programs)
     session.run(conda / "bin/python", "-m", "venv", venv)
-    python, pins = venv / "bin/python", [*tools, "scikit-build-core"]
+    python, pins = venv / "bin/python", [*tools, "scikit-build-core", "ninja"]
     toolkit = [] if any(WHEELS in pin for pin in pins) else [f"{WHEELS}==13.0.*"]
     # Isolated builds see only this wheelhouse, so they use the row's versions too.
     session.run(python, "-m", "pip", "wheel", "--quiet", "-w", wheelhouse, ".", *pins, *toolkit)

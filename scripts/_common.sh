@@ -13,6 +13,6 @@ python -m pip install --quiet "pip>=25.1"
 fill_wheelhouse() {
   rm -f wheelhouse/cudabuild-*.whl
   python -m pip wheel --quiet --wheel-dir wheelhouse . \
-    "cuda-toolkit[nvcc,cudart,cccl]==13.0.*" numpy "setuptools>=77" scikit-build-core cmake \
+    "cuda-toolkit[nvcc,cudart,cccl]==13.0.*" numpy "setuptools>=77" scikit-build-core cmake ninja \
     nvidia-cuda-nvdisasm
 }

@@ -43,8 +43,9 @@ def files_named_by(words: Iterable[str], cwd: str = ".") -> list[str]:
 
 
 def linker_words(words: Iterable[str]) -> list[str]:
-    """With each -Wl list opened."""
-    return [piece for word in words for piece in word.removeprefix("-Wl,").split(",")]
+    """As the linker gets them: each -Wl list opened, and -Xlinker gone."""
+    lists = (w[4:].split(",") if w.startswith("-Wl,") else [w] for w in words if w != "-Xlinker")
+    return [piece for pieces in lists for piece in pieces]
 
 
 def run_path_flags(folders: Iterable[str]) -> list[str]:

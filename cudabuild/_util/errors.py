@@ -1,5 +1,15 @@
 """The errors that we expect. Anything else is a bug, and keeps its traceback."""
 
+from typing import NamedTuple
+
+
+class Advice(NamedTuple):
+    cause: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n  fix: {self.fix}" if self.fix else self.cause
+
 
 class CudabuildError(Exception):
     """Bad input or a broken environment: what went wrong, and how to put it right."""
@@ -7,7 +17,7 @@ class CudabuildError(Exception):
     exit_status = 2
 
     def __init__(self, cause: str, fix: str = "") -> None:
-        super().__init__(f"{cause}\n  fix: {fix}" if fix else cause)
+        super().__init__(str(Advice(cause, fix)))
         self.cause, self.fix = cause, fix
 
 

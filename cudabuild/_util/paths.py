@@ -9,6 +9,8 @@ PACKAGE = Path(__file__).parent.parent
 # Inside the package once installed, beside it in a checkout.
 CSRC = PACKAGE / "csrc" if (PACKAGE / "csrc").is_dir() else PACKAGE.parent / "csrc"
 CMAKE_DIR = PACKAGE / "cmake"
+# The folder of a workspace that links to installed packages.
+PACKAGE_LINKS = "packages"
 
 _INSTALLED = re.compile(r"^(.*/(?:site|dist)-packages)/(.+)$", re.DOTALL)
 
@@ -58,3 +60,8 @@ def shown(path: str | Path) -> str:
     """A path for a message: relative to the working folder if it lies there."""
     whole = os.path.abspath(path)
     return os.path.relpath(whole) if is_within(whole, os.getcwd()) else whole
+
+
+def some_of(names: list[str], most: int = 3) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

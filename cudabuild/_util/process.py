@@ -3,14 +3,20 @@
 import contextlib
 import ctypes
 import os
+import selectors
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
 from cudabuild._util.errors import CudabuildError
+
+T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
 # nvcc passes no signal on to cicc or ptxas, and a SIGKILL gives us no chance to. This shell leads
@@ -22,29 +28,58 @@ _GUARD = (
     'status=$?; trap "" TERM; kill 0; exit $status',
     "sh",
 )
-_libc = ctypes.CDLL(None) if os.name == "posix" else None
+# Looked up now: between fork and exec, another thread may hold the loader's lock.
+_prctl = getattr(ctypes.CDLL(None), "prctl", None) if os.name == "posix" else None
 
 
 class Finished(NamedTuple):
     status: int  # as a shell reports it: 128 + N after signal N
-    stdout: str
-    stderr: str
+    stdout: str = ""
+    stderr: str = ""
+    peak_bytes: int = 0  # of the largest process
 
     @property
     def output(self) -> str:
         return self.stdout + self.stderr
 
 
+class Crew:
+    """The programs that several threads run for one purpose, so that all can be stopped."""
+
+    def __init__(self) -> None:
+        self._lock, self._stopped = threading.Lock(), False
+        self._children: set[subprocess.Popen[bytes]] = set()
+
+    def call(self, work: Callable[[], T]) -> T:
+        _crew.set(self)
+        return work()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for child in self._children:
+                _terminate(child)
+
+    @contextlib.contextmanager
+    def holding(self, child: "subprocess.Popen[bytes]") -> Iterator[None]:
+        with self._lock:
+            self._children.add(child)
+            if self._stopped:
+                _terminate(child)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._children.remove(child)
+
+
+_crew: ContextVar[Crew] = ContextVar("crew")
+
+
 def which(name: str) -> str | None:
     """The program's absolute path. Links stay: ccache and clang++ act on their own name."""
     found = shutil.which(name)
     return os.path.abspath(found) if found else None
-
-
-def end_with_parent() -> None:
-    """Have the kernel send SIGTERM to this process when its parent dies, even by SIGKILL."""
-    if prctl := getattr(_libc, "prctl", None):
-        prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def run(
@@ -70,24 +105,26 @@ def run(
             env={**os.environ, **(env or {})},
             stdout=pipe,
             stderr=pipe,
-            process_group=0 if capture else None,  # the terminal stays with an interactive one
-            preexec_fn=end_with_parent,
+            start_new_session=capture,  # the terminal stays with an interactive one
+            preexec_fn=_end_with_parent,
         )
     except OSError as error:
         raise _cannot_start(argv[0], error.strerror) from error
     try:
-        stdout, stderr = child.communicate(timeout=timeout)
-    except subprocess.TimeoutExpired as error:
+        with _crew.get(Crew()).holding(child):
+            streams = _read(child, timeout) if capture else ("", "")
+        _, ending, usage = os.wait4(child.pid, 0)  # Popen's own wait drops the usage
+    except TimeoutError:
         # Not waited for: a process stuck inside the driver may never die.
         os.killpg(child.pid, signal.SIGKILL)
-        raise TimeoutError(argv[0]) from error
+        raise
     except BaseException:
         child.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(timeout=5)
         raise
-    status = child.returncode if child.returncode >= 0 else 128 - child.returncode
-    return Finished(status, os.fsdecode(stdout or b""), os.fsdecode(stderr or b""))
+    code = child.returncode = os.waitstatus_to_exitcode(ending)
+    return Finished(code if code >= 0 else 128 - code, *streams, usage.ru_maxrss * 1024)
 
 
 def become(argv: Sequence[str]) -> NoReturn:
@@ -97,6 +134,34 @@ def become(argv: Sequence[str]) -> NoReturn:
         os.execvp(argv[0], list(argv))
     except OSError as error:
         raise _cannot_start(argv[0], error.strerror) from error
+
+
+def _read(child: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[str, str]:
+    assert child.stdout and child.stderr
+    deadline = timeout and time.monotonic() + timeout
+    stdout, stderr = bytearray(), bytearray()
+    with child.stdout, child.stderr, selectors.DefaultSelector() as selector:
+        selector.register(child.stdout, selectors.EVENT_READ, stdout)
+        selector.register(child.stderr, selectors.EVENT_READ, stderr)
+        while selector.get_map():
+            if not (ready := selector.select(deadline and deadline - time.monotonic())):
+                raise TimeoutError
+            for key, _ in ready:
+                key.data.extend(chunk := os.read(key.fd, 1 << 16))
+                if not chunk:
+                    selector.unregister(key.fileobj)
+    return os.fsdecode(bytes(stdout)), os.fsdecode(bytes(stderr))
+
+
+def _terminate(child: "subprocess.Popen[bytes]") -> None:
+    """Popen.terminate would also reap the child, from under the thread that waits for it."""
+    os.kill(child.pid, signal.SIGTERM)
+
+
+def _end_with_parent() -> None:
+    """Have the kernel send SIGTERM to this process when its parent dies, even by SIGKILL."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def _cannot_start(program: str, reason: str | None) -> CudabuildError:

@@ -8,7 +8,7 @@ from cudabuild.cli.output import output_path, refuse_to_overwrite
 from cudabuild.console import messages
 from cudabuild.report.reports import Selection
 from cudabuild.settings.config import Config
-from cudabuild.settings.loading import load_config
+from cudabuild.settings.loading import Override, load_config
 from cudabuild.toolchain.archs import sm_names
 
 INPUT_HELP = "a report folder, a report.json, a build log (- for standard input) or a .cu file"
@@ -61,9 +61,9 @@ def selection_of(args: argparse.Namespace) -> Selection:
 def config_of(args: argparse.Namespace) -> Config:
     """A path typed on the command line starts at the working folder, as it does for any command."""
     named = getattr(args, "baseline", None)
-    options = [("baseline", os.path.abspath(named), "--baseline")] if named else []
+    options = [Override("baseline", os.path.abspath(named), "--baseline")] if named else []
     if getattr(args, "arch", None) and any(name.endswith(".cu") for name in _inputs_of(args)):
-        options.append(("archs", ",".join(args.arch), "--arch"))
+        options.append(Override("archs", ",".join(args.arch), "--arch"))
     config = load_config(options)
     messages.warn(config.warnings)
     return config

@@ -7,6 +7,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.console import messages
 from cudabuild.console.inputs import read_inputs
+from cudabuild.flags.command import parse_command
 from cudabuild.render import cells
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import parse_arch, split_archs
@@ -39,14 +40,15 @@ def main(argv: list[str]) -> int:
         )
     config = arguments.config_of(args)
     report = read_inputs([args.input], config) if args.input else None
+    command = parse_command(config.nvcc_args, config.root)
     machine = _described(args.driver, args.gpu)
     if not (args.driver and args.gpu):
-        here = gpus.probe(doctor.host_compiler(config).path, args.timeout)
+        here = gpus.probe(doctor.host_compiler(command).path, args.timeout)
         driver = machine if args.driver else here
         machine = gpus.Machine(
             driver.driver, driver.driver_cuda, machine.gpus or here.gpus, here.problem
         )
-    toolchain = list(doctor.toolchain_checks(config, machine))
+    toolchain = list(doctor.toolchain_checks(config, command, machine))
     if report:
         # Whether a finished build runs does not depend on what could be built here now.
         toolchain = [

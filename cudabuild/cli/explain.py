@@ -7,8 +7,9 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.cli import arguments
 from cudabuild.console import messages
-from cudabuild.console.inputs import NOTHING_BUILT
+from cudabuild.engine.reporting import NOTHING_BUILT
 from cudabuild.engine.single_file import measure_file
+from cudabuild.freshness.standing import current_bundles
 from cudabuild.measure.assemble import assemble
 from cudabuild.report.records import Bundle
 from cudabuild.report.reports import select
@@ -50,4 +51,4 @@ def _bundles(path: Path, config: Config) -> list[Bundle]:
         raise CudabuildError(
             f"{shown(folder.path)} holds no record of how the kernels were compiled", NOTHING_BUILT
         )
-    return folder.current_bundles(config.root)
+    return current_bundles(folder, config.root)

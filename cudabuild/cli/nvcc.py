@@ -1,10 +1,8 @@
 """`cudabuild nvcc`."""
 
-import os
-
+from cudabuild._util.context import enclosing_run_id
 from cudabuild.console import messages
 from cudabuild.integrations.wrapper.call import failing_the_compile, wrap
-from cudabuild.report.storage import RUN_ID_VARIABLE
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain.discovery import find_nvcc
 
@@ -15,11 +13,7 @@ def main(argv: list[str]) -> int:
         nvcc = find_nvcc(config).path
     messages.warn(config.warnings)
     for key in ("check", "report"):
-        if (
-            getattr(config.settings, key)
-            and config.is_override(key)
-            and RUN_ID_VARIABLE not in os.environ
-        ):
+        if getattr(config.settings, key) and config.is_override(key) and not enclosing_run_id():
             cause = f"one call is no whole build, so {config.origins[key]} does nothing here"
             messages.warn([f"{cause}\n  fix: run `cudabuild {key}` after the build"])
     return wrap(nvcc, argv, config)

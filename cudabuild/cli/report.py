@@ -3,7 +3,7 @@
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.console import build, messages
+from cudabuild.console import conclusion, messages
 from cudabuild.console.inputs import read_inputs
 from cudabuild.render import cells, html, markdown, spreadsheet
 from cudabuild.report.reports import select
@@ -27,10 +27,10 @@ def main(argv: list[str]) -> int:
             "no kernel matches --arch and --source", f"the input has {cells.summary(whole)}"
         )
     formats = {
-        "text": lambda: build.table(report),
+        "text": lambda: conclusion.table(report),
         "json": lambda: as_json(report),
         "markdown": lambda: markdown.report(report),
-        "html": lambda: html.report(report, build.comparison(whole, config)),
+        "html": lambda: html.report(report, conclusion.comparison(whole, config)),
         "csv": lambda: spreadsheet.report(report),
     }
     messages.emit(formats[args.format](), args.output)

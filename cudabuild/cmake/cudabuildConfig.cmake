@@ -2,7 +2,7 @@
 #   cudabuild_enable_cuda()   cudabuild_add_module()   cudabuild_instrument()
 #   cudabuild::headers, and, once a target is instrumented, cuda-report, cuda-check, cuda-baseline
 #
-# CMake holds no policy and parses nothing: the Python modules beside this file do.
+# CMake holds no policy and parses nothing: the modules in integrations/cmake do.
 # Names that start with _cudabuild are private.
 
 if(CMAKE_VERSION VERSION_LESS 3.24)
@@ -12,8 +12,8 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.24...4.1)
 foreach(_cudabuild_file IN ITEMS
-        find_python ask add_targets wrap_link override_archs describe_targets finalize
-        enable_cuda instrument add_module)
+        find_python ask add_targets wrap_link override_archs describe_targets list_scripts
+        finalize enable_cuda instrument add_module)
   include("${CMAKE_CURRENT_LIST_DIR}/functions/${_cudabuild_file}.cmake")
 endforeach()
 

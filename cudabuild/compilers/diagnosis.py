@@ -2,6 +2,8 @@
 
 import re
 
+from cudabuild._util.errors import Advice
+
 _KILLED = re.compile(
     r"died due to signal 9|Killed signal terminated|^Killed\b|out of memory", re.MULTILINE
 )
@@ -15,49 +17,49 @@ _PTX_DEBUG = re.compile(
 _UNSUPPORTED_ARCH = re.compile(r"Unsupported gpu architecture '(\w+)'")
 _NO_SPACE = re.compile(r"No space left on device")
 
-KILLED_ADVICE = (
-    "a compile was killed, most likely for lack of memory\n"
-    "  fix: run fewer at once: CUDABUILD_JOBS=1 under setuptools, -j1 for other build tools"
+_KILLED_ADVICE = Advice(
+    "a compile was killed, most likely for lack of memory",
+    "run fewer at once: CUDABUILD_JOBS=1 under setuptools, -j1 for other build tools",
 )
 
 
 def diagnose(
     status: int, output: str, version: str | None, ptxas_version: str | None = None
-) -> str | None:
+) -> Advice | None:
     nvcc = f"nvcc {version}" if version else "nvcc"
     if status == 137 or _KILLED.search(output):
-        return KILLED_ADVICE
+        return _KILLED_ADVICE
     if rejected := _HOST_REJECTED.search(output):
-        return (
-            f"{nvcc} rejects the host compiler: {rejected[0].split(' The nvcc flag')[0]}\n"
-            "  fix: set CUDAHOSTCXX to an older compiler, such as g++-12, or use a newer toolkit"
+        return Advice(
+            f"{nvcc} rejects the host compiler: {rejected[0].split(' The nvcc flag')[0]}",
+            "set CUDAHOSTCXX to an older compiler, such as g++-12, or use a newer toolkit",
         )
     if _LIBC_CLASH.search(output):
-        return (
-            f"the headers of {nvcc} clash with this system's C library\n"
-            "  fix: use a newer toolkit, or a host compiler with an older sysroot (conda-forge's)"
+        return Advice(
+            f"the headers of {nvcc} clash with this system's C library",
+            "use a newer toolkit, or a host compiler with an older sysroot (conda-forge's)",
         )
     if mixes_versions(output):
         ptx = _PTX_VERSION.search(output)
         wrote = f"PTX {ptx[1]}, but" if ptx else "debug directives that are too new for"
         reads = f" reads only up to PTX {ptx[2]}" if ptx else ""
-        return (
+        return Advice(
             f"the front end of {nvcc} wrote {wrote} ptxas {ptxas_version or '(version unknown)'}"
-            f"{reads}: the toolkit's parts come from different releases\n"
-            '  fix: install them together, as with pip install "cuda-toolkit[nvcc,cudart,cccl]", '
-            "which pins nvidia-nvvm and nvidia-cuda-nvcc to one release"
+            f"{reads}: the toolkit's parts come from different releases",
+            'install them together, as with pip install "cuda-toolkit[nvcc,cudart,cccl]", '
+            "which pins nvidia-nvvm and nvidia-cuda-nvcc to one release",
         )
     if arch := _UNSUPPORTED_ARCH.search(output):
-        return (
-            f"{nvcc} cannot build {arch[1]}\n"
-            "  fix: choose from `nvcc --list-gpu-code`, or use a toolkit that has it"
+        return Advice(
+            f"{nvcc} cannot build {arch[1]}",
+            "choose from `nvcc --list-gpu-code`, or use a toolkit that has it",
         )
     if _NO_SPACE.search(output):
-        return "the disk is full\n  fix: free some space in the build folder and in TMPDIR"
+        return Advice("the disk is full", "free some space in the build folder and in TMPDIR")
     if status == 139:
-        return (
-            f"{nvcc} crashed, which is a fault of the compiler\n"
-            "  fix: use another release. CUDA 12.0 can crash with -lineinfo for sm_90"
+        return Advice(
+            f"{nvcc} crashed, which is a fault of the compiler",
+            "use another release. CUDA 12.0 can crash with -lineinfo for sm_90",
         )
     return None
 

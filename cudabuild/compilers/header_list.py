@@ -4,20 +4,20 @@ import os
 from pathlib import Path
 
 from cudabuild._util import process
-from cudabuild.compilers.step import Step
-from cudabuild.flags.command import Command
+from cudabuild._util.context import PAST_THE_STAND_IN
+from cudabuild.compilers.step import NvccStep
 from cudabuild.flags.options import DEPENDENCY_OPTIONS, PHASES
 from cudabuild.freshness.dependencies import read_depfile
 from cudabuild.freshness.lookups import Lookups
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.toolchain.trace import Trace
-from cudabuild.toolchain.variables import PAST_THE_STAND_IN
 
 
 class HeaderList:
     """With `flags` added, the compile itself writes `depfile`, if that can hold every header."""
 
-    def __init__(self, step: Step, command: Command, trace: Trace, scratch: Path) -> None:
+    def __init__(self, step: NvccStep, trace: Trace, scratch: Path) -> None:
+        command = step.command
         self._step, self._command, self._trace, self._scratch = step, command, trace, scratch
         self.depfile: str | None = None
         self.flags: list[str] = []
@@ -33,7 +33,7 @@ class HeaderList:
 
     def by_source(self, nvcc: str) -> dict[str, list[str]]:
         """After the compile."""
-        cwd, units = self._step.cwd, self._trace.units
+        cwd, units = self._command.cwd, self._trace.units
         if self.depfile and os.path.exists(os.path.join(cwd, self.depfile)):
             return dict.fromkeys(units, read_depfile(self.depfile, cwd))
         # PTX has no headers.
@@ -52,13 +52,13 @@ class HeaderList:
     def lookups(self, read: list[str]) -> Lookups:
         command = self._command
         own = [f"{flag.name}{flag.value}" for flag in command.find("-D", "-include")]
-        return Lookups(read, command.header_dirs, [*own, *command.host_words], self._step.cwd)
+        return Lookups(read, command.header_dirs, [*own, *command.host_words], self._command.cwd)
 
     def _ask(self, nvcc: str, source: str) -> list[str]:
-        cwd, depfile = self._step.cwd, self._scratch / "headers.d"
+        cwd, depfile = self._command.cwd, self._scratch / "headers.d"
         stable = StablePaths(self._step.workspace, cwd)
         rest = self._command.without("", "-o", *PHASES, *DEPENDENCY_OPTIONS)
-        flags = [stable.argument(arg.text) for arg in rest]
+        flags = list(map(stable.argument, rest.argv))
         if self._command.find("-dc"):
             flags.append("-rdc=true")
         asked = process.run(

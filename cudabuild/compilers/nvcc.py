@@ -1,4 +1,4 @@
-"""The one path: check the flags, run nvcc, record what it said."""
+"""Run nvcc, and credit what it says to the runs that it planned."""
 
 import os
 import re
@@ -6,41 +6,29 @@ import tempfile
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudabuild._util import process
+from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.paths import user_cache
 from cudabuild.compilers import caches, diagnosis, notices
 from cudabuild.compilers.header_list import HeaderList
 from cudabuild.compilers.recording import Recorder
-from cudabuild.compilers.step import Outcome, Step
-from cudabuild.flags import additions, policy, quoting
-from cudabuild.flags.command import Command, parse_command
-from cudabuild.freshness.dependencies import digests_since, is_settled
+from cudabuild.compilers.step import NvccStep, Outcome
+from cudabuild.flags import additions, policy
+from cudabuild.flags.command import Command
 from cudabuild.freshness.stable_paths import StablePaths
+from cudabuild.freshness.tree import digests_since, is_settled
 from cudabuild.measure import ptxas
 from cudabuild.measure.attribution import Attributed, attribute
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import mirror, toolkit
 from cudabuild.toolchain.trace import Trace, parse_trace
-from cudabuild.toolchain.variables import PAST_THE_STAND_IN, appending
+from cudabuild.toolchain.variables import appending
 
 
-def checked_command(step: Step, config: Config) -> tuple[Command, list[str]]:
-    """The step's flags and the policy's warnings on them. Starts no program."""
-    command = parse_command(step.args, step.cwd)
-    sources = [name for name in command.inputs if name.endswith(".cu")]
-    # Through a link, a folder that nvcc cannot take gets a name that it can.
-    stable = StablePaths(step.workspace, step.cwd)
-    named = [*command.inputs, *(f.value or "" for f in command.find("-I", "-isystem", "-o"))]
-    quoting.require_plain_paths(stable.argument(path).strip('"') for path in named)
-    quoting.require_plain_folder(step.cwd)
-    if not sources and not step.source and command.last("-x") != "cu":
-        return command, []  # a link, or host code: the rules are about device compiles
-    return command, policy.enforce(command, config, ", ".join(sources))
-
-
-def run_nvcc(step: Step, config: Config) -> Outcome:
-    command, warnings = checked_command(step, config)
-    call = _Call(step, config, command, warnings)
+def run_nvcc(step: NvccStep, config: Config) -> Outcome:
+    command, call = step.command, _Call(step, config)
     plan = call.run(["--dryrun"])
     if plan.status and command.find("-t"):  # CUDA 12.0 cannot plan with threads
         plan = call.run(["--dryrun"], appending("--threads=1"))
@@ -48,19 +36,20 @@ def run_nvcc(step: Step, config: Config) -> Outcome:
     if plan.status:
         said = "".join(x for x in plan.stderr.splitlines(keepends=True) if not x.startswith("#$ "))
         return call.failed(Outcome(status=plan.status, stderr=said, log=said), trace)
-    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="cudabuild-", dir=step.slot) as scratch:
         return call.compile(trace, Path(scratch))
 
 
 class _Call:
-    def __init__(self, step: Step, config: Config, command: Command, warnings: list[str]) -> None:
-        self.step, self.config, self.command, self.warnings = step, config, command, warnings
-        self.stable = StablePaths(step.workspace, step.cwd)
-        self.argv = [self.stable.path(step.compiler), *map(self.stable.argument, command.argv)]
+    def __init__(self, step: NvccStep, config: Config) -> None:
+        self.step, self.config, self.command = step, config, step.command
+        self.warnings: list[str] = []
+        self.stable = StablePaths(step.workspace, step.command.cwd)
+        self.argv = [self.stable.path(step.compiler), *map(self.stable.argument, step.command.argv)]
 
     def run(self, extra: list[str], env: dict[str, str] | None = None) -> process.Finished:
         return process.run(
-            [*self.argv, *extra], cwd=self.step.cwd, env=PAST_THE_STAND_IN | (env or {})
+            [*self.argv, *extra], cwd=self.command.cwd, env=PAST_THE_STAND_IN | (env or {})
         )
 
     def compile(self, trace: Trace, scratch: Path) -> Outcome:
@@ -69,21 +58,21 @@ class _Call:
         if links_lto:
             found = toolkit.identify(self.step.compiler, command.host_compiler)
             self.argv[0] = mirror.lto_capable_nvcc(found, scratch)
-        libraries = os.path.join(self.step.cwd, trace.variables.get("TOP", ""), "lib")
+        libraries = os.path.join(self.command.cwd, trace.variables.get("TOP", ""), "lib")
         if trace.linked_archs and os.path.isdir(libraries) and not os.path.isdir(f"{libraries}64"):
             self.argv.append(f"-L{libraries}")  # the 13.0 wheel's nvcc looks only in lib64
         injected = additions.figure_flags(
             command, assembles=bool(trace.assemblies) or links_lto, links=bool(trace.linked_archs)
         )
-        header_list = HeaderList(self.step, self.command, trace, scratch)
+        header_list = HeaderList(self.step, trace, scratch)
         for_depfile = header_list.flags
-        unlisted = self.command.unlisted_inputs(self.step.cwd)
+        unlisted = self.command.unlisted_inputs
         launch = self._launch(trace, unlisted, header_list)
         threads = self._threads(trace)
         started = time.time()
         argv = [*self.argv, *injected, *for_depfile]
         finished = caches.run(
-            launch, argv, self.step.cwd, PAST_THE_STAND_IN | threads, self.warnings
+            launch, argv, self.command.cwd, PAST_THE_STAND_IN | threads, self.warnings
         )
         outcome = Outcome(
             status=finished.status,
@@ -91,6 +80,7 @@ class _Call:
             stderr=_without_figures(finished.stderr, injected),
             log=finished.output,
             warnings=self.warnings,
+            peak_bytes=finished.peak_bytes,
         )
         if finished.status:
             return self.failed(outcome, trace)
@@ -106,9 +96,7 @@ class _Call:
         headers = header_list.by_source(self.argv[0])
         # A flag can also name a file that the compiler writes.
         unlisted = [p for p in unlisted if p in command.options_files or is_settled(p, started)]
-        recorder = Recorder(
-            self.step, self.config, self.command, trace, outcome.stdout + outcome.stderr
-        )
+        recorder = Recorder(self.step, self.config, trace, outcome.stdout + outcome.stderr)
         unoptimized_by = policy.unoptimized_by(command)
         outcome.dependencies = [path for read in headers.values() for path in read]
         lookups = header_list.lookups(outcome.dependencies)
@@ -128,7 +116,7 @@ class _Call:
         ptxas_version = None
         if diagnosis.mixes_versions(outcome.log):
             asked = process.run(
-                [f"{trace.variables['_HERE_']}/ptxas", "--version"], cwd=self.step.cwd
+                [f"{trace.variables['_HERE_']}/ptxas", "--version"], cwd=self.command.cwd
             )
             ptxas_version = next(iter(re.findall(r"V(\d+\.\d+\.\d+)", asked.output)), None)
         advice = diagnosis.diagnose(outcome.status, outcome.log, trace.version, ptxas_version)
@@ -146,8 +134,7 @@ class _Call:
             self.warnings += policy.apply_levels(
                 [("debug_with_lineinfo", breach) for breach in found], self.config, ""
             )
-        own = self.command
-        return Command(own.written, [*own.effective, *seen.effective], [], own.options_files)
+        return replace(self.command, for_parts=[*self.command.for_parts, *seen.for_parts])
 
     def _launch(self, trace: Trace, unlisted: list[str], header_list: HeaderList) -> caches.Launch:
         if not self.step.launcher or not trace.units:
@@ -156,8 +143,7 @@ class _Call:
         host = self.command.host_compiler
         found = toolkit.identify(self.step.compiler, host, workspace)
         return caches.for_nvcc(
-            self.step.launcher,
-            self.command,
+            self.step,
             root=self.config.root_folder,
             version=found.version,
             compilers=(found.fingerprint, toolkit.program_digest(host)),

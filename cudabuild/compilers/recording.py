@@ -6,16 +6,16 @@ from pathlib import Path
 
 from cudabuild._util import files
 from cudabuild._util.paths import absolute
-from cudabuild.compilers.naming import Naming
-from cudabuild.compilers.step import Step
+from cudabuild.compilers.step import NvccStep
 from cudabuild.flags import additions
-from cudabuild.flags.command import Command, Flag
+from cudabuild.flags.command import Command
 from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PER_SOURCE_PHASES, PHASES
 from cudabuild.freshness import link_inputs
 from cudabuild.freshness.lookups import Lookups, with_passed_over
 from cudabuild.measure import cubin, names, ptxas, rows
 from cudabuild.measure.attribution import Attributed
 from cudabuild.report.model import Gap, HeaderSearch, ObjectInfo
+from cudabuild.report.naming import Naming
 from cudabuild.report.records import Record, Replay
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.trace import Trace
@@ -37,21 +37,25 @@ _TILE_CODE = Gap(
 )
 
 
-def output_of(command: Command, source: str | None, cwd: str) -> str:
+def output_of(command: Command, source: str | None) -> str:
     """The file that nvcc writes for a source, or for the link."""
     suffix = next((s for option, s in PER_SOURCE_PHASES.items() if command.find(option)), None)
     linked = "a_dlink.o" if command.find("-dlink") else "a.out"
     default = Path(source).stem + suffix if source and suffix else linked
     named = command.last("-o") or os.path.join(command.last("-odir") or "", default)
-    return absolute(named, cwd)
+    return absolute(named, command.cwd)
 
 
 class Recorder:
-    def __init__(
-        self, step: Step, config: Config, command: Command, trace: Trace, said: str
-    ) -> None:
-        self._step, self._config, self._command, self._trace = step, config, command, trace
-        self._naming = Naming(config.root, step, trace.variables.get("TOP"))
+    def __init__(self, step: NvccStep, config: Config, trace: Trace, said: str) -> None:
+        self._step, self._config, self._command, self._trace = step, config, step.command, trace
+        self._naming = Naming(
+            config.root,
+            step.command.cwd,
+            workspace=step.workspace,
+            generated=step.generated_dir,
+            toolkit_top=trace.variables.get("TOP"),
+        )
         lines = (ptxas.clean(line) for line in said.splitlines())
         notices = (x for x in lines if _NOTICE.search(x) and not _is_figure(x))
         self._warnings = sorted({self._portable(notice) for notice in notices})[:MAX_WARNINGS]
@@ -82,7 +86,7 @@ class Recorder:
         unoptimized_by: str | None,
     ) -> Record:
         command, unit = self._command, self._trace.units[source]
-        name, output = self._naming.source(source), output_of(command, source, self._step.cwd)
+        name, output = self._naming.source(source), output_of(command, source)
         binary = Path(output).read_bytes() if os.path.isfile(output) else b""
         memory = {a: m for (s, a), m in (figures.memory if figures else {}).items() if s == source}
         gaps = [] if figures else [_UNREADABLE]
@@ -109,10 +113,13 @@ class Recorder:
         replay = Replay(
             nvcc=self._step.compiler,
             root=self._config.root_folder,
-            cwd=self._step.cwd,
+            cwd=self._command.cwd,
             source=source,
             flags=[
-                w for flag in self._flags() if flag.name not in _NOT_REPLAYED for w in flag.words
+                w
+                for flag in self._command.spelled_out
+                if flag.name not in _NOT_REPLAYED
+                for w in flag.words
             ],
         )
         return Record(
@@ -131,8 +138,8 @@ class Recorder:
         )
 
     def linked(self, figures: Attributed | None, unoptimized_by: str | None) -> Record:
-        command, cwd = self._command, self._step.cwd
-        output = output_of(command, None, cwd)
+        command, cwd = self._command, self._command.cwd
+        output = output_of(command, None)
         inputs = [absolute(name, cwd) for name in command.inputs]
         folders = [os.path.join(cwd, folder) for folder in command.paths("-L")]
         archives = link_inputs.static_libraries(command.paths("-l"), folders)
@@ -155,18 +162,13 @@ class Recorder:
             linked_digests=link_inputs.object_digests([*inputs, *archives, output]),
         )
 
-    def _flags(self) -> list[Flag]:
-        """As one nvcc command line, with PTXAS_FLAGS spelled as -Xptxas."""
-        return [
-            flag
-            if flag.tool == "nvcc"
-            else Flag("nvcc", "-Xptxas", None, (f"-Xptxas={' '.join(flag.words)}",), flag.origin)
-            for flag in self._command.effective
-            if flag.tool == "nvcc" or flag.origin.endswith("PTXAS_FLAGS")
-        ]
-
     def _shown_flags(self) -> list[str]:
-        words = (w for flag in self._flags() if flag.name not in BOOKKEEPING for w in flag.words)
+        words = (
+            w
+            for flag in self._command.spelled_out
+            if flag.name not in BOOKKEEPING
+            for w in flag.words
+        )
         return [self._portable(word) for word in words]
 
     def _portable(self, text: str) -> str:

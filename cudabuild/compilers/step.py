@@ -1,28 +1,45 @@
-"""One compiler call as data, and what came of it."""
+"""One call of a compiler or linker as data, and what came of it."""
 
 from msgspec import Struct
 
+from cudabuild._util.errors import Advice
+from cudabuild.flags.command import Command
+from cudabuild.flags.host import HostCommand
 from cudabuild.report.model import HeaderSearch
 from cudabuild.report.records import Record
-from cudabuild.settings.config import Arg
 
 
-class Step(Struct, frozen=True, kw_only=True):
+class _Step(Struct, frozen=True, kw_only=True):
     compiler: str
-    args: list[Arg]
-    cwd: str
-    is_cuda: bool = True
     target: str | None = None
     launcher: list[str] = []  # a compiler cache, or whatever else the project puts in front
     generated_dir: str | None = None  # a build folder whose path must stay out of reports
-    threads: int = 1
-    # For builds that we own: where to keep links and toolkit facts, and this object's history.
+    # For builds that we own: where to keep links and toolkit facts, and this step's history.
     workspace: str | None = None
     slot: str | None = None
     source: str | None = None
-    output: str | None = None
+    output: str = ""
+    kept: str | None = None  # a copy of the output, for a build tool that may delete that
+    depfile: str | None = None  # the header list that a build tool asked for
     depends: list[str] = []  # inputs that the compiler does not list
-    reusable: bool = True
+
+
+class NvccStep(_Step, frozen=True, kw_only=True):
+    """A compile or a device link."""
+
+    command: Command
+    threads: int = 1
+
+
+class HostStep(_Step, frozen=True, kw_only=True):
+    command: HostCommand
+
+
+class LinkStep(_Step, frozen=True, kw_only=True):
+    command: HostCommand
+
+
+Step = NvccStep | HostStep | LinkStep
 
 
 class Outcome(Struct, kw_only=True):
@@ -31,7 +48,8 @@ class Outcome(Struct, kw_only=True):
     stderr: str = ""
     log: str = ""  # both streams, with the lines that we asked for ourselves
     warnings: list[str] = []
-    advice: str | None = None  # on a failure
+    advice: Advice | None = None  # on a failure
     records: list[Record] = []
     dependencies: list[str] = []
     search: HeaderSearch = HeaderSearch()
+    peak_bytes: int = 0

@@ -10,7 +10,8 @@ from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within, shown
 from cudabuild.console import messages
-from cudabuild.gate import check, evidence, update
+from cudabuild.freshness.project import ProjectTree
+from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline, encode_baseline, load_baseline
 from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.render import cells, ci, markdown, text
@@ -22,7 +23,7 @@ _MOST_CHANGES_SHOWN = 100
 
 def judge(report: Report, config: Config, options: check.Options) -> Verdict:
     baseline = None if options.limits_only else _existing_baseline(config)
-    return check.check(report, baseline, config.settings, evidence.tree_of(config), options)
+    return check.check(report, baseline, config.settings, ProjectTree(config), options)
 
 
 def show_verdict(
@@ -73,7 +74,7 @@ def accept(report: Report, config: Config, *, prune: bool = False) -> None:
     # Jobs of one matrix may update the file at the same time.
     with FileLock(_lock_for(config.baseline)):
         old = _existing_baseline(config)
-        new = update.updated(old, report, evidence.tree_of(config), prune=prune)
+        new = update.updated(old, report, ProjectTree(config), prune=prune)
         files.write_if_changed(config.baseline, encode_baseline(new))
     changes = list(update.describe_changes(old, new))
     lines = [cells.one_line(change) for change in changes[:_MOST_CHANGES_SHOWN]]

@@ -9,19 +9,16 @@ from msgspec.structs import replace
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import shown
 from cudabuild.console import messages
+from cudabuild.engine.reporting import read_folder
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
-from cudabuild.measure.assemble import assemble
 from cudabuild.measure.logs import read_log
 from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.report.model import Report
-from cudabuild.report.reports import incomplete, merge
-from cudabuild.report.storage import REPORT_JSON, ReportFolder, load_report
+from cudabuild.report.reports import merge
+from cudabuild.report.storage import load_report
 from cudabuild.settings.config import Config
-
-NOTHING_BUILT = "build the project (pip install .), or wrap its build: cudabuild run -- COMMAND"
 
 
 def read_inputs(names: Sequence[str], config: Config, backend: str = "nvcc") -> Report:
@@ -30,18 +27,6 @@ def read_inputs(names: Sequence[str], config: Config, backend: str = "nvcc") -> 
         read_folder(config.report_dir, config)
     ]
     return with_occupancy(merge(reports), config.settings.block_size)
-
-
-def read_folder(path: Path, config: Config) -> Report:
-    folder = ReportFolder(path)
-    if folder.has_records():
-        report = assemble(folder.current_bundles(config.root))
-        if report.objects or report.unmeasured:
-            return report
-        return incomplete("no CUDA source was compiled through cudabuild", NOTHING_BUILT)
-    if (path / REPORT_JSON).exists():
-        return load_report(path / REPORT_JSON)
-    raise CudabuildError(f"there is no report in {shown(path)}", NOTHING_BUILT)
 
 
 def _read(name: str, config: Config, backend: str) -> Report:
@@ -80,7 +65,7 @@ def _with_nvrtc(path: Path, config: Config) -> Report:
     source = os.path.relpath(path.resolve(), config.root)
     beside = args_from("the file's folder", f"-I{path.resolve().parent}")
     command = parse_command(
-        [*nvcc_settings_args(replace(config, cxx_args=[])), *beside], environ={}
+        [*nvcc_settings_args(replace(config, cxx_args=[]), os.getcwd()), *beside], environ={}
     )
     messages.warn(policy.enforce(command, config, source))
     digest = files.file_digest(path) or ""

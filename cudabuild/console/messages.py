@@ -40,9 +40,9 @@ def emit(text: str, output: Path | None) -> None:
         files.write(output, text)
 
 
-def relay(outcome: Outcome) -> int:
+def relay(outcome: Outcome, heading: str = "") -> int:
     """Show what a compiler said, then what we add to it; return its status."""
-    write(outcome.stdout)
+    write(f"{heading}\n{outcome.stdout}" if heading else outcome.stdout)
     write(outcome.stderr, sys.stderr)
     warn(outcome.warnings)
     if outcome.advice:

@@ -57,8 +57,9 @@ def _cpu_limits(system: Path) -> Iterator[int]:
 
 
 def _memory_limits(system: Path) -> Iterator[int]:
-    if available := re.search(r"MemAvailable:\s*(\d+) kB", _text(system / "proc/meminfo")):
-        yield int(available[1]) * 1024
+    import psutil
+
+    yield psutil.virtual_memory().available
     for folder in _control_groups(system):
         yield from _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
 

@@ -1,18 +1,18 @@
 """The nvcc command line for an extension's .cu files."""
 
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CSRC
 from cudabuild.flags import additions, quoting
-from cudabuild.flags.command import parse_command
+from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.gate.baseline import load_baseline
 from cudabuild.report.model import UNKNOWN, release_name
-from cudabuild.settings.config import Arg, Config, args_from
+from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain import arch_choice, discovery, libraries
 from cudabuild.toolchain.archs import gencode_flags
@@ -25,7 +25,8 @@ _US = "cudabuild"
 
 class CudaPlan(NamedTuple):
     toolkit: Toolkit
-    args: list[Arg]  # all but the source and the output
+    command: Command  # all but the source and the output
+    library_headers: list[str]
     archs: list[str]
     nvcc_choice: str
     arch_choice: str
@@ -37,7 +38,7 @@ def plan_cuda(
 ) -> CudaPlan:
     owner = f"the extension {extension.name}"
     own = [
-        *additions.nvcc_settings_args(config),
+        *additions.nvcc_settings_args(config, cwd),
         *additions.host_args_for_nvcc(args_from(f"cxx-flags of {owner}", *extension.cxx_flags)),
         *args_from(f"nvcc-flags of {owner}", *extension.nvcc_flags),
     ]
@@ -55,7 +56,7 @@ def plan_cuda(
         baseline_archs=baseline_archs(config, toolkit),
     )
     if choice.archs and arch_flags:
-        own = _without_archs(own, cwd)
+        command = _without_archs(command)
     elif command.last("-arch") == "native":
         arch_choice.resolve_archs("native", toolkit, str(command.find("-arch")[-1]))
     defaults = {
@@ -66,20 +67,20 @@ def plan_cuda(
     }
     added = [word for name, words in defaults.items() if not command.find(name) for word in words]
     gencode = gencode_flags(choice.archs)
-    includes = include_dirs(extension)
+    includes, from_wheels = include_dirs(extension), _library_headers(extension, toolkit)
     quoting.require_plain_paths(extension.include_dirs, ",")
     args = [
         *args_from(_US, *added, "-Xcompiler=-fPIC", *(f"-I{folder}" for folder in includes)),
-        *args_from(_US, *(f"-I{folder}" for folder in library_headers(extension, toolkit))),
+        *args_from(_US, *(f"-I{folder}" for folder in from_wheels)),
         *args_from(f"define-macros of {owner}", *map(quoting.define, macros_of(extension))),
         *args_from(choice.reason, *gencode),
-        *own,
     ]
+    command = command.preceded_by(args)
     if extension.lto:
-        args = additions.as_lto(parse_command(args, cwd))
+        command = additions.as_lto(command)
     archs = [str(arch) for arch in choice.archs] or [" ".join(flag.words) for flag in arch_flags]
     reason = f"nvcc {toolkit.version} at {nvcc.path} ({nvcc.reason}), with {host}"
-    return CudaPlan(toolkit, args, archs, reason, f"archs {choice}", warnings)
+    return CudaPlan(toolkit, command, from_wheels, archs, reason, f"archs {choice}", warnings)
 
 
 def include_dirs(extension: Extension) -> list[str]:
@@ -89,7 +90,7 @@ def include_dirs(extension: Extension) -> list[str]:
     return list(dict.fromkeys([*extension.include_dirs, *ours]))
 
 
-def library_headers(extension: Extension, toolkit: Toolkit) -> list[str]:
+def _library_headers(extension: Extension, toolkit: Toolkit) -> list[str]:
     """A library that comes as a wheel has its headers there, not in a system toolkit."""
     found = (
         libraries.find_library(name, toolkit, extension.library_dirs)
@@ -117,9 +118,9 @@ def baseline_archs(config: Config, toolkit: Toolkit) -> Callable[[], list[str]]:
     return archs
 
 
-def _without_archs(args: Sequence[Arg], cwd: str) -> list[Arg]:
-    rest = parse_command(args, cwd).without(*ARCH_OPTIONS)
-    if hidden := parse_command(rest, cwd).find(*ARCH_OPTIONS):
+def _without_archs(command: Command) -> Command:
+    rest = command.without(*ARCH_OPTIONS)
+    if hidden := rest.find(*ARCH_OPTIONS):
         raise CudabuildError(
             f"the archs that you set cannot replace {hidden[0]}", "remove that flag there"
         )

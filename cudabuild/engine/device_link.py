@@ -1,9 +1,45 @@
-"""The flags of a device link, taken from the objects that it joins."""
+"""A device link, with flags taken from the objects that it joins."""
 
+import os
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from cudabuild._util.errors import CudabuildError
+from cudabuild.compilers.step import NvccStep
+from cudabuild.engine.planning import Plan
+from cudabuild.flags import additions
+from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.report.records import Record
+from cudabuild.settings.config import args_from
+
+
+def device_link_step(
+    plan: Plan, records: Sequence[Record], prebuilt: Sequence[str]
+) -> NvccStep | None:
+    """`prebuilt` objects and archives may hold relocatable device code too."""
+    compiled, extension = plan.cuda.command, plan.target.extension
+    if any(record.relocatable for record in records):
+        flags = link_flags(records)
+    elif prebuilt and additions.is_relocatable(compiled):
+        flags = [word for flag in compiled.find(*ARCH_OPTIONS) for word in flag.words]
+        flags = [word.replace("lto_", "sm_") for word in flags] + ["-dlto"] * extension.lto
+    else:
+        return None
+    slot = plan.folder / "device-link"
+    output = os.path.relpath(slot / "device_link.o", compiled.cwd)
+    inputs = [*(step.output for step in plan.compiles if isinstance(step, NvccStep)), *prebuilt]
+    host = [flag for flag in compiled.find("-ccbin")[-1:] if flag not in compiled.before]
+    words = ["-dlink", "-Xcompiler=-fPIC", *flags, *inputs, "-o", output]
+    return NvccStep(
+        compiler=plan.cuda.toolkit.nvcc,
+        command=replace(compiled, written=host, repairs=[]).adding(args_from("cudabuild", *words)),
+        target=extension.name,
+        workspace=str(plan.workspace),
+        slot=str(slot),
+        output=output,
+        depends=inputs,
+    )
 
 
 def link_flags(own: Sequence[Record], from_libraries: Sequence[Record] = ()) -> list[str]:

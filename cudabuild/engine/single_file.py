@@ -1,14 +1,15 @@
 """Measure one .cu file in a scratch folder, outside any build."""
 
-import contextlib
 import os
 import tempfile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudabuild._util.errors import CompileError
-from cudabuild.compilers.nvcc import run_nvcc
-from cudabuild.compilers.step import Outcome, Step
+from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.engine.cuda_flags import plan_cuda
+from cudabuild.engine.steps import perform
 from cudabuild.measure.assemble import assemble
 from cudabuild.report.model import Report
 from cudabuild.report.records import Bundle
@@ -29,14 +30,19 @@ def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
     )
     listed = next(listing, None)
     extension = listed or Extension(name=path.stem, sources=[source])
-    with contextlib.chdir(root):
-        plan = plan_cuda(extension, config, str(root), cxx_outside_a_build(), None)
+    library_dirs = [str(root / folder) for folder in extension.library_dirs]
+    plan = plan_cuda(
+        replace(extension, library_dirs=library_dirs),
+        config,
+        str(root),
+        cxx_outside_a_build(),
+        None,
+    )
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
         files = args_from("the command line", "-c", source, "-o", f"{scratch}/scratch.o")
-        step = Step(
+        step = NvccStep(
             compiler=plan.toolkit.nvcc,
-            args=[*plan.args, *files],
-            cwd=str(root),
+            command=plan.command.adding(files),
             threads=os.cpu_count() or 1,
         )
         report, outcome = measure(step, config, source)
@@ -46,11 +52,13 @@ def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
     return report, outcome
 
 
-def measure(step: Step, config: Config, name: str) -> tuple[Report, Outcome]:
-    outcome = run_nvcc(step, config)
+def measure(step: NvccStep, config: Config, name: str) -> tuple[Report, Outcome]:
+    outcome = perform(step, config)
     if outcome.status:
         said = (outcome.stdout + outcome.stderr).rstrip()
-        cause = "\n".join(filter(None, [f"nvcc could not compile {name}:", said, outcome.advice]))
+        cause = "\n".join(
+            filter(None, [f"nvcc could not compile {name}:", said, str(outcome.advice or "")])
+        )
         raise CompileError(cause, log=outcome.log, status=outcome.status)
     bundle = Bundle(root=config.root_folder, whole_build=True, records=outcome.records)
     return assemble([bundle]), outcome

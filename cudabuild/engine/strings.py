@@ -6,9 +6,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudabuild._util.errors import CudabuildError
 from cudabuild.compilers import nvrtc
-from cudabuild.compilers.step import Step
+from cudabuild.compilers.step import NvccStep
 from cudabuild.engine.single_file import measure
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command, parse_command
@@ -39,7 +41,7 @@ def measure_with_nvrtc(
         name="NVRTC", version="{}.{}".format(*nvrtc.release()), gpu_codes=nvrtc.supported_archs()
     )
     chosen = _archs(command, archs, config, compiler)
-    bare = parse_command(command.without(*ARCH_OPTIONS), environ={})
+    bare = command.without(*ARCH_OPTIONS)
     options = nvrtc.one_word_options(bare)
     injected = additions.figure_flags(bare, assembles=True, links=False)
     figures: list[Figures] = []
@@ -116,7 +118,9 @@ def measure_with_nvcc(
         source.write_text(f'#line 1 "{quoted}"\n{text}{uses}\n')
         added = [*gencode, *([] if own_host else ["-ccbin", host]), "-fatbin", str(source)]
         added += ["-o", f"{scratch}/kernel.fatbin"]
-        args = [*command.without(*ARCH_OPTIONS), *args_from("cudabuild", *added)]
-        step = Step(compiler=toolkit.nvcc, args=args, cwd=os.getcwd(), generated_dir=scratch)
+        # The options were checked without nvcc's variables, which NVRTC does not read.
+        whole = parse_command(args_from("cudabuild", *added), os.getcwd())
+        whole = replace(whole, written=[*command.without(*ARCH_OPTIONS).written, *whole.written])
+        step = NvccStep(compiler=toolkit.nvcc, command=whole, generated_dir=scratch)
         report, outcome = measure(step, config, name)
     return report, outcome.log

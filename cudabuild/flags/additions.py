@@ -1,8 +1,9 @@
 """The flags that we add: the user's settings, the profile, and our request for figures."""
 
-import os
 import re
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import quoting
@@ -33,18 +34,18 @@ _PATH_OPTION = re.compile(
 _NOT_FOR_NVCC_HOST = ("-std=", "-flto", "-pedantic", "-Wpedantic")
 
 
-def nvcc_settings_args(config: Config) -> list[Arg]:
+def nvcc_settings_args(config: Config, cwd: str) -> list[Arg]:
     profile = config.settings.profile or "release"
     origin = f'profile "{profile}", set by {config.origins.get("profile")}'
     return [
         *args_from(origin, *_NVCC_PROFILES[profile]),
-        *host_args_for_nvcc(_from_root(config.cxx_args, config)),
-        *_from_root(config.nvcc_args, config),
+        *host_args_for_nvcc(_from_root(config.cxx_args, config, cwd)),
+        *_from_root(config.nvcc_args, config, cwd),
     ]
 
 
-def host_settings_flags(config: Config) -> list[str]:
-    own = (arg.text for arg in _from_root(config.cxx_args, config))
+def host_settings_flags(config: Config, cwd: str) -> list[str]:
+    own = (arg.text for arg in _from_root(config.cxx_args, config, cwd))
     return [*_HOST_PROFILES[config.settings.profile or "release"], *own]
 
 
@@ -92,16 +93,19 @@ def is_lto(command: Command) -> bool:
     return bool(command.find("-dlto")) or any("lto_" in (flag.value or "") for flag in codes)
 
 
-def as_lto(command: Command) -> list[Arg]:
+def as_lto(command: Command) -> Command:
     """The same command, keeping intermediate code for the link in place of machine code."""
     for flag in command.find("-gencode"):
         if flag not in command.written and "sm_" in (flag.value or ""):
             raise CudabuildError(f"LTO cannot apply to {flag}", "write lto_ for sm_ there")
-    return [
-        Arg(word.replace("sm_", "lto_") if flag.name == "-gencode" else word, flag.origin)
-        for flag in command.written
-        for word in flag.words
-    ] + args_from("lto", *(["-dlto"] if command.find("-arch") else []))
+
+    def for_the_link(flag: Flag) -> Flag:
+        words = tuple(word.replace("sm_", "lto_") for word in flag.words)
+        return replace(flag, words=words, value=(flag.value or "").replace("sm_", "lto_"))
+
+    written = [for_the_link(f) if f.name == "-gencode" else f for f in command.written]
+    added = args_from("lto", *(["-dlto"] if command.find("-arch") else []))
+    return replace(command, written=written).adding(added)
 
 
 def device_link_flags(flags: Sequence[Flag]) -> list[str]:
@@ -109,9 +113,9 @@ def device_link_flags(flags: Sequence[Flag]) -> list[str]:
     return [word for flag in kept for word in flag.words]
 
 
-def _from_root(args: Sequence[Arg], config: Config) -> list[Arg]:
+def _from_root(args: Sequence[Arg], config: Config, cwd: str) -> list[Arg]:
     """Paths in the settings start at the project root, wherever the compiler runs."""
-    if os.getcwd() == config.root_folder:
+    if cwd == config.root_folder:
         return list(args)
     rooted, expects_path = [], False
     for arg in args:

@@ -4,17 +4,21 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cudabuild._util.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import absolute
 from cudabuild.flags import options
+from cudabuild.flags.host import with_response_files
 from cudabuild.flags.quoting import keep_host_commas, split_list, split_options_file
 from cudabuild.settings.config import Arg, args_from
 from cudabuild.settings.loading import shell_args
+from cudabuild.toolchain.variables import PART_VARIABLES
 
 MAX_OPTIONS_FILE_DEPTH = 15
 MAX_OPTIONS_FILES = 1000
@@ -44,6 +48,8 @@ class Flag(Struct, frozen=True):
     value: str | None
     words: tuple[str, ...]  # as written
     origin: str
+    members: tuple["Flag", ...] = ()  # of its options files, or of its -X list
+    files: tuple[str, ...] = ()  # its options files, as absolute paths
 
     @property
     def spelling(self) -> str:
@@ -54,11 +60,37 @@ class Flag(Struct, frozen=True):
         return f"{self.spelling} (from {self.origin})"
 
 
-class Command(Struct, frozen=True):
-    written: list[Flag]  # the arguments themselves, repaired
-    effective: list[Flag]  # with variables, options files and -X lists opened, in nvcc's order
-    repairs: list[str]
-    options_files: list[str]  # as absolute paths
+class Command(Struct, frozen=True, kw_only=True, dict=True):
+    written: list[Flag] = []  # the arguments themselves, repaired
+    before: list[Flag] = []  # from NVCC_PREPEND_FLAGS
+    after: list[Flag] = []  # from NVCC_APPEND_FLAGS
+    for_parts: list[Flag] = []  # from variables such as PTXAS_FLAGS
+    repairs: list[str] = []
+    cwd: str = "."
+
+    @cached_property
+    def effective(self) -> list[Flag]:
+        """With variables, options files and -X lists opened, in nvcc's order."""
+        return [flag for flag in self._everything() if not flag.files]
+
+    @property
+    def options_files(self) -> list[str]:
+        return [path for flag in self._everything() for path in flag.files]
+
+    @property
+    def spelled_out(self) -> list[Flag]:
+        """As nvcc's own options, needing no variable and no options file."""
+        forwarders = {tool: option for option, tool in FORWARDED.items()}
+        own = [flag for flag in self.effective if flag.tool == "nvcc"]
+        for flag in (flag for flag in _with_members(self.for_parts) if not flag.files):
+            option = forwarders[flag.tool]
+            own.append(
+                Flag("nvcc", option, None, (f"{option}={' '.join(flag.words)}",), flag.origin)
+            )
+        return own
+
+    def _everything(self) -> Iterator[Flag]:
+        return _with_members([*self.before, *self.written, *self.after, *self.for_parts])
 
     @property
     def argv(self) -> list[str]:
@@ -74,8 +106,18 @@ class Command(Struct, frozen=True):
     def paths(self, *names: str) -> list[str]:
         return [p.strip('"') for f in self.find(*names) for p in split_list(f.value or "")]
 
-    def without(self, *names: str) -> list[Arg]:
-        return [Arg(w, f.origin) for f in self.written if f.name not in names for w in f.words]
+    def without(self, *names: str) -> "Command":
+        return replace(self, written=[flag for flag in self.written if flag.name not in names])
+
+    def adding(self, args: Sequence[Arg], *, but: Sequence[str] = ()) -> "Command":
+        repairs = list(self.repairs)
+        added = (flag for flag in _read(args, self.cwd, repairs) if flag.name not in but)
+        return replace(self, written=[*self.written, *added], repairs=repairs)
+
+    def preceded_by(self, args: Sequence[Arg]) -> "Command":
+        repairs = list(self.repairs)
+        added = _read(args, self.cwd, repairs)
+        return replace(self, written=[*added, *self.written], repairs=repairs)
 
     @property
     def inputs(self) -> list[str]:
@@ -90,19 +132,22 @@ class Command(Struct, frozen=True):
         """The one that nvcc will run."""
         return self.named_host_compiler or "gcc"
 
-    @property
+    @cached_property
     def host_words(self) -> list[str]:
-        return [word for flag in self.effective if flag.tool == "host" for word in flag.words]
+        words = (word for flag in self.effective if flag.tool == "host" for word in flag.words)
+        return list(with_response_files(words, self.cwd))
 
     @property
     def header_dirs(self) -> list[str]:
         return [*self.paths("-I", "-isystem"), *values_of(self.host_words, *HEADER_SEARCH_OPTIONS)]
 
-    def unlisted_inputs(self, cwd: str | Path) -> list[str]:
+    @property
+    def unlisted_inputs(self) -> list[str]:
         """The files that flags name and no header list shows, such as --apply-controls FILE."""
         flags = (f for f in self.effective if f.tool != "nvcc" or f.name not in _NAME_NO_INPUT)
-        words = (word for flag in flags if flag.name[:2] != "-D" for word in flag.words)
-        named = (absolute(path, ".") for path in files_named_by(words, str(cwd)))
+        words = [word for flag in flags if flag.name[:2] != "-D" for word in flag.words]
+        words += [word for word in self.host_words if word.startswith("@")]
+        named = (absolute(path, ".") for path in files_named_by(words, self.cwd))
         return list(dict.fromkeys([*self.options_files, *named]))
 
 
@@ -110,15 +155,24 @@ def parse_command(
     args: Sequence[Arg], cwd: str | Path = ".", environ: Mapping[str, str] = os.environ
 ) -> Command:
     repairs: list[str] = []
-    written = [keep_whole(flag) for flag in parse_flags(args, "nvcc", repairs)]
+    opener = _Opener(str(cwd))
     before, after = (
         parse_flags(args_from(name, *split_options_file(environ.get(name, ""), name)))
         for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     )
-    for_ptxas = parse_flags(shell_args(environ.get("PTXAS_FLAGS", ""), "PTXAS_FLAGS"), "ptxas")
-    opener = _Opener(cwd)
-    effective = list(opener.open([*before, *written, *after, *for_ptxas], ()))
-    return Command(written, effective, repairs, opener.paths)
+    for_parts = [
+        flag
+        for name, tool in PART_VARIABLES.items()
+        for flag in parse_flags(shell_args(environ.get(name, ""), name), tool)
+    ]
+    return Command(
+        written=_read(args, str(cwd), repairs),
+        before=opener.open(before),
+        after=opener.open(after),
+        for_parts=opener.open(for_parts),
+        repairs=repairs,
+        cwd=str(cwd),
+    )
 
 
 def parse_flags(
@@ -150,6 +204,16 @@ def keep_whole(flag: Flag) -> Flag:
     if value == flag.value:
         return flag
     return Flag(flag.tool, flag.name, value, (f"-Xcompiler={value}",), flag.origin)
+
+
+def _read(args: Sequence[Arg], cwd: str, repairs: list[str]) -> list[Flag]:
+    return _Opener(cwd).open([keep_whole(flag) for flag in parse_flags(args, "nvcc", repairs)])
+
+
+def _with_members(flags: Sequence[Flag]) -> Iterator[Flag]:
+    for flag in flags:
+        yield flag
+        yield from _with_members(flag.members)
 
 
 def _recognise(word: str, tool: str) -> tuple[str, str | None, bool]:
@@ -185,26 +249,29 @@ def _unjoin(word: str) -> list[str] | None:
 
 
 class _Opener:
-    """Replaces options files by their content, and follows each -X list with its members."""
+    """Gives each options file and each -X list its members."""
 
-    def __init__(self, cwd: str | Path) -> None:
+    def __init__(self, cwd: str) -> None:
         self.cwd = cwd
         self.paths: list[str] = []
 
-    def open(self, flags: list[Flag], parents: tuple[str, ...]) -> Iterator[Flag]:
-        for flag in flags:
-            if flag.name == "-optf" and flag.tool != "host":
-                for name in split_list(flag.value or ""):
-                    yield from self._file(name.strip('"'), flag, parents)
-                continue
-            yield flag
-            if flag.tool == "nvcc" and flag.name in FORWARDED:
-                # nvcc joins the members with spaces, and hands them to a shell.
-                text = " ".join(split_list(flag.value or ""))
-                inner = parse_flags(shell_args(text, flag.origin), FORWARDED[flag.name])
-                yield from self.open(inner, parents)
+    def open(self, flags: list[Flag], parents: tuple[str, ...] = ()) -> list[Flag]:
+        return [self._opened(flag, parents) for flag in flags]
 
-    def _file(self, name: str, flag: Flag, parents: tuple[str, ...]) -> Iterator[Flag]:
+    def _opened(self, flag: Flag, parents: tuple[str, ...]) -> Flag:
+        if flag.name == "-optf" and flag.tool != "host":
+            names = [name.strip('"') for name in split_list(flag.value or "")]
+            members = (inner for name in names for inner in self._file(name, flag, parents))
+            files = tuple(absolute(name, self.cwd) for name in names)
+            return replace(flag, members=tuple(members), files=files)
+        if flag.tool == "nvcc" and flag.name in FORWARDED:
+            # nvcc joins the members with spaces, and hands them to a shell.
+            text = " ".join(split_list(flag.value or ""))
+            inner = parse_flags(shell_args(text, flag.origin), FORWARDED[flag.name])
+            return replace(flag, members=tuple(self.open(inner, parents)))
+        return flag
+
+    def _file(self, name: str, flag: Flag, parents: tuple[str, ...]) -> list[Flag]:
         path = absolute(name, self.cwd)
         identity = os.path.realpath(path)
         if identity in parents:
@@ -225,4 +292,4 @@ class _Opener:
         text = Path(path).read_text("utf-8-sig", errors="surrogateescape")
         origin = f"the options file {name}, named by {flag.origin}"
         inner = parse_flags(args_from(origin, *split_options_file(text, origin)), flag.tool)
-        yield from self.open(inner, (*parents, identity))
+        return self.open(inner, (*parents, identity))

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from msgspec import Struct
-
-from cudabuild._util.errors import PolicyError
+from cudabuild._util.errors import Advice, PolicyError
 from cudabuild.flags.command import FORWARDED, Command, Flag, parse_command, parse_flags
 from cudabuild.flags.options import NVCC
 from cudabuild.settings.config import Config, args_from
@@ -20,16 +18,11 @@ _LAST_WINS = {
 }
 
 
-class Breach(Struct, frozen=True):
-    cause: str
-    fix: str
-
-
-def debug_with_lineinfo(command: Command, settings: Settings) -> Iterator[Breach]:
+def debug_with_lineinfo(command: Command, settings: Settings) -> Iterator[Advice]:
     debug = device_debug(command)
     lineinfo = command.find("-lineinfo") + command.find("-lineinfo", tool="ptxas")
     if debug and lineinfo:
-        yield Breach(
+        yield Advice(
             f"{_listed(debug)} conflicts with {_listed(lineinfo)}: nvcc would ignore -lineinfo "
             "and build unoptimised device code",
             'to profile optimised code, drop -G or the debug profile and use profile = "lineinfo"; '
@@ -37,44 +30,44 @@ def debug_with_lineinfo(command: Command, settings: Settings) -> Iterator[Breach
         )
 
 
-def overridden_flag(command: Command, settings: Settings) -> Iterator[Breach]:
+def overridden_flag(command: Command, settings: Settings) -> Iterator[Advice]:
     groups = [command.find(n, tool=tool) for tool, names in _LAST_WINS.items() for n in names]
     groups.append(
         command.find("-maxrregcount")[-1:] + command.find("-maxrregcount", tool="ptxas")[-1:]
     )
     for flags in groups:
         if losers := [flag for flag in flags if flag.value != flags[-1].value]:
-            yield Breach(f"{flags[-1]} overrides {_listed(losers)}", "keep one of them")
+            yield Advice(f"{flags[-1]} overrides {_listed(losers)}", "keep one of them")
 
 
-def joined_flag(command: Command, settings: Settings) -> Iterator[Breach]:
+def joined_flag(command: Command, settings: Settings) -> Iterator[Advice]:
     for repair in command.repairs:
-        yield Breach(repair, "give each argument as a string of its own")
+        yield Advice(repair, "give each argument as a string of its own")
 
 
-def forbidden_flag(command: Command, settings: Settings) -> Iterator[Breach]:
+def forbidden_flag(command: Command, settings: Settings) -> Iterator[Advice]:
     for pattern in _patterns(settings.forbid_flags):
         if found := [flag for flag in command.effective if _matches(pattern, flag)]:
-            yield Breach(
+            yield Advice(
                 f"{_listed(found)} is forbidden by forbid-flags",
                 "remove the flag, or take it off forbid-flags",
             )
 
 
-def required_flag(command: Command, settings: Settings) -> Iterator[Breach]:
+def required_flag(command: Command, settings: Settings) -> Iterator[Advice]:
     for pattern in _patterns(settings.require_flags):
         found = command.find(pattern.name, tool=pattern.tool)
         if pattern.name in _LAST_WINS.get(pattern.tool, ()):
             found = found[-1:]
         if not any(_matches(pattern, flag) for flag in found):
-            yield Breach(
+            yield Advice(
                 f"{pattern.spelling} is missing, and require-flags asks for it",
                 "add it to nvcc-flags, or take it off require-flags",
             )
 
 
 # Each has a field of the same name in settings.model.Rules.
-RULES: tuple[Callable[[Command, Settings], Iterator[Breach]], ...] = (
+RULES: tuple[Callable[[Command, Settings], Iterator[Advice]], ...] = (
     debug_with_lineinfo,
     overridden_flag,
     joined_flag,
@@ -89,7 +82,7 @@ def enforce(command: Command, config: Config, subject: str = "") -> list[str]:
     return apply_levels(found, config, subject)
 
 
-def apply_levels(found: Sequence[tuple[str, Breach]], config: Config, subject: str) -> list[str]:
+def apply_levels(found: Sequence[tuple[str, Advice]], config: Config, subject: str) -> list[str]:
     messages: dict[str, list[str]] = {"error": [], "warn": [], "off": []}
     where = f"{subject}: " if subject else ""
     for rule, breach in found:
@@ -122,7 +115,7 @@ def unoptimized_by(command: Command) -> str | None:
 
 def as_ptxas_command(words: Sequence[str], origin: str) -> Command:
     """A ptxas line from a trace, in the form that the rules read."""
-    return Command([], parse_flags(args_from(origin, *words), "ptxas"), [], [])
+    return Command(for_parts=parse_flags(args_from(origin, *words), "ptxas"))
 
 
 def _patterns(entries: Sequence[str]) -> list[Flag]:

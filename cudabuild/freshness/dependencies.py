@@ -1,13 +1,11 @@
-"""The files that a compile read: depfiles and hashes."""
+"""The lists of headers that compilers write for build tools."""
 
 import os
 import re
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from cudabuild._util import files
-from cudabuild.report.records import UNVERIFIED
 
 _DEPFILE_WORD = re.compile(r"(?:\\[ \t]|\S)+")
 _LINE_DIRECTIVE = re.compile(rb'#[ \t]*(?:line[ \t]+)?1[ \t]+"(.*)"')
@@ -54,13 +52,3 @@ def add_to_depfile(path: Path, dependency: str) -> None:
 
 def _for_make(path: str) -> str:
     return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
-
-
-def digests_since(paths: Iterable[str], started: float) -> dict[str, str]:
-    """Each file's hash, unless it may differ from what the compiler read."""
-    digests = {path: files.file_digest(path) for path in paths}
-    return {p: d if d and is_settled(p, started) else UNVERIFIED for p, d in digests.items()}
-
-
-def is_settled(path: str, started: float) -> bool:
-    return os.path.exists(path) and not started <= os.stat(path).st_ctime <= time.time()

@@ -1,44 +1,119 @@
-"""The files that a link's arguments name, and the objects inside them."""
+"""The files that a link's arguments lead to, and the objects inside them."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cudabuild._util import files
+from cudabuild._util.argv import files_named_by, linker_words, values_of
+from cudabuild.flags.host import HostCommand, with_response_files
+from cudabuild.report.model import HeaderSearch
 
 _ARCHIVE = b"!<arch>\n"
 _THIN_ARCHIVE = b"!<thin>\n"
 _HEADER_BYTES = 60
+_NAME_AN_OUTPUT = ("-o", "-Map", "--Map", "--dependency-file")
+_LARGEST_SCRIPT = 1 << 20
+_SCRIPT_COMMAND = re.compile(r"\b(?:INPUT|GROUP|INCLUDE)\b")
+_SCRIPT_WORD = re.compile(r'"([^"]*)"|([^\s(),;"]+)')
+
+
+def read_by_link(
+    command: HostCommand, own_folders: Sequence[str]
+) -> tuple[list[str], HeaderSearch]:
+    """Every file that the link may read, and where a new library would take the place of one.
+
+    `own_folders` are those that the linker searches unasked.
+    """
+    cwd = command.cwd
+    words = list(with_response_files(linker_words(command.host_words), cwd))
+    named = (*values_of(words, "-L", "--library-path"), *_library_path(), *own_folders)
+    folders = [os.path.join(cwd, folder) for folder in dict.fromkeys(named)]
+    names: set[str] = set()
+    found: dict[str, None] = {}
+
+    def take(words: list[str]) -> None:
+        libraries = values_of(words, "-l", "--library=")
+        wanted = {file for name in libraries for file in _file_names(name, ".so", ".a")}
+        wanted.update(values_of(words, "-T", "--script"))
+        names.update(wanted)
+        searched = (os.path.join(f, name) for name in sorted(wanted) for f in (*folders, cwd))
+        for path in (*files_named_by(words, cwd), *filter(os.path.isfile, searched)):
+            if path not in found:
+                found[path] = None
+                take(_script_words(path, folders))
+
+    written = values_of(words, *_NAME_AN_OUTPUT)
+    take([w for w in words if w not in written and not w.startswith(_NAME_AN_OUTPUT)])
+    return with_thin_members(found), HeaderSearch(folders=folders, names=sorted(names))
 
 
 def static_libraries(names: Iterable[str], folders: Sequence[str]) -> list[str]:
     """Every archive that `-l<name>` or `-l:<file>` could mean."""
-    search = [*folders, *filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep))]
-    wanted = [name[1:] if name.startswith(":") else f"lib{name}.a" for name in names]
-    paths = (os.path.join(folder, name) for name in wanted for folder in search)
+    wanted = [file for name in names for file in _file_names(name, ".a")]
+    paths = (os.path.join(f, name) for name in wanted for f in (*folders, *_library_path()))
     return [path for path in paths if ".so" not in Path(path).name and os.path.isfile(path)]
+
+
+def with_thin_members(paths: Iterable[str]) -> list[str]:
+    """A thin archive only names its members, so it can stay the same while they change."""
+    everything = []
+    for path in paths:
+        everything.append(path)
+        if _start(path) == _THIN_ARCHIVE:
+            everything += _thin_members(Path(path))
+    return everything
 
 
 def object_digests(paths: Iterable[str]) -> list[str]:
     """The hash of each file and, for an archive, of each member."""
     digests: set[str] = set()
-    for path in map(Path, filter(os.path.isfile, paths)):
-        content = path.read_bytes()
-        digests.update(map(files.bytes_digest, (content, *_members(content, path.parent))))
+    for path in filter(os.path.isfile, with_thin_members(paths)):
+        content = Path(path).read_bytes()
+        members = (
+            [member for _, member in _members(content)] if content.startswith(_ARCHIVE) else []
+        )
+        digests.update(map(files.bytes_digest, (content, *members)))
     return sorted(digests)
 
 
-def _members(archive: bytes, folder: Path) -> Iterator[bytes]:
-    if not archive.startswith((_ARCHIVE, _THIN_ARCHIVE)):
-        return
+def _file_names(library: str, *suffixes: str) -> list[str]:
+    return [library[1:]] if library.startswith(":") else [f"lib{library}{s}" for s in suffixes]
+
+
+def _library_path() -> list[str]:
+    return list(filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep)))
+
+
+def _start(path: str, length: int = len(_ARCHIVE)) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with open(path, "rb") as stream:
+        return stream.read(length)
+
+
+def _script_words(path: str, folders: Sequence[str]) -> list[str]:
+    """A library can be a linker script that names others, as libc.so is."""
+    if _start(path).startswith((b"\x7fELF", _ARCHIVE, _THIN_ARCHIVE)):
+        return []
+    text = os.fsdecode(_start(path, _LARGEST_SCRIPT))
+    words = map("".join, _SCRIPT_WORD.findall(text) if _SCRIPT_COMMAND.search(text) else ())
+    places = ("", os.path.dirname(path), *folders)
+    return [os.path.join(place, word) for word in dict.fromkeys(words) for place in places]
+
+
+def _thin_members(archive: Path) -> list[str]:
+    for name, content in _members(archive.read_bytes()):
+        if name == b"//":
+            paths = (archive.parent / os.fsdecode(member) for member in content.split(b"/\n"))
+            return [str(path) for path in paths if path.is_file()]
+    return []
+
+
+def _members(archive: bytes) -> Iterator[tuple[bytes, bytes]]:
     position = len(_ARCHIVE)
     while (size := archive[position + 48 : position + 58].strip()).isdigit():
         start = position + _HEADER_BYTES
-        content = archive[start : start + int(size)]
-        if archive.startswith(_ARCHIVE):
-            yield content
-        elif archive.startswith(b"//", position):  # a thin archive's members are only named
-            named = (folder / os.fsdecode(name) for name in content.split(b"/\n"))
-            yield from (path.read_bytes() for path in named if path.is_file())
-            return
+        yield archive[position : position + 16].rstrip(), archive[start : start + int(size)]
         position = start + int(size) + int(size) % 2

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudabuild._util.argv import values_of
-from cudabuild.freshness.dependencies import is_settled
 from cudabuild.freshness.header_search import HeaderFinder
+from cudabuild.freshness.tree import is_settled
 from cudabuild.report.model import HeaderSearch
 from cudabuild.toolchain.variables import HEADER_PATH_VARIABLES
 

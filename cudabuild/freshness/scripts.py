@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cudabuild._util import files
-from cudabuild._util.paths import is_within, split_installed
+from cudabuild._util.paths import PACKAGE, is_within, split_installed
 from cudabuild.settings.config import Config
+
+# Make updates this variable for its commands if it finds it in the environment.
+MAKEFILE_LIST = "MAKEFILE_LIST"
 
 _MAKEFILES = ("[Mm]akefile", "GNUmakefile", "*.mk")
 # Their tools compile again when a command changes.
@@ -14,14 +17,15 @@ _TRACKED = ("CMakeLists.txt", "meson.build", "meson.options", "meson_options.txt
 
 
 def hash_scripts(paths: Iterable[str | Path], config: Config) -> dict[str, str]:
+    """Of those in the project, or elsewhere in its repository."""
+    root = config.root
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     inside = (
-        p
-        for p in map(os.path.realpath, paths)
-        if is_within(p, config.root) and not split_installed(p)
+        path
+        for path in map(os.path.realpath, paths)
+        if is_within(path, top) and not split_installed(path) and not is_within(path, PACKAGE)
     )
-    digests = {
-        os.path.relpath(path, config.root): files.file_digest(path) for path in sorted(inside)
-    }
+    digests = {os.path.relpath(path, root): files.file_digest(path) for path in sorted(inside)}
     return {path: digest for path, digest in digests.items() if digest}
 
 
@@ -29,7 +33,12 @@ def calling_makefiles(cwd: Path, config: Config) -> dict[str, str]:
     """Make keeps an object when its flags change, so each object remembers these for itself."""
     if "MAKELEVEL" not in os.environ or (cwd / "CMakeFiles").is_dir():
         return {}
-    return hash_scripts((path for pattern in _MAKEFILES for path in cwd.glob(pattern)), config)
+    callers = [cwd, *(cwd.parents if os.environ["MAKELEVEL"] != "1" else ())]
+    beside = [path for folder in callers for name in _MAKEFILES for path in folder.glob(name)]
+    included = (cwd / name for name in os.environ.get(MAKEFILE_LIST, "").split())
+    # A header list that a compile wrote is included too, but sets no variable.
+    setting = (path for path in included if path.is_file() and b"=" in path.read_bytes())
+    return hash_scripts([*beside, *setting], config)
 
 
 def scripts_above(sources: Iterable[str], config: Config) -> dict[str, str]:

@@ -5,14 +5,12 @@ from pathlib import Path
 
 from cudabuild._util import files
 from cudabuild._util.argv import PATH_ARGUMENT
-from cudabuild._util.paths import split_installed
-
-LINKS = "packages"
+from cudabuild._util.paths import PACKAGE_LINKS, split_installed
 
 
 class StablePaths:
     def __init__(self, workspace: str | None, cwd: str) -> None:
-        self._folder = Path(workspace, LINKS) if workspace else None
+        self._folder = Path(workspace, PACKAGE_LINKS) if workspace else None
         self._cwd = cwd
         self._targets: dict[str, str] = {}
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import evidence, limits, matching
 from cudabuild.gate.baseline import (
     NO_SOURCE,
@@ -34,7 +35,7 @@ def check(
     report: Report,
     baseline: Baseline | None,
     settings: Settings,
-    tree: evidence.Tree,
+    tree: ProjectTree,
     options: Options,
 ) -> Verdict:
     report = select(report, options.selection)
@@ -94,7 +95,7 @@ class _Comparison:
     def __init__(
         self,
         report: Report,
-        tree: evidence.Tree,
+        tree: ProjectTree,
         options: Options,
         tolerance: int,
         waived: set[int],

@@ -1,17 +1,15 @@
 """Whether a report may be believed: finished, current, optimised and whole."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudabuild.freshness.header_search import HeaderFinder
+from cudabuild.freshness.fingerprint import Cause, Difference
+from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate.baseline import NO_SOURCE, Baseline
 from cudabuild.gate.verdict import Finding, cannot_judge
-from cudabuild.report.model import UNKNOWN, Function, ObjectInfo, Report, is_deleted, release_name
+from cudabuild.report.model import UNKNOWN, Function, ObjectInfo, Report, release_name
 from cudabuild.report.reports import Selection
-from cudabuild.settings.config import Config
 
 _REBUILD = "build again"
 _REBUILD_ALL = (
@@ -21,16 +19,6 @@ _REBUILD_ALL = (
 _REBUILD_OR_FORGET = (
     "build again; if that build is no longer in use, delete the report folder first"
 )
-_NAMED_FILES = 3
-
-
-class Tree(NamedTuple):
-    """The project as it is now."""
-
-    digest: Callable[[str], str | None]  # None for a file that does not exist
-    is_deleted: Callable[[str], bool]
-    recipe: str
-    headers: HeaderFinder
 
 
 class Evidence(NamedTuple):
@@ -38,40 +26,17 @@ class Evidence(NamedTuple):
     doubts: list[Finding]
 
 
-def tree_of(config: Config) -> Tree:
-    root = config.root
-    return Tree(
-        cache(config.input_digest),
-        cache(lambda source: source != NO_SOURCE and is_deleted(source, root)),
-        config.recipe(),
-        HeaderFinder(root),
-    )
-
-
-def weigh(report: Report, tree: Tree) -> Evidence:
+def weigh(report: Report, tree: ProjectTree) -> Evidence:
     doubts = [cannot_judge("unmeasured", g.reason, g.fix, g.source) for g in report.unmeasured]
     if not report.complete and not doubts:
         doubts.append(cannot_judge("unmeasured", "the report is not complete", _REBUILD))
-    scripts = _changed(report.inputs, tree)
-    if report.recipe not in (None, tree.recipe):
-        scripts.append("the build settings or source lists in pyproject.toml")
-    if scripts:
-        doubts.append(
-            cannot_judge("stale", f"{some_of(scripts)} changed since the build", _REBUILD_ALL)
-        )
+    scripts = tree.since_build(report)
+    doubts += [cannot_judge("stale", f"{why} since the build", _REBUILD_ALL) for why in scripts]
     stale = set()
     for info in report.objects:
-        if changed := _changed(info.inputs, tree):
+        if differences := tree.since_compile(info):
             stale.add((info.source, info.target))
-            message, fix = f"{some_of(changed)} changed since it was compiled", _REBUILD_OR_FORGET
-            if not any(map(tree.digest, info.inputs)):
-                message = "it no longer exists, or the report is another project's"
-                fix = f"{_REBUILD}, or run this in the project's folder"
-            doubts.append(cannot_judge("stale", message, fix, info.source))
-        elif change := _other_headers(info, tree):
-            stale.add((info.source, info.target))
-            message = f"{change} since it was compiled, which may change what it includes"
-            doubts.append(cannot_judge("stale", message, _REBUILD_ALL, info.source))
+            doubts.append(_stale_object(info, differences[0]))
     culprits = {info.source: info.unoptimized_by for info in report.objects if info.unoptimized_by}
     culprits = {row.source: "its flags" for row in report.rows if not row.optimized} | culprits
     for source, flag in culprits.items():
@@ -116,7 +81,7 @@ def unbuilt(report: Report, selection: Selection) -> Iterator[Finding]:
 
 
 def uncovered(
-    report: Report, baseline: Baseline, tree: Tree, selection: Selection
+    report: Report, baseline: Baseline, tree: ProjectTree, selection: Selection
 ) -> Iterator[Finding]:
     """What the baseline has and the build left out."""
     explained = {gap.source for gap in report.unmeasured}
@@ -147,25 +112,13 @@ def uncovered(
                 )
 
 
-def _changed(inputs: dict[str, str], tree: Tree) -> list[str]:
-    return [path for path, digest in inputs.items() if tree.digest(path) != digest]
-
-
-def _other_headers(info: ObjectInfo, tree: Tree) -> str | None:
-    if not (search := info.header_search):
-        return None
-    if gone := tree.headers.vanished(search):
-        return f"{some_of(gone)} was removed"
-    # A build may stage copies of its headers once it has compiled.
-    read = {(os.path.basename(path), digest) for path, digest in info.inputs.items()}
-    new = [
-        path
-        for path in tree.headers.newcomers(search, info.inputs, info.source)
-        if search.tests_for(path) or (os.path.basename(path), tree.digest(path)) not in read
-    ]
-    return f"{some_of(new)} appeared" if new else None
-
-
-def some_of(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED_FILES} more" if len(names) > _NAMED_FILES else ""
-    return ", ".join(names[:_NAMED_FILES]) + more
+def _stale_object(info: ObjectInfo, why: Difference) -> Finding:
+    message, fix = f"{why} since it was compiled", _REBUILD_OR_FORGET
+    if why.cause is Cause.MISSING and len(why.names) == len(info.inputs):
+        message = "it no longer exists, or the report is another project's"
+        fix = f"{_REBUILD}, or run this in the project's folder"
+    elif why.cause is Cause.MISSING:
+        fix = f"{_REBUILD}; in another checkout, also fetch the submodules that the build had"
+    elif why.cause is not Cause.EDITED:
+        message, fix = f"{message}, which may change what it includes", _REBUILD_ALL
+    return cannot_judge("stale", message, fix, info.source)

@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from cudabuild._util.errors import CudabuildError
+from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import evidence, matching
 from cudabuild.gate.baseline import (
     NO_SOURCE,
@@ -17,12 +20,12 @@ from cudabuild.gate.baseline import (
 from cudabuild.report.model import Report
 
 
-def updated(old: Baseline | None, report: Report, tree: evidence.Tree, *, prune: bool) -> Baseline:
+def updated(old: Baseline | None, report: Report, tree: ProjectTree, *, prune: bool) -> Baseline:
     """Replace what the build measured. Other toolkits, archs and sources keep their entries.
 
     `prune` also drops sources that exist but were not built, from the toolkits that were used.
     """
-    rows, doubts = evidence.weigh(report, tree)
+    rows, doubts = evidence.weigh(report if prune else _built_part(report), tree)
     if doubts:
         reasons = [f"{d.source}: {d.message}" if d.source else d.message for d in doubts]
         raise CudabuildError(
@@ -50,6 +53,13 @@ def updated(old: Baseline | None, report: Report, tree: evidence.Tree, *, prune:
             if not sections[arch]:
                 del sections[arch]
     return Baseline(toolkits=toolkits)
+
+
+def _built_part(report: Report) -> Report:
+    """What was left to another build keeps its entries, unless it shares a source with this one."""
+    built = {info.source for info in report.objects}
+    gaps = [gap for gap in report.unmeasured if not gap.unbuilt or gap.source in built]
+    return replace(report, unmeasured=gaps, complete=not gaps) if report.unmeasured else report
 
 
 def describe_changes(old: Baseline | None, new: Baseline) -> Iterator[str]:

@@ -72,6 +72,7 @@ class Gap(Struct, frozen=True, kw_only=True):
     fix: str = ""
     source: str | None = None
     target: str | None = None
+    unbuilt: bool = False  # left to another build, as when one target of several is built
 
     def __str__(self) -> str:
         return f"{self.source}: {self.reason}" if self.source else self.reason

@@ -61,6 +61,15 @@ class Record(Struct, frozen=True, kw_only=True):
     replay: Replay | None = None
 
 
+class RunNote(Struct, frozen=True, kw_only=True):
+    """How the `cudabuild run` that made an object left it."""
+
+    command: str  # a hash
+    scripts: dict[str, str]  # above its source
+    output_survived: bool
+    listed_in: str | None  # the compile_commands.json that names it
+
+
 class Bundle(Struct, frozen=True, kw_only=True):
     """The records of one whole build, or of one `cudabuild nvcc` call."""
 
@@ -72,6 +81,12 @@ class Bundle(Struct, frozen=True, kw_only=True):
     output: str | None = None  # of a single call
     run: str | None = None  # the `cudabuild run` that it was made under
     asked: str | None = None  # a hash of what the settings and variables asked of a single call
+    note: RunNote | None = None
+    # A build can compile one source to one output several times, with other flags.
+    variant: str | None = None  # a hash of this call's flags
+    family: dict[str, str | None] = {}  # the variants that are in use, each with its run
+    displaced: bool = False  # another variant has overwritten the output
+    copies: list[str] = []  # the files that held the object by then
     sources: list[str] = []
     transient: bool = False  # the build made the source, and removed it again
     gaps: list[Gap] = []  # a build that failed or has not ended says so here

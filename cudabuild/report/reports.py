@@ -52,10 +52,13 @@ def merge(reports: Sequence[Report]) -> Report:
     """What two inputs both hold, such as a folder and its report.json, counts once."""
     if len(reports) == 1:
         return reports[0]
+    built = {(s, o.target) for report in reports for o in report.objects for s in (o.source, None)}
+    every_gap = (gap for report in reports for gap in report.unmeasured)
+    gaps = [gap for gap in every_gap if not (gap.unbuilt and (gap.source, gap.target) in built)]
     toolkits = {report.toolkit for report in reports}
     merged = Report(
-        complete=all(report.complete for report in reports),
-        unmeasured=[gap for report in reports for gap in report.unmeasured],
+        complete=not gaps and all(report.complete or report.unmeasured for report in reports),
+        unmeasured=gaps,
         from_log=any(report.from_log for report in reports),
         toolkit=toolkits.pop() if len(toolkits) == 1 else None,
         requires_driver=next((r.requires_driver for r in reports if r.requires_driver), None),

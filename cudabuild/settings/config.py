@@ -7,12 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.files import digest, file_digest
 from cudabuild._util.paths import absolute
 from cudabuild.settings.model import Settings
-
-TOML_ORIGIN = "[tool.cudabuild] in pyproject.toml"
-_GLOB_MARK = "the list of files matching "
 
 
 class Arg(Struct, frozen=True, array_like=True):
@@ -31,6 +27,7 @@ class Config(Struct, frozen=True, kw_only=True):
     settings: Settings
     declared: Settings  # the TOML alone
     origins: dict[str, str]  # by key, for those that were set
+    overridden: list[str]  # the keys that whoever runs this build set, rather than the project
     nvcc_args: list[Arg]
     cxx_args: list[Arg]
     build_requires: list[str]
@@ -49,24 +46,7 @@ class Config(Struct, frozen=True, kw_only=True):
         return self.root / self.settings.baseline
 
     def is_override(self, key: str) -> bool:
-        """Whether whoever runs this build set the key, rather than the project."""
-        return key in self.origins and not self.origins[key].endswith(TOML_ORIGIN)
-
-    def input_digest(self, name: str) -> str | None:
-        """The hash of a file or, for a name from `glob_input`, of the list of its matches."""
-        if name.startswith(_GLOB_MARK):
-            return digest(matching_files(name.removeprefix(_GLOB_MARK), self.root))
-        return file_digest(self.root / name)
-
-    def glob_input(self, pattern: str) -> str:
-        return _GLOB_MARK + os.path.relpath(pattern, self.root)
-
-    def recipe(self) -> str:
-        """A hash of what the TOML asks to build. Limits are left out: they need no rebuild."""
-        toml = self.declared
-        matches = [matching_files(p, self.root) for e in toml.extensions for p in e.sources]
-        flags = (toml.nvcc_flags, toml.cxx_flags, toml.archs, toml.profile, toml.nvcc)
-        return digest(flags, toml.policy(), toml.extensions, matches)
+        return key in self.overridden
 
 
 def expand_sources(patterns: list[str], folder: Path, owner: str) -> list[str]:

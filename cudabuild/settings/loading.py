@@ -6,13 +6,13 @@ import shlex
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import project_root
-from cudabuild.settings.config import TOML_ORIGIN, Arg, Config, args_from
+from cudabuild.settings.config import Arg, Config, args_from
 from cudabuild.settings.model import Extension, Limit, Rules, Settings
 
 PREFIX = "CUDABUILD_"
@@ -27,7 +27,12 @@ _TRUE, _FALSE = {"1", "true", "yes", "on", "y"}, {"0", "false", "no", "off", "n"
 _KEYS = Settings.__struct_encode_fields__
 _VARIABLES = {PREFIX + key.upper().replace("-", "_"): key for key in _KEYS if key not in _TOML_ONLY}
 
-Override = tuple[str, str, str]  # key, value as typed, origin
+
+class Override(NamedTuple):
+    key: str
+    text: str  # as typed
+    origin: str
+    is_cmake_list: bool = False
 
 
 def load_config(
@@ -43,12 +48,12 @@ def load_config(
     document = _read_toml(root / "pyproject.toml")
     values = dict(_subtable(_subtable(document, "tool"), "cudabuild"))
     declared = settings = _validate(values, f"[tool.cudabuild] in {root / 'pyproject.toml'}")
-    origins = {key: f"{key} of {TOML_ORIGIN}" for key in values}
+    origins = {key: f"{key} of [tool.cudabuild] in pyproject.toml" for key in values}
     args = {key: args_from(origins.get(key, ""), *values.get(key, [])) for key in _FLAG_LISTS}
     warnings: list[str] = []
-    overrides = [*_named(environ, "", warnings), *_named(defines, "-D", warnings), *options]
-    for key, text, origin in overrides:
-        value = _parse(key, text, origin)
+    overrides = [*_named(environ, warnings), *_named(defines, warnings, by_cmake=True), *options]
+    for override in overrides:
+        key, origin, value = override.key, override.origin, _parse(override)
         if key in _FLAG_LISTS:
             args[key] += args_from(origin, *value)
             value = [arg.text for arg in args[key]]
@@ -62,6 +67,7 @@ def load_config(
         settings=settings,
         declared=declared,
         origins=origins,
+        overridden=[override.key for override in overrides],
         nvcc_args=args["nvcc-flags"],
         cxx_args=args["cxx-flags"],
         build_requires=[str(r) for r in requires] if isinstance(requires, list) else [],
@@ -81,7 +87,7 @@ def load_report_place(
     def placing(variables: Mapping[str, str]) -> dict[str, str]:
         return {n: v for n, v in variables.items() if n in (ROOT_VARIABLE, f"{PREFIX}REPORT_DIR")}
 
-    own = [option for option in options if option[0] == "report-dir"]
+    own = [option for option in options if option.key == "report-dir"]
     return load_config(own, start=start, environ=placing(environ), defines=placing(defines or {}))
 
 
@@ -139,21 +145,24 @@ def _subtable(table: dict[str, Any], key: str) -> dict[str, Any]:
     return value
 
 
-def _named(variables: Mapping[str, str], mark: str, warnings: list[str]) -> list[Override]:
-    overrides = []
+def _named(
+    variables: Mapping[str, str], warnings: list[str], *, by_cmake: bool = False
+) -> list[Override]:
+    overrides, mark = [], "-D" if by_cmake else ""
     for name, text in sorted(variables.items()):
         if not name.startswith(PREFIX) or name == ROOT_VARIABLE:
             continue
         if name not in _VARIABLES:
             warnings.append(f"{mark}{name} is not a setting: {suggest(name, _VARIABLES)}")
         elif text.strip():
-            overrides.append((_VARIABLES[name], text.strip(), mark + name))
+            overrides.append(Override(_VARIABLES[name], text.strip(), mark + name, by_cmake))
     return overrides
 
 
-def _parse(key: str, text: str, origin: str) -> Any:
+def _parse(override: Override) -> Any:
+    key, text, origin, is_cmake_list = override
     if key in _FLAG_LISTS:
-        return _flag_list(text, origin)
+        return _flag_list(text, origin, is_cmake_list)
     if key in _SWITCHES:
         if text.lower() not in _TRUE | _FALSE:
             raise CudabuildError(f"{origin} is {text!r}, not a yes or a no", "use 1 or 0")
@@ -167,13 +176,13 @@ def _parse(key: str, text: str, origin: str) -> Any:
     return os.path.expanduser(text)
 
 
-def _flag_list(text: str, origin: str) -> list[str]:
+def _flag_list(text: str, origin: str, is_cmake_list: bool) -> list[str]:
     """A CMake list has a `;` between its items. Elsewhere, one before a flag is a mistake."""
     words = [arg.text for arg in shell_args(text, origin)]
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = f"{lexer.whitespace};", True, ""
     items = list(lexer)
-    if origin.startswith("-D"):
+    if is_cmake_list:
         return items
     if items != words and ";-" in text:
         raise CudabuildError(

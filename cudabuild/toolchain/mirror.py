@@ -5,14 +5,11 @@ import re
 import shlex
 from pathlib import Path
 
-from cudabuild._util import files, process
+from cudabuild._util import context, files, process
 from cudabuild.toolchain.discovery import MIRROR_MARK, real_nvcc
 from cudabuild.toolchain.toolkit import Toolkit
-from cudabuild.toolchain.variables import WRAPPED_VARIABLE
 
-# `cudabuild run` puts a shell-quoted command here, for the stand-in to hand its arguments to.
-RUN_VARIABLE = "_CUDABUILD_RUN_COMMAND"
-_UNDER_RUN = f'[ -n "${RUN_VARIABLE}" ] && [ -z "${WRAPPED_VARIABLE}" ]'
+_UNDER_RUN = f'[ "${{{context.VARIABLE}%% *}}" = exec ]'
 
 
 def lto_capable_nvcc(toolkit: Toolkit, folder: Path) -> str:
@@ -42,7 +39,7 @@ def stand_in_toolkit(toolkit: Toolkit, folder: Path) -> Path:
     files.write_script(
         folder / "bin/nvcc",
         f'#!/bin/sh\nif {_UNDER_RUN}; then\n  set -- {real} "$@"\n'
-        f'  eval "exec ${RUN_VARIABLE} \\"\\$@\\""\nfi\nexec {real} "$@"\n',
+        f'  eval "${context.VARIABLE} \\"\\$@\\""\nfi\nexec {real} "$@"\n',
     )
     # Meson uses sccache unasked, and sccache would run nvcc's steps itself, out of our sight.
     if (sccache := process.which("sccache")) and real_nvcc(sccache) == sccache:

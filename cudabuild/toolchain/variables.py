@@ -1,21 +1,38 @@
-"""The environment variables that reach the compilers without showing on a command line."""
+"""The environment variables that reach the tools without showing on a command line."""
 
 import os
+from collections.abc import Iterable
 
-# nvcc adds these to every command line.
-FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PTXAS_FLAGS")
+from cudabuild._util.context import PAST_THE_STAND_IN
+
+# nvcc adds each of these to the command line of one of its parts.
+PART_VARIABLES = {
+    "NVVM_FLAGS": "cicc",
+    "OCG_FLAGS": "ptxas",
+    "PTXAS_FLAGS": "ptxas",
+    "NVLINK_FLAGS": "nvlink",
+}
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", *PART_VARIABLES)
 HEADER_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-# Set for the compilers that we start, so that a stand-in nvcc does not wrap them again.
-WRAPPED_VARIABLE = "_CUDABUILD_WRAPPED"
-PAST_THE_STAND_IN = {WRAPPED_VARIABLE: "1"}
 WITHOUT_FLAG_VARIABLES = PAST_THE_STAND_IN | dict.fromkeys(FLAG_VARIABLES, "")
+# For __DATE__. Compiler caches mind it themselves, and it changes no figure.
+BUILD_DATE = "SOURCE_DATE_EPOCH"
 
-_FOR_HOST = (*HEADER_PATH_VARIABLES, "GCC_EXEC_PREFIX", "COMPILER_PATH")
-_FOR_NVCC = (*FLAG_VARIABLES, "NVCC_CCBIN", "CUDAFE_FLAGS", "INCLUDES", "SYSTEM_INCLUDES")
+_FOR_DRIVERS = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS", "NIX_HARDENING_ENABLE")
+FOR_HOST = (*_FOR_DRIVERS, *HEADER_PATH_VARIABLES, "NIX_CFLAGS_COMPILE")
+FOR_LINK = (*_FOR_DRIVERS, "LIBRARY_PATH", "LD_RUN_PATH", "LDEMULATION", "GNUTARGET", "NIX_LDFLAGS")
+NVCC_CODE_VARIABLES = (
+    *(*FLAG_VARIABLES, "CUDAFE_FLAGS", "LLVMC_FLAGS", "LLVMDIS_FLAGS", "NVASM_FLAGS"),
+    *("NV_NVVM_VERSION", "NVVMIR_LIBRARY_DIR", "CICC_PATH"),
+)
+FOR_NVCC = (
+    *(*FOR_HOST, *NVCC_CODE_VARIABLES),
+    *("NVCC_CCBIN", "INCLUDES", "SYSTEM_INCLUDES", "LIBRARIES"),
+)
 
 
-def hidden_inputs(*, cuda: bool = True) -> dict[str, str]:
-    names = (*_FOR_NVCC, *_FOR_HOST) if cuda else _FOR_HOST
+def values(names: Iterable[str]) -> dict[str, str]:
+    """Of those that are set."""
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 

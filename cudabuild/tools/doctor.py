@@ -11,14 +11,14 @@ from typing import Literal
 from msgspec import Struct
 
 from cudabuild._util import process
+from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.errors import CudabuildError
-from cudabuild.compilers import caches, diagnosis
-from cudabuild.flags.command import parse_command
+from cudabuild.compilers import caches, diagnosis, sccache
+from cudabuild.flags.command import Command
 from cudabuild.report.model import Report
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, discovery, gpus
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
-from cudabuild.toolchain.variables import PAST_THE_STAND_IN
 
 Status = Literal["ok", "info", "warning", "problem", "unknown"]
 
@@ -39,14 +39,14 @@ def exit_status(checks: list[Check]) -> int:
     return 1 if "problem" in statuses else 2 if "unknown" in statuses else 0
 
 
-def host_compiler(config: Config) -> discovery.Found:
-    if named := parse_command(config.nvcc_args, config.root).last("-ccbin"):
+def host_compiler(command: Command) -> discovery.Found:
+    if named := command.last("-ccbin"):
         return discovery.Found(named, "-ccbin")
     return discovery.choose_host_compiler(discovery.cxx_outside_a_build())
 
 
-def toolchain_checks(config: Config, machine: gpus.Machine) -> Iterator[Check]:
-    host, toolkit = host_compiler(config), None
+def toolchain_checks(config: Config, command: Command, machine: gpus.Machine) -> Iterator[Check]:
+    host, toolkit = host_compiler(command), None
     try:
         found = discovery.find_nvcc(config)
         toolkit = identify(found.path, host.path)
@@ -69,7 +69,7 @@ def toolchain_checks(config: Config, machine: gpus.Machine) -> Iterator[Check]:
         for gpu in (gpu for gpu in machine.gpus if gpu.capability < min(toolkit.gpu_codes)):
             message = f"nvcc {toolkit.version} no longer builds for sm_{gpu.capability}"
             yield Check("GPU", "problem", message, "use an older toolkit")
-    yield from _cache_checks(config, toolkit)
+    yield from _cache_checks(config, command, toolkit)
 
 
 def machine_checks(machine: gpus.Machine, requires_driver: str | None) -> Iterator[Check]:
@@ -138,14 +138,13 @@ def _compiles(toolkit: Toolkit, host: discovery.Found) -> Check:
     if not done.status:
         return Check("host compiler", "ok", f"{name}; nvcc accepts it and the C library")
     said = next((line for line in done.output.splitlines() if "error" in line), done.output.strip())
-    advice = diagnosis.diagnose(done.status, done.output, toolkit.version)
-    cause, _, fix = (advice or said).partition("\n  fix: ")
+    cause, fix = diagnosis.diagnose(done.status, done.output, toolkit.version) or (said, "")
     return Check(
         "host compiler", "problem", f"{name}: {cause}", fix or "set CUDAHOSTCXX to another compiler"
     )
 
 
-def _cache_checks(config: Config, toolkit: Toolkit | None) -> Iterator[Check]:
+def _cache_checks(config: Config, command: Command, toolkit: Toolkit | None) -> Iterator[Check]:
     try:
         used = caches.configured_launcher(config)
     except CudabuildError as error:
@@ -153,20 +152,15 @@ def _cache_checks(config: Config, toolkit: Toolkit | None) -> Iterator[Check]:
         yield Check("cache", "problem", error.cause, error.fix)
     found = list(dict.fromkeys([*used, *filter(None, map(process.which, ("ccache", "sccache")))]))
     for path in found:
-        state = "in use" if path in used else "not in use; set launcher"
-        command = parse_command(config.nvcc_args, config.root)
         is_sccache = path in used and caches.has(used, "sccache")
         if (
             is_sccache
             and toolkit
-            and (
-                reason := caches.why_not_sccache(
-                    command.unlisted_inputs(config.root), toolkit.version
-                )
-            )
+            and (reason := sccache.why_not(used, command.unlisted_inputs, toolkit.version))
         ):
             yield Check("cache", "warning", f"sccache will be bypassed: {reason}", "use ccache")
         else:
+            state = "in use" if path in used else "not in use; set launcher"
             yield Check("cache", "info", f"{path} {_version(path)}, {state}")
     if not found:
         yield Check("cache", "info", "neither ccache nor sccache is installed")

@@ -12,7 +12,7 @@ from test_cmake import HEAD, build, configure
 from test_freshness import behaviour, fake_pybind11, lay_out
 from test_setuptools_options import setup_py
 
-from cudabuild.engine.reuse import load_history
+from cudabuild.freshness.store import load_history
 
 ANSWERS = {
     "k.cu": '#include "answer.h"\nextern "C" int value() { return ANSWER; }',
@@ -48,8 +48,8 @@ def test_a_hit_does_not_lower_the_memory_that_a_compile_is_given(project):
     project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
     shutil.rmtree(project.root / "build")
     project.build_ext(CUDABUILD_LAUNCHER=tool("ccache"))
-    (history,) = project.root.glob("build/**/history.json")
-    assert load_history(history.parent).peak_bytes == 2 << 30
+    (history,) = project.root.glob("build/**/k.cu*/history.json")
+    assert load_history(history.parent).cost.peak_bytes == 2 << 30
 
 
 def free_port():

@@ -63,10 +63,8 @@ def recovers(project):
     [
         ("-E", "group", signal.SIGINT),
         ("-E", "build", signal.SIGKILL),
-        ("-E", "bin/ninja", signal.SIGKILL),
         ("-c", "build", signal.SIGTERM),
         ("-c", "group", signal.SIGKILL),
-        ("-c", "console.worker", signal.SIGKILL),
         ("-c", "bin/nvcc", signal.SIGKILL),
         ("-shared", "group", signal.SIGKILL),
     ],

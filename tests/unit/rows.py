@@ -1,11 +1,14 @@
 """Reports made by hand, for the pure parts of the gate."""
 
+from pathlib import Path
+
 import msgspec
 
-from cudabuild.freshness.header_search import HeaderFinder
-from cudabuild.gate import check, evidence, update
+from cudabuild.freshness.project import ProjectTree
+from cudabuild.gate import check, update
 from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.report.model import Callee, Kernel, Report
+from cudabuild.settings.loading import load_config
 from cudabuild.settings.model import Settings
 
 
@@ -29,7 +32,9 @@ def report(*kernels, **fields):
 
 
 def tree(deleted=()):
-    return evidence.Tree(lambda path: None, lambda source: source in deleted, "", HeaderFinder())
+    made = ProjectTree(load_config(start=Path("/"), environ={}))
+    made.is_deleted = lambda source: source in deleted
+    return made
 
 
 def baseline_of(*kernels, old=None, prune=False):

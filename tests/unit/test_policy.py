@@ -127,7 +127,7 @@ def test_the_debug_profile_obeys_the_policy(project):
     project.settings('profile = "debug"\nnvcc-flags = ["-lineinfo"]')
     config = load_config()
     with pytest.raises(PolicyError, match=r'from profile "debug".*from nvcc-flags of \[tool'):
-        policy.enforce(parse_command(additions.nvcc_settings_args(config)), config)
+        policy.enforce(parse_command(additions.nvcc_settings_args(config, ".")), config)
 
 
 @pytest.mark.parametrize(

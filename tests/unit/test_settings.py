@@ -1,7 +1,7 @@
 import pytest
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.settings.loading import load_config
+from cudabuild.settings.loading import Override, load_config
 
 
 def test_lists_add_up_and_other_values_replace(project):
@@ -14,7 +14,7 @@ def test_lists_add_up_and_other_values_replace(project):
         "CUDABUILD_JOBS": "",
         "CUDABUILD_RULES": "overridden-flag=error",
     }
-    config = load_config([("profile", "release", "--cuda-profile")], environ=environ)
+    config = load_config([Override("profile", "release", "--cuda-profile")], environ=environ)
     assert config.settings.nvcc_flags == ["-a", "-b", "-DX=c d"]
     assert [arg.origin for arg in config.nvcc_args][1:] == ["CUDABUILD_NVCC_FLAGS"] * 2
     assert (config.settings.profile, config.settings.jobs) == ("release", 3)

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.compilers.step import Step
-from cudabuild.engine import capacity, ninja
+from cudabuild.compilers.step import NvccStep
+from cudabuild.engine import capacity, pool
+from cudabuild.flags.command import Command
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain import discovery
 from cudabuild.toolchain.arch_choice import choose_archs, resolve_archs
@@ -157,6 +160,7 @@ GIB = 1 << 30
 )
 def test_a_containers_limits_bound_the_jobs(project, monkeypatch, files, expected):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(16))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=64 * GIB))
     project.write("proc/self/cgroup", "4:memory:/a\n3:cpu:/a\n0::/a/b\n")
     for name, text in files.items():
         project.write(f"sys/fs/cgroup/{name}", text)
@@ -177,9 +181,9 @@ def test_the_last_compiles_get_threads_only_if_no_limit_is_passed(
     project, monkeypatch, option, gib, expected
 ):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(2))
-    project.write("proc/meminfo", f"MemAvailable: {gib << 20} kB")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=gib * GIB))
     jobs = capacity.choose_jobs(option, load_config(), 2 * GIB, {}, project.root)
-    assert ninja.threads_for([Step(compiler="nvcc", args=[], cwd=".")] * 5, jobs) == expected
+    assert pool.threads_for([NvccStep(compiler="nvcc", command=Command())] * 5, jobs) == expected
 
 
 def test_whoever_runs_the_build_chooses_the_jobs(project):

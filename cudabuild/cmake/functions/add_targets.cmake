@@ -1,18 +1,26 @@
 # _cudabuild_add_targets()
 #
-# Every build runs: cudabuild-begin, the instrumented targets, cudabuild-end, cudabuild-conclude.
+# A whole build runs cudabuild-begin, then cudabuild-whole beside the instrumented targets, then
+# cudabuild-end and cudabuild-conclude. A build of single targets runs only the first of these.
 function(_cudabuild_add_targets)
   get_property(launch GLOBAL PROPERTY _cudabuild_launch)
   set(workspace "${CMAKE_BINARY_DIR}/cudabuild.cache")
-  if(NOT EXISTS "${workspace}/stamp")
-    file(WRITE "${workspace}/stamp" "")
-  endif()
+  set(stamps "${workspace}/stamp" "${workspace}/link-stamp")
+  foreach(stamp IN LISTS stamps)
+    if(NOT EXISTS "${stamp}")
+      file(WRITE "${stamp}" "")
+    endif()
+  endforeach()
   # The colon keeps an empty configuration from vanishing as an argument.
   set(where "${workspace}" ":$<CONFIG>" VERBATIM WORKING_DIRECTORY "${CMAKE_SOURCE_DIR}")
   add_custom_target(cudabuild-begin COMMAND ${launch} integrations.cmake.steps begin ${where}
-    BYPRODUCTS "${workspace}/stamp" COMMENT "cudabuild: looking for changes")
+    BYPRODUCTS ${stamps} COMMENT "cudabuild: looking for changes")
+  add_custom_target(cudabuild-whole ALL COMMAND ${launch} integrations.cmake.steps whole ${where}
+    COMMENT "cudabuild: building every target")
+  add_dependencies(cudabuild-whole cudabuild-begin)
   add_custom_target(cudabuild-end COMMAND ${launch} integrations.cmake.steps end ${where}
     COMMENT "cudabuild: writing report.json")
+  add_dependencies(cudabuild-end cudabuild-whole)
   # On its own, so that `check = true` cannot stop cuda-baseline from accepting a change.
   add_custom_target(cudabuild-conclude ALL COMMAND ${launch} integrations.cmake.steps conclude ${where}
     COMMENT "cudabuild: concluding")

@@ -1,7 +1,7 @@
 # _cudabuild_describe_targets(<directory> <instrumented target>...)
 #
-# Writes the file, architectures and objects of each instrumented target under the directory, and
-# of each other library whose objects could end up inside one.
+# Writes the file, architectures, sources and objects of each instrumented target under the
+# directory, and of each other library whose objects could end up inside one.
 function(_cudabuild_describe_targets directory)
   get_property(targets DIRECTORY "${directory}" PROPERTY BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
@@ -18,7 +18,9 @@ function(_cudabuild_describe_targets directory)
       set(file "")
     endif()
     string(JOIN "\n" description
-      "$<TARGET_PROPERTY:${target},CUDA_ARCHITECTURES>" "$<JOIN:$<TARGET_OBJECTS:${target}>,\n>")
+      "$<TARGET_PROPERTY:${target},CUDA_ARCHITECTURES>" "${directory}"
+      "$<TARGET_GENEX_EVAL:${target},$<TARGET_PROPERTY:${target},SOURCES>>"
+      "$<JOIN:$<TARGET_OBJECTS:${target}>,\n>")
     file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/cudabuild.cache/${kind}/${target}-$<CONFIG>.txt"
          CONTENT "${file}\n${description}")
   endforeach()

@@ -9,10 +9,12 @@ from cudabuild._util import files
 from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CSRC
-from cudabuild.console import build, messages
+from cudabuild.console import messages
 from cudabuild.engine.cuda_flags import baseline_archs
+from cudabuild.engine.reporting import Reporter
 from cudabuild.flags.command import parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.integrations.cmake.progress import Progress
 from cudabuild.integrations.cmake.project import Project, Workspace
 from cudabuild.report.model import Gap
 from cudabuild.settings.config import Config
@@ -21,20 +23,21 @@ from cudabuild.toolchain import arch_choice, discovery, mirror
 from cudabuild.toolchain.archs import cmake_architectures
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 
-# CMake passes its variables through the environment, where no character needs quoting.
-_PASSED = "_CUDABUILD_CMAKE_"
 # New cache variables and new matches of a glob change the build, and no file's hash shows it.
 _CONFIGURED_AGAIN = Gap(reason="CMake has configured since the last build", fix="build again")
+_REGENERATING = {"--regenerate-during-build", "--check-build-system"}
 
 Answers = dict[str, str | list[str]]
 
 
 def main(argv: list[str]) -> int:
-    return messages.guarded(lambda: _answer(argv[0], Workspace(argv[1])))
+    question, workspace, *variables = argv
+    pairs = (variable.rpartition("=") for variable in variables)
+    cmake = {name: os.fsdecode(bytes.fromhex(value)) for name, _, value in pairs if value}
+    return messages.guarded(lambda: _answer(question, Workspace(workspace), cmake))
 
 
-def _answer(question: str, workspace: Workspace) -> int:
-    cmake = {n.removeprefix(_PASSED): v for n, v in os.environ.items() if n.startswith(_PASSED)}
+def _answer(question: str, workspace: Workspace, cmake: dict[str, str]) -> int:
     # scikit-build-core sets this name to the CMake package's folder, as find_package's hint.
     if Path(cmake.get(ROOT_VARIABLE, "."), "cudabuildConfig.cmake").exists():
         cmake.pop(ROOT_VARIABLE, None)
@@ -47,7 +50,7 @@ def _answer(question: str, workspace: Workspace) -> int:
         host_compiler=cmake.get("CMAKE_CUDA_HOST_COMPILER") or "gcc",
         targets=cmake.get("_cudabuild_targets", "").split(";"),
     )
-    if (earlier := build.Build(project.report_place(), project.owner)).has_run():
+    if (earlier := Reporter(project.report_place(), project.owner)).has_run():
         earlier.begin(_CONFIGURED_AGAIN)
     config = project.config()
     answers: Answers = {}
@@ -69,6 +72,7 @@ def _answer(question: str, workspace: Workspace) -> int:
             names = kept.replace(";", ", ")
             messages.warn([f"{config.origins['archs']} does not reach these targets: {names}"])
         workspace.save(project)
+        Progress(workspace).forget_all()
     lines = (f"set(_cudabuild_{name} {_literal(value)})\n" for name, value in answers.items())
     files.write(workspace.path / f"{question}.cmake", "".join(lines))
     return 0
@@ -79,10 +83,14 @@ def _environment(workspace: Workspace) -> dict[str, str]:
     now = {
         n: v for n, v in os.environ.items() if n.startswith(PREFIX) or n in arch_choice.VARIABLES
     }
-    cmake = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")
-    by_itself = {b"--regenerate-during-build", b"--check-build-system"}.intersection(cmake)
-    before = files.load_cached(workspace.path / "project.json", Project) if by_itself else None
-    return before.environment if before else now
+    before = files.load_cached(workspace.path / "project.json", Project)
+    if not before or before.environment == now:
+        return now
+    import psutil
+
+    # CMake tells its scripts nothing of why it runs.
+    by_itself = _REGENERATING.intersection(psutil.Process(os.getppid()).cmdline())
+    return before.environment if by_itself else now
 
 
 def _toolchain(
@@ -91,7 +99,8 @@ def _toolchain(
     initial = f"{os.environ.get('CUDAFLAGS', '')} {cmake.get('CMAKE_CUDA_FLAGS_INIT', '')}"
     flag_text = cmake.get("CMAKE_CUDA_FLAGS") or initial
     cmake_flags = shell_args(flag_text, "CMAKE_CUDA_FLAGS")
-    command = parse_command([*cmake_flags, *config.nvcc_args], config.root)
+    cmakes_own = parse_command(cmake_flags, config.root)
+    command = cmakes_own.adding(config.nvcc_args)
     named = cmake.get("CMAKE_CUDA_COMPILER")
     nvcc = discovery.Found(named, "CMAKE_CUDA_COMPILER") if named else discovery.find_nvcc(config)
     if named and config.settings.nvcc and _real(discovery.find_nvcc(config).path) != _real(named):
@@ -122,7 +131,7 @@ def _toolchain(
     if not archs and has_list and not is_off:
         origin = "CMAKE_CUDA_ARCHITECTURES"
         archs = arch_choice.resolve_archs(own_list, toolkit, origin, cmake_meaning=True)
-    rest = parse_command(cmake_flags, config.root).without(*ARCH_OPTIONS)
+    rest = cmakes_own.without(*ARCH_OPTIONS).argv
     messages.say(f"nvcc {toolkit.version} at {nvcc.path} ({nvcc.reason}), with {host}")
     messages.say(f"archs {arch_choice.ArchChoice(archs, choice.reason)}")
     libraries = mirror.unversioned_libraries(toolkit)
@@ -135,7 +144,7 @@ def _toolchain(
         "archs_declared": "ON" if config.settings.archs is not None else "OFF",
         "probe_arch": "OFF" if not archs else str(archs[0].number),
         "replaces_flags": "ON" if choice.archs and len(rest) < len(cmake_flags) else "OFF",
-        "flags": shlex.join(arg.text for arg in rest),
+        "flags": shlex.join(rest),
         "library_dirs": toolkit.library_dirs,
         "library_names": [name[3:-3] for name in missing],
         "library_files": [str(path) for path in missing.values()],

@@ -1,21 +1,26 @@
 """CMake's compiler launcher: WORKSPACE TARGET MODE COMPILER, then the final command."""
 
 import os
+from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cudabuild._util import process
 from cudabuild._util.argv import split_invocation, word_after
 from cudabuild.compilers import caches
-from cudabuild.compilers.step import Step
+from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.console import messages
-from cudabuild.engine import reuse
+from cudabuild.engine import steps
 from cudabuild.flags import additions
-from cudabuild.flags.command import parse_command
+from cudabuild.flags.command import Command, parse_command
+from cudabuild.flags.host import parse_host_command
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.freshness.dependencies import add_to_depfile
 from cudabuild.integrations.cmake import response_files
+from cudabuild.integrations.cmake.progress import building
 from cudabuild.integrations.cmake.project import Workspace
-from cudabuild.settings.config import Arg, Config, args_from
+from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain.discovery import real_nvcc
 
 ORIGIN = "CMake's command for {}: CMAKE_CUDA_FLAGS, or the options of it or of a target it links"
@@ -23,9 +28,10 @@ ORIGIN = "CMake's command for {}: CMAKE_CUDA_FLAGS, or the options of it or of a
 
 def main(argv: list[str]) -> int:
     messages.unwind_on_termination()
-    return messages.guarded(
-        lambda: _compile(Workspace(argv[0]), argv[1], argv[2].split(","), argv[3], argv[4:])
-    )
+    path, target, mode, compiler, *command = argv
+    workspace = Workspace(path)
+    work = partial(_compile, workspace, target, mode.split(","), compiler, command)
+    return messages.guarded(lambda: building(workspace, target, work))
 
 
 def _compile(
@@ -38,32 +44,34 @@ def _compile(
     in_front, program, flags = split_invocation(command[position:])
     launcher = [*command[:position], *in_front] or caches.configured_launcher(config)
     words = response_files.opened(flags)
-    is_cuda = "cuda" in mode
+    cwd, is_cuda, reuses = os.getcwd(), "cuda" in mode, "reuse" in mode
+    output, depfile = word_after(words, "-o"), word_after(words, "-MF")
+    step: Step
     if is_cuda:
-        args = _nvcc_args(args_from(ORIGIN.format(target), *words), mode, config)
+        parsed = _with_settings(
+            parse_command(args_from(ORIGIN.format(target), *words), cwd), mode, config
+        )
+        step = NvccStep(compiler=real_nvcc(program), command=parsed)
     else:
-        args = args_from(target, *words, *additions.host_settings_flags(config))
-    output, source = word_after(words, "-o"), word_after(words, "-c") or word_after(words, "-dc")
-    depfile = word_after(words, "-MF")
-    if not output or not (is_cuda or launcher or "reuse" in mode):
-        argv = [*launcher, program, *(arg.text for arg in args)]
-        return process.run(argv, capture=False).status or _depend_on_stamp(depfile, workspace)
-    step = Step(
-        compiler=real_nvcc(program) if is_cuda else program,
-        args=args,
-        cwd=os.getcwd(),
-        is_cuda=is_cuda,
+        host = parse_host_command([*words, *additions.host_settings_flags(config, cwd)], cwd)
+        step = HostStep(compiler=program, command=host)
+    if not output or not (is_cuda or launcher or reuses):
+        status = process.run([*launcher, program, *step.command.argv], capture=False).status
+        return status or _depend_on_stamp(depfile, workspace)
+    slot = workspace.slot(output, config)
+    step = replace(
+        step,
         target=target,
         launcher=launcher,
         generated_dir=project.binary_dir,
         workspace=str(workspace.path),
-        slot=str(workspace.slot(output, config)),
-        source=source,
+        slot=str(slot),
+        source=word_after(words, "-c") or word_after(words, "-dc"),
         output=output,
-        reusable="reuse" in mode,
+        kept=str(slot / os.path.basename(output)) if reuses else None,
+        depfile=depfile,
     )
-    status = messages.relay(reuse.run_or_reuse(step, config, depfile))
-    return status or _depend_on_stamp(depfile, workspace)
+    return messages.relay(steps.perform(step, config)) or _depend_on_stamp(depfile, workspace)
 
 
 def _depend_on_stamp(depfile: str | None, workspace: Workspace) -> int:
@@ -73,18 +81,15 @@ def _depend_on_stamp(depfile: str | None, workspace: Workspace) -> int:
     return 0
 
 
-def _nvcc_args(args: list[Arg], mode: list[str], config: Config) -> list[Arg]:
-    ours = additions.nvcc_settings_args(config)
-    if config.is_override("archs"):  # they replaced the project's own when the tree was configured
-        ours = parse_command(ours, environ={}).without(*ARCH_OPTIONS)
-    args = [*args, *ours]
+def _with_settings(command: Command, mode: list[str], config: Config) -> Command:
+    # An override replaced the project's own archs when the tree was configured.
+    replaced = ARCH_OPTIONS if config.is_override("archs") else ()
+    command = command.adding(additions.nvcc_settings_args(config, command.cwd), but=replaced)
     standard = additions.standard_of(config.settings.cxx_flags)
-    named = (
-        flag for flag in parse_command(args).find("-std") if flag.words != (additions.STANDARD,)
-    )
+    named = (flag for flag in command.find("-std") if flag.words != (additions.STANDARD,))
     if standard != additions.STANDARD and not any(named):
-        args = [*parse_command(args).without("-std"), Arg(standard, "cxx-flags")]
-    return additions.as_lto(parse_command(args)) if "lto" in mode else args
+        command = command.without("-std").adding(args_from("cxx-flags", standard))
+    return additions.as_lto(command) if "lto" in mode else command
 
 
 def _same_program(word: str, compiler: str) -> bool:

@@ -1,17 +1,23 @@
 """CMake's link launcher: WORKSPACE TARGET MODE, then the command."""
 
 import os
+from functools import partial
+
+from msgspec.structs import replace
 
 from cudabuild._util import process
-from cudabuild._util.argv import run_path_flags
+from cudabuild._util.argv import run_path_flags, split_invocation, word_after
 from cudabuild._util.paths import is_within, split_installed
-from cudabuild.compilers.step import Step
+from cudabuild.compilers.step import LinkStep, NvccStep
 from cudabuild.console import messages
-from cudabuild.engine import device_link, reuse
+from cudabuild.engine import device_link, steps
 from cudabuild.flags import additions
 from cudabuild.flags.command import parse_command, parse_flags
+from cudabuild.flags.host import parse_host_command
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.integrations.cmake import response_files, uninstrumented
+from cudabuild.freshness.store import load_history
+from cudabuild.integrations.cmake import collection, response_files, uninstrumented
+from cudabuild.integrations.cmake.progress import Progress, building
 from cudabuild.integrations.cmake.project import Project, Workspace
 from cudabuild.report.records import Record
 from cudabuild.settings.config import Config, args_from
@@ -26,25 +32,45 @@ _PACKAGE_DEPTHS = range(5)
 def main(argv: list[str]) -> int:
     messages.unwind_on_termination()
     path, target, mode, *command = argv
-    return messages.guarded(lambda: _link(Workspace(path), target, mode == "module", command))
+    workspace = Workspace(path)
+    work = partial(_link, workspace, target, mode == "module", command)
+    return messages.guarded(lambda: building(workspace, target, work))
 
 
 def _link(workspace: Workspace, target: str, is_module: bool, command: list[str]) -> int:
-    words = response_files.opened(command)
-    if "-dlink" in words:
-        return _device_link(workspace, target, words)
-    uninstrumented.note_link(workspace, target, words)
-    process.become(
-        _with_libraries(workspace, words) if is_module and "-shared" in words else command
-    )
-
-
-def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
     project = workspace.project()
-    config = project.config()
+    config, words = project.config(), response_files.opened(command)
+    if "-dlink" in words:
+        return _device_link(workspace, project, config, target, words)
+    uninstrumented.note_link(workspace, target, words)
+    if is_module and "-shared" in words:
+        command = words = _with_libraries(workspace, project, config, words)
+    if output := word_after(words, "-o"):
+        launcher, linker, flags = split_invocation(command)
+        opened = parse_host_command(words[len(launcher) + 1 :], os.getcwd())
+        step = LinkStep(
+            compiler=linker,
+            launcher=launcher,
+            command=replace(opened, argv=flags),
+            slot=str(workspace.host_link_slot(output)),
+            output=output,
+        )
+        status = messages.relay(steps.perform(step, config))
+    else:  # a step of making an archive
+        status = process.run(command, capture=False).status
+    if not status:
+        paths = {os.path.realpath(piece) for word in words for piece in word.split(",")}
+        Progress(workspace).mark_built(t for t in workspace.described("targets") if t.joins(paths))
+        collection.write_report(workspace, project, config)
+    return status
+
+
+def _device_link(
+    workspace: Workspace, project: Project, config: Config, target: str, command: list[str]
+) -> int:
     position = next(i for i, word in enumerate(command) if _is_nvcc(word, project))
     args = args_from(f"CMake's device link of {target}", *command[position + 1 :])
-    parsed = parse_command(args)
+    parsed = parse_command(args, os.getcwd())
     inputs = {os.path.realpath(name) for name in parsed.inputs}
     libraries_in = (t for t in workspace.described("targets") if t.file in inputs)
     own = _relocatable(sorted(inputs), workspace, config)
@@ -54,32 +80,31 @@ def _device_link(workspace: Workspace, target: str, command: list[str]) -> int:
         needed = parse_flags(args_from("its objects", *device_link.link_flags(own, others)))
         present = {flag.words for flag in parsed.written if flag.name not in replaced}
         added = (word for flag in needed if flag.words not in present for word in flag.words)
-        args = [*parsed.without(*replaced), *args_from("its objects", *added)]
+        parsed = parsed.without(*replaced).adding(args_from("its objects", *added))
     output = parsed.last("-o") or ""
-    step = Step(
+    step = NvccStep(
         compiler=real_nvcc(command[position]),
-        args=args,
-        cwd=os.getcwd(),
+        command=parsed,
         target=target,
         generated_dir=project.binary_dir,
         workspace=str(workspace.path),
-        slot=str(workspace.link_slot(target, output)),
+        slot=str(workspace.device_link_slot(target, output)),
         output=output,
-        reusable=False,
     )
-    return messages.relay(reuse.run_step(step, config))
+    return messages.relay(steps.perform(step, config))
 
 
 def _relocatable(objects: list[str], workspace: Workspace, config: Config) -> list[Record]:
-    histories = filter(None, (reuse.load_history(workspace.slot(path, config)) for path in objects))
+    histories = filter(None, (load_history(workspace.slot(path, config)) for path in objects))
     return [record for history in histories for record in history.records if record.relocatable]
 
 
-def _with_libraries(workspace: Workspace, command: list[str]) -> list[str]:
+def _with_libraries(
+    workspace: Workspace, project: Project, config: Config, command: list[str]
+) -> list[str]:
     """Find CUDA's libraries for a module, and let it find them again once it is installed."""
-    project = workspace.project()
     toolkit = identify(project.nvcc, project.host_compiler, workspace.path)
-    words = _with_runtime(command, project.config())
+    words = _with_runtime(command, config)
     own_dirs = [
         w[2:]
         for w in words
@@ -114,7 +139,7 @@ def _is_cuda_library(path: str, toolkit_dirs: list[str]) -> bool:
 
 def _with_runtime(words: list[str], config: Config) -> list[str]:
     """nvcc's -cudart is for a link by nvcc, and CMake links with the host compiler."""
-    wanted = parse_command(additions.nvcc_settings_args(config)).last("-cudart")
+    wanted = parse_command(additions.nvcc_settings_args(config, os.getcwd())).last("-cudart")
     if not wanted:
         return words
     runtime = {"shared": ["-lcudart"], "none": []}.get(wanted, ["-lcudart_static"])

@@ -4,6 +4,6 @@ from importlib import import_module
 
 
 def main(argv: list[str]) -> int:
-    for name in ("tomllib", "msgspec", "pycxxfilt"):
+    for name in ("tomllib", "filelock", "msgspec", "psutil", "pycxxfilt"):
         import_module(name)
     return 0

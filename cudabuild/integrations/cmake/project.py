@@ -1,7 +1,7 @@
 """What CMake's configure step leaves in the build tree for the build steps to read."""
 
 import os
-import re
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import is_within
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config, load_report_place
 
@@ -23,32 +22,19 @@ class Project(Struct, frozen=True, kw_only=True):
     host_compiler: str = "gcc"
     targets: list[str] = []
 
-    def configure_inputs(self) -> list[str]:
-        """The scripts and templates after whose change the build tool would configure again."""
-        binary, names = Path(self.binary_dir), []
-        for path in (binary / "build.ninja", *binary.glob("CMakeFiles/common.ninja")):
-            if path.is_file() and (rule := re.search(r": RERUN_CMAKE .*", path.read_text())):
-                words = re.findall(r"(?:\$.|\S)+", rule[0])
-                names += [re.sub(r"\$(.)", r"\1", word) for word in words]
-        if (path := binary / "CMakeFiles/Makefile.cmake").is_file():
-            listed = path.read_text().partition("CMAKE_MAKEFILE_DEPENDS")[2].partition("  )")[0]
-            names += re.findall(r'"(.*)"', listed)
-        in_source = is_within(self.source_dir, binary)
-        paths = (os.path.normpath(binary / name) for name in names)
-        own = (p for p in paths if in_source or not is_within(p, binary))
-        return [
-            p
-            for p in own
-            if not re.search(r"/CMakeFiles/|/CMakeCache.txt$|/pyproject.toml$|/cudabuild.cache/", p)
-        ]
-
     def config(self) -> Config:
-        environ = {**self.environment, **os.environ}
-        return load_config(start=Path(self.source_dir), environ=environ, defines=self.defines)
+        return load_config(
+            start=Path(self.source_dir), environ=self._environ(), defines=self.defines
+        )
 
     def report_place(self) -> Config:
-        environ = {**self.environment, **os.environ}
-        return load_report_place(start=Path(self.source_dir), environ=environ, defines=self.defines)
+        return load_report_place(
+            start=Path(self.source_dir), environ=self._environ(), defines=self.defines
+        )
+
+    def _environ(self) -> dict[str, str]:
+        """An empty variable counts as unset, here too."""
+        return self.environment | {name: text for name, text in os.environ.items() if text.strip()}
 
     @property
     def owner(self) -> object:
@@ -62,13 +48,24 @@ class Target(NamedTuple):
     name: str
     file: str
     archs: str
+    sources: list[str]  # those that it lists itself
     objects: list[str]
+
+    def joins(self, paths: set[str]) -> bool:
+        """Whether a link of these files makes this target, or takes it in."""
+        return self.file in paths or (not self.file and not paths.isdisjoint(self.objects))
 
 
 class Workspace:
     def __init__(self, path: str) -> None:
         self.path = Path(path)
-        self.stamp = self.path / "stamp"
+        self.stamp = self.path / "stamp"  # every object depends on it
+        self.link_stamp = self.path / "link-stamp"  # and every link on this
+
+    def lock(self) -> AbstractContextManager[object]:
+        from filelock import FileLock
+
+        return FileLock(self.path / "lock")
 
     def save(self, project: Project) -> None:
         files.save(self.path / "project.json", project)
@@ -91,15 +88,21 @@ class Workspace:
         profile = config.settings.profile or "release"
         return self.path / "objects" / files.digest(os.path.realpath(output), profile)
 
-    def link_slot(self, target: str, output: str) -> Path:
+    def device_link_slot(self, target: str, output: str) -> Path:
         return self.path / "device-links" / target / files.digest(os.path.realpath(output))
 
-    def link_slots(self, target: str) -> list[Path]:
+    def host_link_slot(self, file: str) -> Path:
+        return self.path / "links" / files.digest(os.path.realpath(file))
+
+    def device_link_slots(self, target: str) -> list[Path]:
         """One for each configuration that has been linked."""
         return sorted((self.path / "device-links" / target).glob("*"))
 
 
 def _read_target(path: Path) -> Target:
-    file, archs, *objects = os.fsdecode(path.read_bytes()).split("\n")
+    file, archs, folder, sources, *objects = os.fsdecode(path.read_bytes()).split("\n")
     paths = [os.path.realpath(name) for name in objects if name]
-    return Target(path.stem.rpartition("-")[0], file and os.path.realpath(file), archs, paths)
+    listed = [os.path.join(folder, name) for name in sources.split(";") if name]
+    return Target(
+        path.stem.rpartition("-")[0], file and os.path.realpath(file), archs, listed, paths
+    )

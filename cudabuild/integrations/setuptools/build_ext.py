@@ -1,7 +1,10 @@
-"""BuildExt."""
+"""BuildExt, which translates for the engine."""
 
+import atexit
+import contextlib
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +16,16 @@ from setuptools.errors import SetupError
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
-from cudabuild.console import messages
-from cudabuild.integrations.setuptools import linking, planning, sdist
+from cudabuild.console import conclusion, messages
+from cudabuild.engine.build import Build
+from cudabuild.engine.reporting import failing_on_bad_settings
+from cudabuild.engine.target import KNOWN_SUFFIXES, Target
+from cudabuild.integrations.setuptools import sdist, translation
 from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
-from cudabuild.integrations.setuptools.session import Session, config_for_a_build
+from cudabuild.integrations.setuptools.former_modules import track_modules
 from cudabuild.report.model import Gap
-from cudabuild.settings.config import Config
-from cudabuild.settings.loading import load_config
+from cudabuild.settings.config import Config, expand_sources
+from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config, load_report_place
 
 # The dot keeps setuptools' package discovery from following the links inside.
 WORKSPACE = "cudabuild.cache"
@@ -32,7 +38,17 @@ _OPTIONS = [
     ("cuda-archs=", None, "GPU architectures, such as 80,90a,120+PTX"),
     ("cuda-profile=", None, "release, lineinfo or debug"),
 ]
+_ONE_AT_A_TIME = threading.Lock()  # setuptools' -j builds extensions in threads
 _OPTION_NAMES = [name.rstrip("=") for name, _, _ in _OPTIONS]
+
+
+class _ForGenerators(setuptools.Extension):
+    """The sources of a CudaExtension that Cython or SWIG must turn into C++."""
+
+
+class _Generated(Exception):
+    def __init__(self, sources: list[str]) -> None:
+        self.sources = sources
 
 
 class BuildExt(build_ext):
@@ -43,17 +59,18 @@ class BuildExt(build_ext):
 
     # Class-level defaults survive a subclass that skips our initialize_options.
     cuda_report = cuda_check = cuda_report_dir = cuda_baseline = cuda_archs = cuda_profile = None
-    _session: Session | None = None
+    _build: Build | None = None
     _in_tree = False
 
     def run(self) -> None:
-        self._in_session(super().run)
+        self._in_a_build(super().run)
 
     def build_extensions(self) -> None:
         # A subclass may still edit an extension in build_extension; then each waits its turn.
-        if self._session and type(self).build_extension is BuildExt.build_extension:
-            plans = [self._plan(ext) for ext in self._cuda_extensions() if not ext.optional]
-            self._session.compile([step for plan in plans for step in plan.steps])
+        if self._build and type(self).build_extension is BuildExt.build_extension:
+            self._build.compile(
+                [self._target(e) for e in self._cuda_extensions() if not e.optional]
+            )
         super().build_extensions()
 
     def build_extension(self, ext: setuptools.Extension) -> None:
@@ -61,14 +78,12 @@ class BuildExt(build_ext):
             super().build_extension(ext)
             return
         try:
-            self._in_session(lambda: self._build_cuda_extension(ext))
+            self._in_a_build(lambda: self._build_cuda_extension(ext))
         except CudabuildError as error:
-            if not ext.optional or not self._session:
+            if not ext.optional or not self._build:
                 raise
             Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)  # or it would be shipped
-            self._session.gaps.append(
-                Gap(reason=f"the optional extension {ext.name} was not built")
-            )
+            self._build.gaps.append(Gap(reason=f"the optional extension {ext.name} was not built"))
             raise SetuptoolsCompileError(str(error)) from error
 
     def swig_sources(self, sources: Any, extension: setuptools.Extension) -> Any:
@@ -78,7 +93,10 @@ class BuildExt(build_ext):
                 f"the project's build_ext class went past cudabuild to build {extension.name}",
                 "call super().build_extension(ext) there, and not a base class by its name",
             )
-        return super().swig_sources(sources, extension)  # type: ignore[no-untyped-call]
+        made = super().swig_sources(sources, extension)  # type: ignore[no-untyped-call]
+        if isinstance(extension, _ForGenerators):
+            raise _Generated(made)
+        return made
 
     def copy_extensions_to_source(self) -> None:
         # setuptools copies only over an older file, and the one in place may be another build's.
@@ -110,27 +128,47 @@ class BuildExt(build_ext):
             raise SetupError(f"cudabuild: {error}") from None
         return shipped
 
-    def _in_session(self, action: Callable[[], None]) -> None:
-        if self._session or not self._cuda_extensions():
+    def _in_a_build(self, action: Callable[[], None]) -> None:
+        if self._build or not self._cuda_extensions():
             action()
-        elif status := messages.guarded(lambda: self._run_session(action)):
+        elif status := messages.guarded(lambda: self._run_build(action)):
             raise SystemExit(status)
 
-    def _run_session(self, action: Callable[[], None]) -> int:
+    def _run_build(self, action: Callable[[], None]) -> int:
         build_command: Any = self.get_finalized_command("build")
-        workspace = Path(build_command.build_base, WORKSPACE).resolve()
-        jobs = os.cpu_count() if self.parallel is True else self.parallel
+        workspace, owner = (
+            Path(build_command.build_base, WORKSPACE).resolve(),
+            ("setuptools", os.getcwd()),
+        )
+        given = ((name, getattr(self, name.replace("-", "_"))) for name in _OPTION_NAMES)
+        options = [
+            Override(n.removeprefix("cuda-"), str(v), f"--{n}") for n, v in given if v is not None
+        ]
+        with failing_on_bad_settings(owner, lambda: load_report_place(options)):
+            config = load_config(options)
+        messages.warn(config.warnings)
         self._in_tree = bool(self.inplace or self.editable_mode)
-        session = self._session = Session(self._config(), workspace, jobs, bool(self.force))
-        script = self.distribution.script_name
-        sources = [str(source) for ext in self._cuda_extensions() for source in ext.sources]
+        build = self._build = Build(
+            config,
+            messages,
+            owner=owner,
+            folder=os.getcwd(),
+            workspace=workspace,
+            jobs=os.cpu_count() if self.parallel is True else self.parallel,
+            force=bool(self.force),
+        )
         try:
-            with session.building(os.fspath(script) if script else None, sources):
+            with (
+                _root_handed_down(config),
+                build.running(translation.build_scripts(self.distribution)),
+            ):
                 action()
                 self._track_modules(workspace)
         finally:
-            self._session = None
-        return session.status
+            self._build = None
+        atexit.register(build.forget_removed_files)
+        assert build.report
+        return conclusion.conclude(build.report, config, build.host_compiler)
 
     def _track_modules(self, workspace: Path) -> None:
         if self.editable_mode:  # its build_lib is temporary
@@ -138,59 +176,54 @@ class BuildExt(build_ext):
         every = [*self.extensions, *(self.distribution.ext_modules or ())]
         built = {os.path.abspath(self._in_build_lib(ext)) for ext in every}
         for_wheel = "bdist_wheel" in self.distribution.have_run
-        linking.track_modules(built, self.build_lib, workspace, for_wheel=for_wheel)
+        track_modules(built, self.build_lib, workspace, for_wheel=for_wheel)
 
     def _in_build_lib(self, ext: setuptools.Extension) -> str:
         package = self.get_ext_fullname(ext.name).split(".")[:-1]
         name = os.path.basename(self.get_ext_fullpath(ext.name))
         return os.path.join(self.build_lib, *package, name)
 
-    def _config(self) -> Config:
-        given = ((name, getattr(self, name.replace("-", "_"))) for name in _OPTION_NAMES)
-        options = [(n.removeprefix("cuda-"), str(v), f"--{n}") for n, v in given if v is not None]
-        return config_for_a_build(options)
-
     def _cuda_extensions(self) -> list[CudaExtension]:
         return [ext for ext in self.extensions or () if isinstance(ext, CudaExtension)]
 
-    def _plan(self, ext: CudaExtension) -> planning.Plan:
-        assert self._session
-        table, cxx_only = to_table(ext, self.compiler)
-        plan = planning.plan_extension(
-            replace(table, cxx_flags=[*table.cxx_flags, "-g"]) if self.debug else table,
-            cxx_only,
-            [str(path) for path in ext.depends],
-            planning.host_compilers(self.compiler),
-            self._session.config,
-            self._session.workspace,
-        )
-        self._session.announce(plan)
-        return plan
+    def _target(self, ext: CudaExtension, *, generate: bool = False) -> Target:
+        target = translation.to_target(ext, self, in_tree=self._in_tree)
+        patterns = target.extension.sources
+        sources = expand_sources(patterns, Path.cwd(), f"the extension {ext.name}")
+        if not (others := [source for source in sources if not source.endswith(KNOWN_SUFFIXES)]):
+            return target
+        # Patterns stay as such where they can, so that the gate notices a new match.
+        whole = [p for p in patterns if p.endswith(KNOWN_SUFFIXES)]
+        known = [*whole, *(source for source in sources if source not in others)]
+        made = self._generate(ext, others) if generate else []
+        return replace(target, extension=replace(target.extension, sources=[*known, *made]))
+
+    def _generate(self, ext: CudaExtension, sources: list[str]) -> list[str]:
+        """Let setuptools' own build_extension run up to the point where it would compile."""
+        part = _ForGenerators(ext.name, [])
+        vars(part).update(vars(ext), sources=sources, language="c++", extra_compile_args=[])
+        Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)  # or it would do nothing
+        try:
+            super().build_extension(part)
+        except _Generated as generated:
+            return generated.sources
+        return sources
 
     def _build_cuda_extension(self, ext: CudaExtension) -> None:
-        assert self._session
-        with self._session.turn:
-            self._compile_and_link(ext, self._session)
+        assert self._build
+        with _ONE_AT_A_TIME:
+            self._build.link(self._target(ext, generate=True))
 
-    def _compile_and_link(self, ext: CudaExtension, session: Session) -> None:
-        plan = self._plan(ext)
-        session.compile(plan.steps)
-        statics = linking.static_inputs(ext, self.compiler)
-        device_link = planning.device_link_step(plan, session.records(plan.steps), statics)
-        steps = [*plan.steps, *([device_link] if device_link else [])]
-        session.compile(steps)
-        objects = [step.output or "" for step in steps]
-        depth = self.get_ext_fullname(ext.name).count(".")
-        plain = linking.as_plain_extension(
-            ext, plan, objects, depth=depth, relocatable=bool(device_link), in_tree=self._in_tree
-        )
-        module = self.get_ext_fullpath(ext.name)
-        memory = linking.LinkMemory(plain, plan, self.compiler, statics)
-        if self.force or not memory.is_current(module):
-            Path(module).unlink(missing_ok=True)
-            Path(module).parent.mkdir(parents=True, exist_ok=True)
-            super().build_extension(plain)
-            memory.remember(module)
+
+@contextlib.contextmanager
+def _root_handed_down(config: Config) -> Iterator[None]:
+    inherited = ROOT_VARIABLE in os.environ
+    os.environ.setdefault(ROOT_VARIABLE, config.root_folder)
+    try:
+        yield
+    finally:
+        if not inherited:
+            del os.environ[ROOT_VARIABLE]
 
 
 def with_cuda_support(command: type[Any]) -> type[BuildExt]:
@@ -206,6 +239,6 @@ def with_cuda_support(command: type[Any]) -> type[BuildExt]:
 
         def run(self) -> None:
             # Their run may call setuptools' by name, and so step over ours.
-            self._in_session(super().run)
+            self._in_a_build(super().run)
 
     return build_ext

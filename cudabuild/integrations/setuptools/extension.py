@@ -2,9 +2,7 @@
 
 import copy
 import os
-import shlex
 import sys
-import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +10,6 @@ from typing import Any, Self
 import msgspec
 import setuptools
 
-from cudabuild._util.argv import linker_words, values_of
 from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.loading import suggest
 from cudabuild.settings.model import Extension
@@ -115,7 +112,7 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
         "include-dirs": _paths([*ext.include_dirs, *_shared_include_dirs(compiler)]),
         "define-macros": macros,
         "libraries": ext.libraries,
-        "library-dirs": _library_dirs(ext, compiler),
+        "library-dirs": _paths(ext.library_dirs),
         "nvcc-flags": [*ext.nvcc_flags, *by_language.get("nvcc", ()), *undefined],
         "cxx-flags": [*ext.cxx_flags, *([] if isinstance(extra, dict) else extra)],
         "archs": ext.archs,
@@ -141,13 +138,6 @@ def _shared_include_dirs(compiler: Any) -> list[str]:
         for folder in (compiler.include_dirs if compiler else ())
         if folder != f"{sys.exec_prefix}/include" or any(map(Path.is_file, Path(folder).rglob("*")))
     ]
-
-
-def _library_dirs(ext: CudaExtension, compiler: Any) -> list[str]:
-    """Every folder that the user gave to the link."""
-    shared = set(compiler.library_dirs if compiler else ()) - {sysconfig.get_config_var("LIBDIR")}
-    flags = [*shlex.split(os.environ.get("LDFLAGS", "")), *ext.extra_link_args]
-    return _paths([*ext.library_dirs, *sorted(shared), *values_of(linker_words(flags), "-L")])
 
 
 def _paths(paths: Iterable[str | os.PathLike[str]]) -> list[str]:

@@ -8,12 +8,11 @@ from pathlib import Path
 from cudabuild._util.argv import values_of
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within, split_installed
-from cudabuild.flags.command import parse_command
+from cudabuild.engine.target import HEADER_SUFFIXES
+from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.quoting import for_host
 from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.settings.model import Extension
-
-HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp")
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]', re.MULTILINE)
 
@@ -26,7 +25,7 @@ def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) 
     try:
         command = parse_command(args_from("the settings", *flags), environ={})
     except CudabuildError:  # the build will say what is wrong
-        command = parse_command([], environ={})
+        command = Command()
     search = [*extension.include_dirs, *command.header_dirs]
     # A source may not exist until the build generates it.
     pending = [path for pattern in extension.sources for path in matching_files(pattern, here)]
@@ -52,5 +51,5 @@ def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) 
         if folder not in folders:  # for an #include through a macro
             folders.add(folder)
             pending += [str(p) for p in Path(folder).iterdir() if p.suffix in HEADER_SUFFIXES]
-    others = (*command.unlisted_inputs(here), *depends, str(config.root / config.declared.baseline))
+    others = (*command.unlisted_inputs, *depends, str(config.root / config.declared.baseline))
     return sorted(found | {os.path.relpath(path) for path in others if is_ours(path)})

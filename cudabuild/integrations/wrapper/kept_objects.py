@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from cudabuild.gate.evidence import some_of
+from cudabuild._util.paths import some_of
+from cudabuild.freshness.fingerprint import Fingerprint, why_stale
 from cudabuild.report.model import Gap
 from cudabuild.report.records import Bundle
 from cudabuild.settings.config import Config
@@ -11,13 +12,13 @@ from cudabuild.settings.config import Config
 
 def built_otherwise(kept: Sequence[Bundle], asked: str, toolkit: str) -> list[Gap]:
     """The build tool knows nothing of our variables, so it takes such objects for current."""
-    sources = {
-        source
-        for bundle in kept
-        if bundle.asked != asked
-        or (bundle.run and any(record.info.toolkit != toolkit for record in bundle.records))
-        for source in bundle.sources
-    }
+    sources = set()
+    for bundle in kept:
+        # A single call may have had an nvcc of its own.
+        versions = [record.info.toolkit or "" for record in bundle.records if bundle.run]
+        then = Fingerprint(toolkit=[*versions, toolkit][0], flags=[bundle.asked or ""])
+        if why_stale(then, Fingerprint(toolkit=toolkit, flags=[asked])):
+            sources.update(bundle.sources)
     if not sources:
         return []
     reason = (

@@ -123,7 +123,7 @@ def shared_memory_spilling(
 def _flag_candidates(
     row: Function, cap: Cap, command: Command, looser: list[int]
 ) -> Iterator[Candidate]:
-    rest = [arg.text for arg in command.without("-maxrregcount")]
+    rest = command.without("-maxrregcount").argv
     if cap.kind == "-maxrregcount":
         if command.find("-maxrregcount", tool="ptxas"):  # ptxas keeps the last of its own
             for registers in looser:

@@ -64,7 +64,7 @@ class Scratch:
         if preprocessed:
             source = str(folder / "edited.cup")
             Path(source).write_bytes(os.fsencode(preprocessed))
-            words = [arg.text for arg in self.command.without("-x", "-include")]
+            words = self.command.without("-x", "-include").argv
         arch, virtual = row.arch or "", row.virtual_arch or ""
         words += [f"-gencode=arch={virtual},code={arch}", "-cubin", "-Xptxas=-v", "-w"]
         words += [] if self.command.find("-G", "-lineinfo") else ["-lineinfo"]

@@ -8,9 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from cudabuild._util import paths
-from cudabuild._util.paths import CSRC, is_within, split_installed
-from cudabuild.compilers.step import Step
-from cudabuild.freshness.stable_paths import LINKS
+from cudabuild._util.paths import CSRC, PACKAGE_LINKS, is_within, split_installed
 
 _JOINED_TO_A_PATH = "-(?:[ILBFT]|isystem|iquote|idirafter|include|imacros|isysroot|iprefix)"
 _ABSOLUTE_PATH = re.compile(rf"""(?<![\w./>~$}}-])({_JOINED_TO_A_PATH}|)(/[^\s"',:()]+)""")
@@ -18,14 +16,18 @@ _real_folder = cache(os.path.realpath)
 
 
 class Naming:
-    def __init__(self, root: Path, step: Step, toolkit_top: str | None = None) -> None:
-        self._root = str(root)
-        self._step = step
-        self._toolkit = (
-            os.path.abspath(os.path.join(step.cwd, toolkit_top)) if toolkit_top else None
-        )
-        links = os.path.join(step.workspace, LINKS) if step.workspace else None
-        generated = step.generated_dir
+    def __init__(
+        self,
+        root: Path,
+        cwd: str,
+        *,
+        workspace: str | None = None,
+        generated: str | None = None,
+        toolkit_top: str | None = None,
+    ) -> None:
+        self._root, self._cwd = str(root), cwd
+        self._toolkit = os.path.abspath(os.path.join(cwd, toolkit_top)) if toolkit_top else None
+        links = os.path.join(workspace, PACKAGE_LINKS) if workspace else None
         if generated and is_within(root, generated):  # an in-source build
             generated = None
         labels = {
@@ -33,7 +35,7 @@ class Naming:
             self._toolkit: "<toolkit>",
             str(CSRC): "<cudabuild>",
             sysconfig.get_path("include"): "<python>",
-            step.workspace: "<build>",
+            workspace: "<build>",
             generated: "<build>",
         }
         self._labels = {f: label for f, label in labels.items() if f and not is_within(root, f)}
@@ -56,7 +58,7 @@ class Naming:
         self, digests: dict[str, str], source: str, include_dirs: Sequence[str]
     ) -> dict[str, str]:
         """The project's own share of the dependencies, which the gate checks for later edits."""
-        near = [os.path.join(self._step.cwd, f) for f in (os.path.dirname(source), *include_dirs)]
+        near = [os.path.join(self._cwd, f) for f in (os.path.dirname(source), *include_dirs)]
         inputs = {}
         for path, digest in digests.items():
             absolute = self._absolute(path)
@@ -82,7 +84,7 @@ class Naming:
         return option + (self._labelled(path) or f"<external>/{os.path.basename(path)}")
 
     def _absolute(self, path: str) -> str:
-        absolute = paths.absolute(path, self._step.cwd)
+        absolute = paths.absolute(path, self._cwd)
         if is_within(absolute, self._root) or self._labelled(absolute):
             return absolute
         # The project may have been entered through a link, while its root is resolved.

@@ -1,96 +1,19 @@
-"""The start and the end of a whole build, the same for every front end."""
+"""What follows a successful build, the same for every front end."""
 
-import contextlib
 import os
 import shutil
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
-from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.console import gating, messages
-from cudabuild.console.inputs import read_inputs
 from cudabuild.gate.check import Options
 from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells, html, markdown, text
-from cudabuild.report.model import Gap, Report
-from cudabuild.report.records import Bundle, Record
-from cudabuild.report.reports import incomplete
+from cudabuild.report.model import Report
 from cudabuild.report.storage import ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, gpus
-
-UNFINISHED = Gap(
-    reason="the build failed, was killed or is still running", fix="let a build finish"
-)
-
-
-class Build:
-    """From `begin` until `end`, the report folder says that the build has not finished."""
-
-    def __init__(self, config: Config, owner: object, run: str | None = None) -> None:
-        self._config, self._owner, self._run = config, owner, run
-        self._folder = ReportFolder(config.report_dir)
-
-    def begin(self, gap: Gap = UNFINISHED) -> None:
-        earlier = files.load_cached(self._folder.bundle_path(self._owner, whole_build=True), Bundle)
-        self._save(earlier.sources if earlier else [], [], [gap], {})
-        self._folder.write_report(incomplete(gap.reason, gap.fix))
-
-    def has_run(self) -> bool:
-        return self._folder.bundle_path(self._owner, whole_build=True).exists()
-
-    def end(
-        self,
-        records: Sequence[Record] = (),
-        gaps: Sequence[Gap] = (),
-        scripts: dict[str, str] | None = None,
-        recipe: str | None = None,
-    ) -> Report:
-        """`scripts` and `recipe` are what the build was made from, as hashed when it began."""
-        sources = sorted(filter(None, {r.info.source for r in records} | {g.source for g in gaps}))
-        if sources:
-            self._folder.supersede(self._owner, sources)
-        self._save(sources, records, gaps, scripts or {}, recipe)
-        self._folder.write_index()
-        report = read_inputs([], self._config)
-        self._folder.write_report(report)
-        return report
-
-    def _save(
-        self,
-        sources: list[str],
-        records: Sequence[Record],
-        gaps: Sequence[Gap],
-        scripts: dict[str, str],
-        recipe: str | None = None,
-    ) -> None:
-        bundle = Bundle(
-            root=self._config.root_folder,
-            whole_build=True,
-            written=time.time(),
-            run=self._run,
-            sources=sources,
-            gaps=list(gaps),
-            recipe=recipe,
-            inputs=scripts,
-            requires_driver=self._config.settings.requires_driver,
-            records=list(records),
-        )
-        self._folder.save(self._owner, bundle)
-
-
-@contextlib.contextmanager
-def failing_on_bad_settings(owner: object, report_place: Callable[[], Config]) -> Iterator[None]:
-    """A bad variable or option fails the build too, and the last report must not outlive that."""
-    try:
-        yield
-    except CudabuildError as error:
-        gap = Gap(reason="the build failed on a bad setting", fix=error.fix)
-        with contextlib.suppress(CudabuildError, OSError):  # the first error matters more
-            Build(report_place(), owner).begin(gap)
-        raise
 
 
 def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:

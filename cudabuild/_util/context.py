@@ -1,0 +1,41 @@
+"""What a cudabuild process must know of the one that started it, in one variable."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+import msgspec
+
+VARIABLE = "_CUDABUILD_CONTEXT"
+
+
+class Run(msgspec.Struct, frozen=True, kw_only=True):
+    """One `cudabuild run`."""
+
+    id: str
+    asked: str  # of nvcc, before the build could set variables of its own
+    holds_ccache: bool  # it turned ccache off for the build's own calls
+
+
+class Context(msgspec.Struct, frozen=True, kw_only=True):
+    run: Run | None = None
+    inside_compile: bool = False  # so a stand-in nvcc must not wrap the call again
+
+
+def inherited() -> Context:
+    words = shlex.split(os.environ.get(VARIABLE, ""))
+    return msgspec.json.decode(words[-1], type=Context) if words else Context()
+
+
+def enclosing_run_id() -> str | None:
+    run = inherited().run
+    return run.id if run else None
+
+
+def as_environment(context: Context, stand_in: Sequence[str] = ()) -> dict[str, str]:
+    """With `stand_in`, the value is also the shell command that a stand-in nvcc evaluates."""
+    command = ["exec", *stand_in] if stand_in else []
+    return {VARIABLE: shlex.join([*command, msgspec.json.encode(context).decode()])}
+
+
+PAST_THE_STAND_IN = as_environment(Context(inside_compile=True))

@@ -1,0 +1,206 @@
+"""One build of some targets, from its lock to its report."""
+
+import contextlib
+import glob
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from filelock import FileLock, Timeout
+
+from cudabuild._util.errors import CompileError, CudabuildError
+from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
+from cudabuild.engine import linking, pool, steps
+from cudabuild.engine.device_link import device_link_step
+from cudabuild.engine.planning import Plan, plan_target
+from cudabuild.engine.reporting import Basis, Reporter
+from cudabuild.engine.target import Target
+from cudabuild.freshness import project
+from cudabuild.freshness.scripts import hash_scripts
+from cudabuild.freshness.tree import Tree
+from cudabuild.report.model import Gap, Report
+from cudabuild.report.naming import Naming
+from cudabuild.report.records import UNVERIFIED, Record
+from cudabuild.settings.config import Config, matching_files
+
+_SLOWEST_NAMED = 3
+
+
+class Listener(Protocol):
+    def say(self, message: str) -> None: ...
+
+    def warn(self, messages: Iterable[str]) -> None: ...
+
+    def relay(self, outcome: Outcome, heading: str = "") -> int: ...
+
+
+class Build:
+    """Within `running`, call `link` for each target, or first `compile` for many at once."""
+
+    def __init__(
+        self,
+        config: Config,
+        listener: Listener,
+        *,
+        owner: object,
+        folder: str,
+        workspace: Path,
+        jobs: int | None = None,
+        force: bool = False,
+    ) -> None:
+        """A build replaces the report of the last one with the same `owner`."""
+        self.gaps: list[Gap] = []
+        self.report: Report | None = None
+        self.host_compiler = "g++"
+        self._config, self._listener, self._reporter = config, listener, Reporter(config, owner)
+        self._folder, self._workspace = os.path.realpath(folder), workspace.resolve()
+        self._jobs, self._force = jobs, force
+        self._plans: dict[str, Plan] = {}
+        self._done: dict[str | None, tuple[Step, list[Record]]] = {}  # by slot
+        self._scripts: dict[str, str] = {}
+        self._matched: set[str] = set()
+        self._said: set[str] = set()
+        self._timings: list[tuple[float, str]] = []
+
+    @contextlib.contextmanager
+    def running(self, scripts: Iterable[str] = ()) -> Iterator[None]:
+        """After a change to one of the `scripts`, the report is out of date."""
+        started = time.monotonic()
+        with self._locked():
+            self._scripts = hash_scripts(scripts, self._config)
+            self._reporter.begin()
+            try:
+                yield
+            except Exception as error:
+                with contextlib.suppress(CudabuildError, OSError):  # the first error matters more
+                    self._reporter.end(self._records(), self._gaps_of_a_failure(error))
+                raise
+            self.report = self._reporter.end(self._records(), self.gaps, self._basis_now())
+            slowest = sorted(self._timings, reverse=True)[:_SLOWEST_NAMED]
+            named = ", ".join(f"{name} {seconds:.1f} s" for seconds, name in slowest)
+            took = f"built in {time.monotonic() - started:.1f} s; slowest: {named}"
+            self._listener.say(took if named else "every object is up to date")
+
+    def compile(self, targets: Sequence[Target]) -> None:
+        self._bring_up_to_date([s for target in targets for s in self._plan(target).compiles])
+
+    def link(self, target: Target) -> None:
+        plan = self._plan(target)
+        self._bring_up_to_date(plan.compiles)
+        records = [record for step in plan.compiles for record in self._done[step.slot][1]]
+        device_link = device_link_step(plan, records, linking.prebuilt_inputs(plan))
+        makers = [*plan.compiles, *filter(None, [device_link])]
+        self._bring_up_to_date(makers)
+        objects = [step.output for step in makers]
+        link = linking.link_step(plan, objects, relocatable=bool(device_link))
+        if self._force or not steps.look_up(link, self._config, Tree()):
+            outcome = steps.run(link, self._config)
+            if self._listener.relay(outcome, f"linking {link.target}"):
+                raise _failure(link, outcome)
+
+    def forget_removed_files(self) -> None:
+        """For a build script that removes what it generated once the build has ended."""
+        with contextlib.suppress(CudabuildError, OSError):
+            self._reporter.revise(self._basis_now())
+
+    def _plan(self, target: Target) -> Plan:
+        name = target.extension.name
+        if name in self._plans and self._plans[name].target == target:
+            return self._plans[name]
+        plan = plan_target(target, self._config, self._folder, self._workspace)
+        warnings = [w for step in plan.compiles for w in steps.check(step, self._config)]
+        self._plans[name], self.host_compiler = plan, plan.cuda.toolkit.host_compiler
+        self._matched |= self._matches([plan])
+        for choice in self._unsaid([plan.cuda.nvcc_choice, plan.cuda.arch_choice]):
+            self._listener.say(choice)
+        self._listener.warn(self._unsaid([*plan.cuda.warnings, *warnings]))
+        return plan
+
+    def _bring_up_to_date(self, wanted: Sequence[Step]) -> None:
+        tree, stale = Tree(), []
+        for step in wanted:
+            if step.slot in self._done and self._done[step.slot][0] == step:
+                continue
+            self._done.pop(step.slot, None)
+            if not self._force and (history := steps.look_up(step, self._config, tree)):
+                self._done[step.slot] = step, history.records
+            else:
+                stale.append(step)
+        if stale:
+            self._run(stale, len(wanted))
+
+    def _run(self, stale: Sequence[Step], total: int) -> None:
+        jobs = pool.choose_jobs(stale, self._config, self._jobs)
+        self._listener.say(
+            f"running {len(stale)} of {total} steps, {jobs.number} at a time ({jobs.reason})"
+        )
+        finished: list[pool.Done] = []
+
+        def on_done(done: pool.Done) -> None:
+            step, name = done.step, done.step.source or "device link"
+            finished.append(done)
+            done.outcome.warnings = self._unsaid(done.outcome.warnings)
+            heading = f"[{len(finished)}/{len(stale)}] {name} ({step.target})"
+            if not self._listener.relay(done.outcome, heading):
+                self._done[step.slot] = step, done.outcome.records
+                self._timings.append((done.seconds, name))
+
+        pool.run_all(stale, self._config, jobs, on_done)
+        if failed := next((done for done in finished if done.outcome.status), None):
+            raise _failure(failed.step, failed.outcome)
+
+    def _records(self) -> list[Record]:
+        return [record for _, records in self._done.values() for record in records]
+
+    def _basis_now(self) -> Basis:
+        """The build may itself have made or removed what its patterns match."""
+        plans = list(self._plans.values())
+        if not self._matches(plans) <= self._matched:  # a file came too late to be built
+            return Basis(self._scripts, UNVERIFIED)
+        sources = (source for plan in plans for source in plan.target.extension.sources)
+        patterns = [os.path.join(self._folder, s) for s in sources if glob.has_magic(s)]
+        globs = project.glob_inputs(patterns, self._config)
+        return Basis(self._scripts | globs, project.recipe(self._config))
+
+    def _matches(self, plans: Sequence[Plan]) -> set[str]:
+        patterns = (pattern for plan in plans for pattern in plan.target.extension.sources)
+        return {name for p in patterns for name in matching_files(p, Path(self._folder))}
+
+    def _gaps_of_a_failure(self, error: Exception) -> list[Gap]:
+        naming = Naming(self._config.root, self._folder)
+        cause = naming.text(getattr(error, "cause", str(error)).partition("\n")[0])
+        return [Gap(reason=f"the build failed: {cause}", fix="fix that, and build again")] + [
+            Gap(reason="it was not compiled", source=naming.source(step.source), target=step.target)
+            for plan in self._plans.values()
+            for step in plan.compiles
+            if isinstance(step, NvccStep) and step.source and step.slot not in self._done
+        ]
+
+    def _unsaid(self, messages: Iterable[str]) -> list[str]:
+        new = [message for message in dict.fromkeys(messages) if message not in self._said]
+        self._said.update(new)
+        return new
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._workspace.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._workspace / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            self._listener.say("waiting for another build of this tree")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _failure(step: Step, outcome: Outcome) -> CompileError:
+    what = f"compiling {step.source}" if step.source else "the device link"
+    what = f"linking {step.target}" if isinstance(step, LinkStep) else what
+    log = outcome.log or outcome.stdout + outcome.stderr
+    cause = f"{what} failed; the compiler's messages are above"
+    return CompileError(cause, log=log, status=outcome.status)

@@ -1,0 +1,83 @@
+"""Run independent steps side by side, the longest first."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cudabuild._util import process
+from cudabuild.compilers.step import NvccStep, Outcome, Step
+from cudabuild.engine import capacity, steps
+from cudabuild.freshness.store import load_history
+from cudabuild.settings.config import Config
+
+# Rough seconds, to order a first build: these headers dominate a file's compile time.
+_HEAVY_HEADERS = {
+    b"pybind11": 8.0,
+    b"torch/": 30.0,
+    b"cub/": 4.0,
+    b"thrust/": 4.0,
+    b"cutlass/": 15.0,
+}
+
+
+class Done(NamedTuple):
+    step: Step
+    outcome: Outcome
+    seconds: float
+
+
+def choose_jobs(work: Sequence[Step], config: Config, option: int | None) -> capacity.Jobs:
+    histories = [load_history(step.slot) for step in work]
+    needs = (int(h.cost.peak_bytes * 1.25) if h else capacity.FIRST_GUESS_BYTES for h in histories)
+    return capacity.choose_jobs(option, config, max(*needs, 1 << 28))
+
+
+def run_all(
+    work: Sequence[Step], config: Config, jobs: capacity.Jobs, on_done: Callable[[Done], None]
+) -> None:
+    """After a failure nothing more starts. `on_done` is called in the caller's thread."""
+    ordered = sorted(work, key=_expected_seconds, reverse=True)
+    crew, failed = process.Crew(), threading.Event()
+
+    def run(step: Step, threads: int) -> Done | None:
+        if failed.is_set():
+            return None
+        started = time.monotonic()
+        threaded = replace(step, threads=threads) if isinstance(step, NvccStep) else step
+        if (outcome := steps.run(threaded, config)).status:
+            failed.set()
+        return Done(step, outcome, time.monotonic() - started)
+
+    with ThreadPoolExecutor(jobs.number) as pool:
+        try:
+            pairs = zip(ordered, threads_for(ordered, jobs), strict=True)
+            for future in as_completed([pool.submit(crew.call, partial(run, *p)) for p in pairs]):
+                if done := future.result():
+                    on_done(done)
+        finally:
+            failed.set()
+            crew.stop()
+
+
+def threads_for(work: Sequence[Step], jobs: capacity.Jobs) -> list[int]:
+    """Spare jobs are shared out. The last steps get more, or cores would idle as others end."""
+    cuda_steps = sum(isinstance(step, NvccStep) for step in work)
+    share = max((jobs.number - (len(work) - cuda_steps)) // max(cuda_steps, 1), 1)
+    last = min(jobs.number, len(work))
+    return [share] * (len(work) - last) + [max(share, jobs.threads)] * last
+
+
+def _expected_seconds(step: Step) -> float:
+    if history := load_history(step.slot):
+        return history.cost.seconds
+    text = Path(step.command.cwd, step.source).read_bytes() if step.source else b""
+    passes = 1 + (len(step.command.find("-gencode")) if isinstance(step, NvccStep) else 0)
+    return passes * (
+        1 + len(text) / 20_000 + sum(s for h, s in _HEAVY_HEADERS.items() if h in text)
+    )

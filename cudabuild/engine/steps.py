@@ -1,0 +1,163 @@
+"""The way of every step, once it is parsed: check, look up, run, record."""
+
+import os
+import platform
+import shutil
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudabuild._util import files
+from cudabuild.compilers import caches
+from cudabuild.compilers.host import run_host
+from cudabuild.compilers.linker import run_linker
+from cudabuild.compilers.nvcc import run_nvcc
+from cudabuild.compilers.step import HostStep, LinkStep, NvccStep, Outcome, Step
+from cudabuild.engine import capacity
+from cudabuild.flags import policy, quoting
+from cudabuild.freshness import store
+from cudabuild.freshness.dependencies import write_depfile
+from cudabuild.freshness.fingerprint import Fingerprint, why_stale
+from cudabuild.freshness.link_inputs import with_thin_members
+from cudabuild.freshness.lookups import with_passed_over
+from cudabuild.freshness.stable_paths import StablePaths
+from cudabuild.freshness.tree import Tree, digests_since
+from cudabuild.report.records import UNVERIFIED
+from cudabuild.settings.config import Config
+from cudabuild.toolchain import toolkit, variables
+
+# With these the host compiler reads or writes files that its header list does not show.
+_UNTRACKED = (
+    *("-Winvalid-pch", "-include-pch", "-fmodule", "-fprofile-use", "-fauto-profile", "-fplugin"),
+    *("-specs", "--specs", "-gsplit-dwarf", "--coverage", "-ftest-coverage"),
+)
+_VARIABLES = {
+    NvccStep: variables.FOR_NVCC,
+    HostStep: variables.FOR_HOST,
+    LinkStep: variables.FOR_LINK,
+}
+
+
+def perform(step: Step, config: Config) -> Outcome:
+    """For a step that another build tool has decided on, and whose output it expects."""
+    warnings = check(step, config)
+    history = look_up(step, config, Tree()) if step.kept else None
+    outcome = _restore(step, history) if history else run(step, config)
+    outcome.warnings[:0] = warnings
+    return outcome
+
+
+def check(step: Step, config: Config) -> list[str]:
+    """The policy's warnings on the step's flags. Starts no program."""
+    if not isinstance(step, NvccStep):
+        return []
+    command = step.command
+    sources = [name for name in command.inputs if name.endswith(".cu")]
+    # Through a link, a folder that nvcc cannot take gets a name that it can.
+    stable = StablePaths(step.workspace, command.cwd)
+    named = [*command.inputs, *(f.value or "" for f in command.find("-I", "-isystem", "-o"))]
+    quoting.require_plain_paths(stable.argument(path).strip('"') for path in named)
+    quoting.require_plain_folder(command.cwd)
+    if not sources and not step.source and command.last("-x") != "cu":
+        return []  # a link, or host code: the rules are about device compiles
+    return policy.enforce(command, config, ", ".join(sources))
+
+
+def look_up(step: Step, config: Config, tree: Tree) -> store.History | None:
+    """The step's last run, if running it now would give the same."""
+    history = store.load_history(step.slot)
+    untracked = any(word.startswith(_UNTRACKED) for word in step.command.host_words)
+    if not history or not (then := history.fingerprint) or untracked:
+        return None
+    return None if why_stale(then, tree.now(then, _asked(step, config))) else history
+
+
+def run(step: Step, config: Config) -> Outcome:
+    if not step.slot:
+        return _start(step, config)
+    Path(step.slot).mkdir(parents=True, exist_ok=True)
+    earlier = store.forget(step.slot)
+    started, asked = time.time(), _asked(step, config)
+    outcome = _start(step, config)
+    if not outcome.status:
+        store.save_history(step.slot, _history(step, asked, outcome, started, earlier))
+    return outcome
+
+
+def _start(step: Step, config: Config) -> Outcome:
+    if isinstance(step, NvccStep):
+        return run_nvcc(step, config)
+    return run_host(step, config) if isinstance(step, HostStep) else run_linker(step)
+
+
+def _asked(step: Step, config: Config) -> Fingerprint:
+    """All of the fingerprint that is known before the step runs."""
+    command = step.command
+    stable = StablePaths(step.workspace, command.cwd)
+    stable.path(step.compiler)  # a wheel's headers are found through this link
+    host, identity, words = step.compiler, "", command.host_words
+    if isinstance(step, NvccStep):
+        host, words = step.command.host_compiler, [*words, step.command.last("-arch") or ""]
+        workspace = Path(step.workspace) if step.workspace else None
+        identity = toolkit.identify(step.compiler, host, workspace).fingerprint
+    is_native = any(word.rpartition("=")[2] == "native" for word in words)
+    return Fingerprint(
+        toolkit=identity,
+        programs={host: toolkit.program_stamp(host)},
+        flags=list(map(stable.argument, command.argv)),
+        environment=variables.values((*_VARIABLES[type(step)], variables.BUILD_DATE)),
+        settings={
+            "the project's folder": files.digest(command.cwd, config.root_folder),
+            "the target": step.target or "",
+            "depends": files.digest(list(map(stable.path, step.depends))),
+            "the machine": platform.node() if is_native else "",
+        },
+    )
+
+
+def _history(
+    step: Step, asked: Fingerprint, outcome: Outcome, started: float, earlier: store.Cost | None
+) -> store.History:
+    cwd = step.command.cwd
+    stable = StablePaths(step.workspace, cwd)
+    listed = list(map(stable.path, outcome.dependencies))
+    named = [] if isinstance(step, LinkStep) else step.command.unlisted_inputs
+    unlisted = with_thin_members(stable.path(os.path.join(cwd, p)) for p in (*step.depends, *named))
+    inputs = digests_since([*listed, *unlisted], started)
+    source = stable.path(os.path.join(cwd, step.source)) if step.source else None
+    if source and not listed:  # nothing says what it read, so it can never be current
+        inputs[source] = UNVERIFIED
+    search = replace(outcome.search, folders=sorted(set(map(stable.path, outcome.search.folders))))
+    output = os.path.join(cwd, step.output)
+    if step.kept:
+        output = shutil.copyfile(output, step.kept)
+    cost = store.Cost(time.time() - started, outcome.peak_bytes)
+    if caches.is_cached(step):  # a hit, or a compile in sccache's server, shows too little of both
+        earlier = earlier or store.Cost(0, capacity.FIRST_GUESS_BYTES)
+        cost = store.Cost(
+            max(cost.seconds, earlier.seconds), max(cost.peak_bytes, earlier.peak_bytes)
+        )
+    return store.History(
+        revision=store.REVISION,
+        fingerprint=replace(
+            asked,
+            inputs=inputs,
+            source=source,
+            search=with_passed_over(search, inputs, source, None, started),
+            outputs={output: Tree().digest(output) or UNVERIFIED},
+        ),
+        unlisted=sorted(set(unlisted) - set(listed)),
+        records=outcome.records,
+        cost=cost,
+    )
+
+
+def _restore(step: Step, history: store.History) -> Outcome:
+    assert step.kept and history.fingerprint
+    with files.replacing(Path(step.command.cwd, step.output)) as scratch:
+        shutil.copyfile(step.kept, scratch)
+    if step.depfile:
+        listed = (path for path in history.fingerprint.inputs if path not in history.unlisted)
+        write_depfile(Path(step.command.cwd, step.depfile), step.output, listed)
+    return Outcome(records=history.records)

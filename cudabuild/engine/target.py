@@ -1,0 +1,58 @@
+"""What a front end asks the engine to build."""
+
+import sysconfig
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cudabuild._util.argv import linker_words, split_invocation, values_of
+from cudabuild.settings.loading import shell_args
+from cudabuild.settings.model import Extension
+
+C_SUFFIXES = (".c", ".m")
+CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp")
+KNOWN_SUFFIXES = (".cu", *C_SUFFIXES, *CXX_SUFFIXES, *HEADER_SUFFIXES)
+
+
+class HostTools(NamedTuple):
+    """Each is a command: any launcher, the program, then the flags that it always gets."""
+
+    c: list[str]
+    cxx: list[str]
+    linker: list[str]
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """One extension module. Relative paths start at the build's folder."""
+
+    extension: Extension
+    module: str  # the file to write
+    tools: HostTools
+    host_only_flags: list[str] = []  # not for the host side of .cu files
+    depends: list[str] = []
+    objects: list[str] = []  # prebuilt, or archives
+    link_flags: list[str] = []
+    shared_library_dirs: list[
+        str
+    ] = []  # given to the whole build, so they may be another toolkit's
+    last_library_dirs: list[str] = []  # never asked for CUDA's libraries
+    runtime_library_dirs: list[str] = []
+    package_depth: int = 0
+    in_tree: bool = False  # it is imported from where it is built
+
+    @property
+    def library_dirs(self) -> list[str]:
+        in_flags = values_of(linker_words(self.link_flags), "-L")
+        return [*self.extension.library_dirs, *self.shared_library_dirs, *in_flags]
+
+
+def pythons_own_tools() -> HostTools:
+    """As this Python was built."""
+
+    def words(*names: str) -> list[str]:
+        texts = ((sysconfig.get_config_var(name) or "", name) for name in names)
+        return [arg.text for text, name in texts for arg in shell_args(text, f"Python's {name}")]
+
+    linker = [*words("CXX"), *split_invocation(words("LDSHARED")).flags]
+    return HostTools(words("CC", "CFLAGS", "CCSHARED"), words("CXX", "CFLAGS", "CCSHARED"), linker)

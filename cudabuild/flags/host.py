@@ -1,0 +1,43 @@
+"""The command line of a host compiler or linker, whose options we do not model."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from cudabuild._util.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
+from cudabuild.settings.loading import shell_args
+
+
+class HostCommand(Struct, frozen=True):
+    argv: list[str]
+    host_words: list[str]  # each response file followed by its content
+    cwd: str
+
+    @property
+    def header_dirs(self) -> list[str]:
+        return values_of(self.host_words, *HEADER_SEARCH_OPTIONS)
+
+    @property
+    def unlisted_inputs(self) -> list[str]:
+        """The files that flags name, which no header list shows."""
+        own = values_of(self.host_words, "-o", "-MF", "-MT", "-c")
+        named = (word for word in self.host_words if word not in own and word[:2] != "-D")
+        return files_named_by(named, self.cwd)
+
+
+def parse_host_command(argv: Iterable[str], cwd: str) -> HostCommand:
+    words = list(argv)
+    return HostCommand(words, list(with_response_files(words, cwd)), cwd)
+
+
+def with_response_files(
+    words: Iterable[str], cwd: str, parents: tuple[str, ...] = ()
+) -> Iterator[str]:
+    for word in words:
+        yield word
+        if word.startswith("@") and word not in parents and Path(cwd, word[1:]).is_file():
+            text = os.fsdecode(Path(cwd, word[1:]).read_bytes())
+            content = [arg.text for arg in shell_args(text, word)]
+            yield from with_response_files(content, cwd, (*parents, word))

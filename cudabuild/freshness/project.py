@@ -1,0 +1,100 @@
+"""The share of a fingerprint that a report carries, and the project that it is held against."""
+
+import os
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from cudabuild._util import files
+from cudabuild.freshness.fingerprint import Difference, Fingerprint, why_stale
+from cudabuild.freshness.tree import Tree
+from cudabuild.report.model import ObjectInfo, Report, is_deleted
+from cudabuild.report.records import Bundle
+from cudabuild.settings.config import Config, matching_files
+from cudabuild.settings.model import Extension
+
+# In a report's inputs, a name with this prefix stands for the matches of a glob.
+_GLOB_PREFIX = "the list of files matching "
+_RECIPE = "the build settings or source lists in pyproject.toml"
+# Released reports hashed these even where unset. Any later field counts only once it is set.
+_ALWAYS_IN_THE_RECIPE = (
+    *("name", "sources", "include-dirs", "define-macros", "libraries", "library-dirs"),
+    *("nvcc-flags", "cxx-flags", "archs", "rdc", "lto"),
+)
+
+
+class ProjectTree(Tree):
+    """Paths are relative to the project's root."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.root)
+        self._root, self._recipe = config.root, recipe(config)
+        self.is_deleted = cache(lambda source: bool(source) and is_deleted(source, config.root))
+
+    def since_build(self, report: Report) -> list[Difference]:
+        then = Fingerprint(settings={_RECIPE: report.recipe or self._recipe}, inputs=report.inputs)
+        return why_stale(then, self.now(then, Fingerprint(settings={_RECIPE: self._recipe})))
+
+    def since_compile(self, info: ObjectInfo) -> list[Difference]:
+        then = Fingerprint(inputs=info.inputs, search=info.header_search, source=info.source)
+        return why_stale(then, self.now(then))
+
+    def _digest(self, path: str) -> str | None:
+        if path.startswith(_GLOB_PREFIX):
+            return files.digest(matching_files(path.removeprefix(_GLOB_PREFIX), self._root))
+        return super()._digest(os.path.join(self._root, path))
+
+    def _newcomers(self, then: Fingerprint) -> list[str]:
+        """A build may stage copies of its headers once it has compiled."""
+        read = {(os.path.basename(path), digest) for path, digest in then.inputs.items()}
+        return [
+            path
+            for path in super()._newcomers(then)
+            if (then.search and then.search.tests_for(path))
+            or (os.path.basename(path), self.digest(path)) not in read
+        ]
+
+
+def without_removed_inputs(bundle: Bundle) -> Bundle:
+    """At the end of a build: a file that it used and removed was generated, not deleted."""
+    root = Path(bundle.root)
+
+    def remaining(inputs: dict[str, str]) -> dict[str, str]:
+        return {
+            p: d for p, d in inputs.items() if p.startswith(_GLOB_PREFIX) or not is_deleted(p, root)
+        }
+
+    return replace(
+        bundle,
+        inputs=remaining(bundle.inputs),
+        transient=any(is_deleted(source, root) for source in bundle.sources),
+        records=[
+            replace(r, info=replace(r.info, inputs=remaining(r.info.inputs)))
+            for r in bundle.records
+        ],
+    )
+
+
+def glob_inputs(patterns: Iterable[str], config: Config) -> dict[str, str]:
+    relative = (os.path.relpath(pattern, config.root) for pattern in patterns)
+    return {_GLOB_PREFIX + p: files.digest(matching_files(p, config.root)) for p in relative}
+
+
+def recipe(config: Config) -> str:
+    """A hash of what the TOML asks to build. Limits are left out: they need no rebuild."""
+    toml = config.declared
+    matches = [matching_files(p, config.root) for e in toml.extensions for p in e.sources]
+    flags = (toml.nvcc_flags, toml.cxx_flags, toml.archs, toml.profile, toml.nvcc)
+    return files.digest(flags, toml.policy(), list(map(_as_asked, toml.extensions)), matches)
+
+
+def _as_asked(extension: Extension) -> dict[str, object]:
+    unset = msgspec.to_builtins(type(extension)(name="", sources=[]))
+    return {
+        key: value
+        for key, value in msgspec.to_builtins(extension).items()
+        if key in _ALWAYS_IN_THE_RECIPE or value != unset[key]
+    }

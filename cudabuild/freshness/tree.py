@@ -1,0 +1,67 @@
+"""The files as they are now.
+
+Only content counts. File times cannot be trusted in either direction: an isolated build gives
+unchanged headers new ones, and a restored file brings its old one back.
+"""
+
+import os
+import time
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudabuild._util import files
+from cudabuild.freshness.fingerprint import Fingerprint
+from cudabuild.freshness.header_search import HeaderFinder
+from cudabuild.report.records import UNVERIFIED
+from cudabuild.toolchain.toolkit import program_stamp
+
+_LARGE_LIBRARY_BYTES = 1 << 26
+
+
+class Tree:
+    """Looks at each file once, so take a new one after anything has been written."""
+
+    def __init__(self, root: Path | None = None) -> None:
+        self.digest = cache(self._digest)
+        self._finder = HeaderFinder(root)
+
+    def now(self, then: Fingerprint, asked: Fingerprint | None = None) -> Fingerprint:
+        """`asked`, or else the same call as `then`, on the files that it would read now."""
+        search = then.search
+        inputs = self._digests([*then.inputs, *self._newcomers(then)])
+        if search and (gone := self._finder.vanished(search)):
+            search = replace(search, passed_over=[p for p in search.passed_over if p not in gone])
+        call = asked or replace(
+            then, programs={name: program_stamp(name) for name in then.programs}
+        )
+        return replace(call, inputs=inputs, search=search, outputs=self._digests(then.outputs))
+
+    def _digests(self, paths: Iterable[str]) -> dict[str, str]:
+        return {path: digest for path in paths if (digest := self.digest(path))}
+
+    def _digest(self, path: str) -> str | None:
+        return _identity(path)
+
+    def _newcomers(self, then: Fingerprint) -> list[str]:
+        return self._finder.newcomers(then.search, then.inputs, then.source) if then.search else []
+
+
+def digests_since(paths: Iterable[str], started: float) -> dict[str, str]:
+    """Each file's hash, unless it may differ from what the compiler read."""
+    digests = {path: _identity(path) for path in paths}
+    return {p: d if d and is_settled(p, started) else UNVERIFIED for p, d in digests.items()}
+
+
+def is_settled(path: str, started: float) -> bool:
+    return os.path.exists(path) and not started <= os.stat(path).st_ctime <= time.time()
+
+
+def _identity(path: str) -> str | None:
+    """Hashing a library such as cuBLAS would take longer than linking against it again."""
+    is_library = ".so" in os.path.basename(path) and os.path.isfile(path)
+    if is_library and os.path.getsize(path) > _LARGE_LIBRARY_BYTES:
+        return program_stamp(path)
+    return files.file_digest(path)

@@ -1,0 +1,72 @@
+"""Gather the records that the launchers left in a CMake tree, and write its report."""
+
+import os
+from collections.abc import Iterator
+
+from cudabuild.engine.reporting import Basis, Reporter
+from cudabuild.freshness.store import load_history
+from cudabuild.integrations.cmake import uninstrumented
+from cudabuild.integrations.cmake.progress import Progress
+from cudabuild.integrations.cmake.project import Project, Target, Workspace
+from cudabuild.report.model import Gap
+from cudabuild.report.naming import Naming
+from cudabuild.report.records import Record
+from cudabuild.settings.config import Config
+
+
+def write_report(
+    workspace: Workspace, project: Project, config: Config, *, installing: bool = False
+) -> None:
+    """Of the targets that are built. An install takes those as they are, and cannot take others."""
+    progress = Progress(workspace)
+    if progress.whole.exists():  # its last step will write the report
+        return
+    with workspace.lock():
+        if not (began := progress.began()) or progress.whole.exists():
+            return
+        targets = workspace.targets(project, began.configuration)
+        records: list[Record] = []
+        gaps = list(uninstrumented.gaps(workspace, targets))
+        for target in targets:
+            if progress.is_built(target) or (
+                installing and any(map(os.path.exists, target.objects))
+            ):
+                _collect(target, workspace, config, records, gaps)
+            elif not installing:
+                gaps += _unbuilt(target, workspace, config, project.binary_dir)
+        Reporter(config, project.owner).end(records, gaps, Basis(began.scripts, began.recipe))
+
+
+def _collect(
+    target: Target, workspace: Workspace, config: Config, records: list[Record], gaps: list[Gap]
+) -> None:
+    stamped = workspace.stamp.stat().st_mtime
+    for path in target.objects:
+        history = load_history(workspace.slot(path, config))
+        if history and history.made(path) and os.path.getmtime(path) >= stamped:
+            records += history.records
+        elif path.endswith(".cu.o") or (history and history.records):
+            reason = f"{os.path.basename(path)} of {target.name} was not built by cudabuild"
+            fix = "build every instrumented target, as the target cuda-report does"
+            gaps.append(Gap(reason=reason, fix=fix, target=target.name))
+    links = filter(None, map(load_history, workspace.device_link_slots(target.name)))
+    records += [record for link in links for record in link.records]
+
+
+def _unbuilt(
+    target: Target, workspace: Workspace, config: Config, binary_dir: str
+) -> Iterator[Gap]:
+    naming = Naming(config.root, ".", generated=binary_dir)
+    histories = filter(None, (load_history(workspace.slot(p, config)) for p in target.objects))
+    sources = {record.info.source for history in histories for record in history.records}
+    sources |= {naming.source(source) for source in target.sources if source.endswith(".cu")}
+    if sum(path.endswith(".cu.o") for path in target.objects) > len(sources):
+        sources.add(None)  # one that a linked target brings
+    for source in sources:
+        yield Gap(
+            reason=f"its target {target.name} is not built, or is out of date",
+            fix="build the target cuda-report, or judge what was built: --source GLOB",
+            source=source,
+            target=target.name,
+            unbuilt=True,
+        )

@@ -1,0 +1,117 @@
+"""Before a build: make the build tool redo what is stale for a reason that it cannot see."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudabuild._util import files
+from cudabuild.engine.build_header import write_build_header
+from cudabuild.freshness.fingerprint import Cause, Difference, Fingerprint, why_stale
+from cudabuild.freshness.store import History, load_history
+from cudabuild.freshness.tree import Tree
+from cudabuild.integrations.cmake.progress import Progress
+from cudabuild.integrations.cmake.project import Project, Target, Workspace
+from cudabuild.settings.config import Config
+from cudabuild.toolchain import toolkit, variables
+from cudabuild.toolchain.archs import KEYWORDS, parse_arch, split_archs
+
+
+def outdate(
+    workspace: Workspace, project: Project, config: Config, targets: Sequence[Target]
+) -> None:
+    asked, memory = _asked(workspace, project, config, targets), workspace.path / "asked.json"
+    tree, progress = Tree(), Progress(workspace)
+    compile_all = bool(why_stale(files.load_cached(memory, Fingerprint) or Fingerprint(), asked))
+    link_all = False
+    for target in targets:
+        is_stale = not all(map(os.path.exists, filter(None, (target.file, *target.objects))))
+        for path in filter(os.path.exists, target.objects):
+            if history := load_history(workspace.slot(path, config)):
+                differences = _since_compile(history, path, tree)
+                is_stale |= bool(differences)
+                compile_all |= not all(_is_noticed(why, history, path) for why in differences)
+            else:
+                compile_all |= path.endswith(".cu.o")
+        if is_stale or _link_is_stale(workspace, target, tree):
+            progress.mark_outdated(target.name)
+        # Only a link tells us that a build of single targets has finished one.
+        link_all |= not is_stale and not progress.is_built(target) and _is_linked(workspace, target)
+    for target in targets if compile_all else ():
+        progress.mark_outdated(target.name)
+    _touch(workspace.stamp, compile_all)
+    _touch(workspace.link_stamp, link_all)
+    files.save(memory, asked)
+
+
+def _asked(
+    workspace: Workspace, project: Project, config: Config, targets: Sequence[Target]
+) -> Fingerprint:
+    """What we add to each compile. Also writes the targets' build headers."""
+    found = toolkit.identify(project.nvcc, project.host_compiler, workspace.path)
+    settings = config.settings
+    headers = [
+        write_build_header(workspace.path / "include" / t.name, found.version, _archs(t), settings)
+        for t in targets
+    ]
+    return Fingerprint(
+        toolkit=found.fingerprint,
+        flags=settings.nvcc_flags,
+        environment=variables.values((*variables.FOR_NVCC, variables.BUILD_DATE)),
+        settings={
+            "cxx-flags": files.digest(settings.cxx_flags),
+            "profile": settings.profile or "",
+            "the policy": files.digest(settings.policy(), settings.requires_toolkit),
+            "the build headers": files.digest(headers),
+            "the project's folder": config.root_folder,
+        },
+    )
+
+
+def _since_compile(history: History, path: str, tree: Tree) -> list[Difference]:
+    if not history.fingerprint:
+        return [Difference(Cause.REPLACED, [path])]
+    # The object where the build tool keeps it, and not our copy.
+    then = replace(
+        history.fingerprint, outputs=dict.fromkeys([path], *history.fingerprint.outputs.values())
+    )
+    return why_stale(then, tree.now(then))
+
+
+def _is_noticed(why: Difference, history: History, path: str) -> bool:
+    """A build tool sees a failed step, and a listed file that is gone or newer than the object."""
+    if not history.fingerprint:
+        return True
+    if why.cause not in (Cause.EDITED, Cause.MISSING) or set(why.names) & set(history.unlisted):
+        return False
+    built = os.path.getmtime(path)
+    return why.cause is Cause.MISSING or all(os.path.getmtime(name) > built for name in why.names)
+
+
+def _is_linked(workspace: Workspace, target: Target) -> bool:
+    return bool(target.file) and workspace.host_link_slot(target.file).exists()
+
+
+def _link_is_stale(workspace: Workspace, target: Target, tree: Tree) -> bool:
+    if not _is_linked(workspace, target):
+        return False
+    history = load_history(workspace.host_link_slot(target.file))
+    if not history or not history.fingerprint:
+        return True
+    then = replace(history.fingerprint, outputs={})  # a POST_BUILD step may have stripped it
+    environment = variables.values((*variables.FOR_LINK, variables.BUILD_DATE))
+    return bool(why_stale(then, replace(tree.now(then), environment=environment)))
+
+
+def _touch(stamp: Path, is_due: bool) -> None:
+    if is_due or not stamp.exists():
+        files.write(stamp, f"{time.time_ns()}\n")
+
+
+def _archs(target: Target) -> list[str]:
+    words = [word for word in split_archs(target.archs) if word != "off"]
+    return [
+        w if w in KEYWORDS else str(parse_arch(w, target.name, cmake_meaning=True)) for w in words
+    ]

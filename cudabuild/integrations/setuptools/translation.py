@@ -1,0 +1,79 @@
+"""From what setuptools knows of an extension to the engine's target."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from cudabuild._util.argv import linker_words, split_invocation, values_of
+from cudabuild._util.paths import is_within
+from cudabuild.engine.target import HostTools, Target
+from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
+from cudabuild.settings.loading import shell_args
+
+
+def to_target(ext: CudaExtension, command: Any, *, in_tree: bool) -> Target:
+    """`command` is the build_ext, with its compiler set up."""
+    compiler = command.compiler
+    table, host_only = to_table(ext, compiler)
+    debug = ["-g"] if command.debug else []
+    # A name with a folder, as in "vendor/foo", is a file and no search.
+    by_path = [os.path.split(name) for name in table.libraries if "/" in name]
+    archives = [compiler.find_library_file([folder], name) for folder, name in by_path]
+    # Python's own folder comes last, and is no place to look for CUDA's libraries.
+    pythons = [f for f in compiler.library_dirs if f == sysconfig.get_config_var("LIBDIR")]
+    from_variable = [arg.text for arg in shell_args(os.environ.get("LDFLAGS", ""), "LDFLAGS")]
+    shared = [*values_of(linker_words(from_variable), "-L"), *compiler.library_dirs]
+    tools = _host_tools(compiler)
+    return Target(
+        extension=replace(
+            table,
+            cxx_flags=[*table.cxx_flags, *debug],
+            libraries=[name for name in command.get_libraries(ext) if "/" not in name],
+        ),
+        module=command.get_ext_fullpath(ext.name),
+        tools=tools._replace(linker=[*tools.linker, *debug]),
+        host_only_flags=host_only,
+        depends=_paths(ext.depends),
+        objects=_paths([*ext.extra_objects, *compiler.objects, *filter(None, archives)]),
+        link_flags=[*(f"-l{name}" for name in compiler.libraries), *ext.extra_link_args],
+        shared_library_dirs=_paths(folder for folder in shared if folder not in pythons),
+        last_library_dirs=pythons,
+        runtime_library_dirs=_paths([*ext.runtime_library_dirs, *compiler.runtime_library_dirs]),
+        package_depth=command.get_ext_fullname(ext.name).count("."),
+        in_tree=in_tree,
+    )
+
+
+def build_scripts(distribution: Any) -> list[str]:
+    """setup.py and the modules that it imports, other than the package that it builds."""
+    shipped = {name.partition(".")[0] for name in distribution.packages or ()}
+    pythons = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
+    modules = (m for n, m in list(sys.modules.items()) if n.partition(".")[0] not in shipped)
+    paths = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+    own = [
+        path
+        for path in paths
+        if isinstance(path, str) and not any(is_within(path, folder) for folder in pythons)
+    ]
+    # Under pip, the script's name is the build backend's.
+    return ["setup.py", "setup.cfg", *_paths(filter(None, [distribution.script_name])), *own]
+
+
+def _host_tools(compiler: Any) -> HostTools:
+    c = list(compiler.compiler_so)
+    # setuptools has the commands for C++ only from 72.2 on.
+    cxx = getattr(compiler, "compiler_so_cxx", None) or [
+        *compiler.compiler_cxx,
+        *split_invocation(c).flags,
+    ]
+    linker = getattr(compiler, "linker_so_cxx", None) or compiler.linker_so
+    return HostTools(c, list(cxx), [*compiler.compiler_cxx, *split_invocation(linker).flags])
+
+
+def _paths(paths: Iterable[str | Path]) -> list[str]:
+    return [os.fspath(path) for path in paths]
