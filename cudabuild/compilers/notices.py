@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cudabuild.flags.command import Command
 from cudabuild.measure.attribution import Attributed
+from cudabuild.report.records import SHARED_SPILL
 from cudabuild.settings.model import Settings
 
 # ptxas raises a lower cap to this, and says so itself.
@@ -26,6 +27,8 @@ def about_figures(
                     f"{where} uses {registers} registers: its __launch_bounds__ or "
                     f"__maxnreg__ overrides {caps[-1]} [overridden-flag]"
                 )
+            if shared := block.fields.get(SHARED_SPILL):
+                yield f"{where} spills {shared} bytes into shared memory"
             spilled = sum(b.fields["spill stores"] for b in (block, *block.callees))
             if spilled > 0 and not ptxas_warns and not command.find("-w"):
                 yield f"{where} spills {spilled} bytes (-warn-spills is left out under -Werror)"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from cudabuild._util import files
@@ -16,7 +17,7 @@ from cudabuild.measure import cubin, names, ptxas, rows
 from cudabuild.measure.attribution import Attributed
 from cudabuild.report.model import Gap, HeaderSearch, ObjectInfo
 from cudabuild.report.naming import Naming
-from cudabuild.report.records import Record, Replay
+from cudabuild.report.records import SHARED_SPILL, Figures, Record, Replay
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.trace import Trace
 
@@ -30,6 +31,10 @@ _NOTICE = re.compile(r"\bwarning\b|^(ptxas|nvlink) info")
 _UNREADABLE = Gap(
     reason="the compiler's resource lines were missing or could not be told apart",
     fix="make sure that no wrapper around nvcc swallows or reorders its output",
+)
+_HIDDEN_SPILLS = Gap(
+    reason="it may spill into shared memory, which compressed device code does not show",
+    fix="compile it with -Xfatbin=-compress=false",
 )
 _TILE_CODE = Gap(
     reason="it was compiled with --enable-tile, and tile kernels have no figures",
@@ -91,6 +96,9 @@ class Recorder:
         memory = {a: m for (s, a), m in (figures.memory if figures else {}).items() if s == source}
         gaps = [] if figures else [_UNREADABLE]
         gaps += [_TILE_CODE] if unit.has_tile_code else []
+        runs = figures.by_source[source] if figures else []
+        cubin.complete(runs, binary)
+        gaps += [_HIDDEN_SPILLS] if self._may_hide_spills(runs, digests or {}) else []
         if digests is None:
             gaps.append(Gap(reason="nvcc could not list its headers", fix="compile it on its own"))
         inputs = self._naming.project_inputs(digests or {}, source, command.paths("-I"))
@@ -127,7 +135,7 @@ class Recorder:
             info=info,
             output=output,
             output_digest=files.bytes_digest(binary),
-            figures=figures.by_source[source] if figures else [],
+            figures=runs,
             launch_bounds=cubin.launch_bounds(binary),
             gaps=[Gap(reason=g.reason, fix=g.fix, source=name, target=info.target) for g in gaps],
             relocatable=additions.is_relocatable(command),
@@ -143,6 +151,8 @@ class Recorder:
         inputs = [absolute(name, cwd) for name in command.inputs]
         folders = [os.path.join(cwd, folder) for folder in command.paths("-L")]
         archives = link_inputs.static_libraries(command.paths("-l"), folders)
+        binary = Path(output).read_bytes() if os.path.isfile(output) else b""
+        cubin.complete(figures.linked if figures else (), binary)
         return Record(
             kind="link",
             info=ObjectInfo(
@@ -153,13 +163,21 @@ class Recorder:
             ),
             output=output,
             figures=figures.linked if figures else [],
-            launch_bounds=cubin.launch_bounds(Path(output).read_bytes())
-            if os.path.isfile(output)
-            else {},
+            launch_bounds=cubin.launch_bounds(binary),
             gaps=[] if figures else [_UNREADABLE],
             lto_archs=self._trace.linked_archs if "-dlto" in self._trace.link_options else [],
             # The output stands for the sources that this same call compiled.
             linked_digests=link_inputs.object_digests([*inputs, *archives, output]),
+        )
+
+    def _may_hide_spills(self, runs: list[Figures], read: Iterable[str]) -> bool:
+        kernels = (kernel.fields for run in runs for kernel in run.kernels)
+        if all(SHARED_SPILL in fields or "smem" not in fields for fields in kernels):
+            return False
+        own = (path for path in read if not self._naming.source(path).startswith("<toolkit>"))
+        return any(
+            os.path.isfile(path) and b"enable_smem_spilling" in Path(path).read_bytes()
+            for path in own
         )
 
     def _shown_flags(self) -> list[str]:

@@ -62,6 +62,7 @@ def measure_with_nvrtc(
             raise CudabuildError(
                 f"NVRTC gave no figures for {name}:\n{compiled.log}", "use the nvcc backend"
             )
+        cubin.complete([found], compiled.cubin)
         figures.append(found)
         bounds |= cubin.launch_bounds(compiled.cubin)
     info = ObjectInfo(

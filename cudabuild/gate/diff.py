@@ -98,6 +98,7 @@ def _change(old: Function | None, new: Function | None) -> Change:
 
 def _figures(row: Function) -> dict[str, Figure]:
     figures: dict[str, Figure] = {name: getattr(row, name, None) for name in _FIGURES}
+    figures["shared_spill_bytes"] = row.shared_spill
     clones: dict[str, list[Callee]] = defaultdict(list)
     for callee in row.callees:
         clones[identity(callee.name)].append(callee)

@@ -1,18 +1,20 @@
 """Budgets and waivers."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from msgspec import Struct
 
 from cudabuild.gate.verdict import Finding, about
-from cudabuild.measure import names
 from cudabuild.measure.occupancy import largest_block
+from cudabuild.measure.patterns import Patterns
 from cudabuild.report.model import Function, Kernel
 from cudabuild.settings.model import Limit
 from cudabuild.toolchain.archs import sm_names
 
 SPILL_KEY = "max-spill-bytes"
-_KEYS = (SPILL_KEY, "max-registers", "max-stack-bytes", "max-shared-bytes", "min-occupancy")
+_STACK_KEY = "max-stack-bytes"
+_KEYS = (SPILL_KEY, "max-registers", _STACK_KEY, "max-shared-bytes", "min-occupancy")
 
 
 class Bound(Struct, frozen=True):
@@ -34,19 +36,13 @@ class Limits:
             for limit in limits
         ]
         self._matched: set[int] = set()
-        self._by_name: dict[str, list[int]] = {}
+        self._matching = cache(Patterns([limit.kernel for limit in limits]).matching)
 
     def bounds(self, row: Function) -> dict[str, Bound]:
         if not self._limits:
             return {}
-        if row.name not in self._by_name:
-            self._by_name[row.name] = [
-                index
-                for index, (limit, _) in enumerate(self._limits)
-                if names.matches(limit.kernel, row.name)
-            ]
         bounds = {}
-        for index in self._by_name[row.name]:
+        for index in self._matching(row.name):
             limit, archs = self._limits[index]
             if archs is None or row.arch in archs or (row.arch or "").rstrip("af") in archs:
                 self._matched.add(index)
@@ -71,6 +67,10 @@ def breaches(row: Function, bounds: dict[str, Bound]) -> Iterator[Finding]:
     for key, bound in bounds.items():
         why = f" ({bound.limit.reason})" if bound.limit.reason else ""
         rule = f"{key} = {bound.value:g} of the limit on {bound.limit.kernel!r}{why}"
+        if key == _STACK_KEY and isinstance(row, Kernel) and row.unknown_stack:
+            message = f"its stack has no bound, as under recursion, so it may break {rule}"
+            fix = "remove the recursion, or narrow the limit to other kernels"
+            yield about(row, "cannot-judge", "limit-unmeasured", message, fix)
         for label, figure in _figures(row, key):
             if figure is None:
                 fix = "build it so that it is measured (link relocatable code), or drop the limit"
@@ -83,7 +83,7 @@ def breaches(row: Function, bounds: dict[str, Bound]) -> Iterator[Finding]:
 
 def block_size_breach(row: Function, block_size: int | None) -> Iterator[Finding]:
     """A kernel without launch bounds must be able to launch with the project's block size."""
-    if not block_size or not isinstance(row, Kernel) or row.launch_bounds:
+    if not block_size or not isinstance(row, Kernel) or row.launch_bounds or row.discarded:
         return
     if row.registers is None or row.provisional:
         message = f"its final register count, which block-size = {block_size} needs, is unknown"
@@ -107,17 +107,18 @@ def _figures(row: Function, key: str) -> Iterator[tuple[str, float | None]]:
             yield from zip(
                 (f"{prefix}spill stores", f"{prefix}spill loads"), part.spills, strict=True
             )
+        yield "spills into shared memory", row.shared_spill
     elif not isinstance(row, Kernel):
-        if key == "max-stack-bytes":
+        if key == _STACK_KEY:
             yield "stack", row.stack_bytes
-    else:
+    elif not row.discarded:
         stack = row.stack_bytes
         if stack is not None:
             deepest = max((callee.stack_bytes or 0 for callee in row.callees), default=0)
             stack = max(row.cumulative_stack_bytes or 0, stack + deepest)
         label, figure = {
             "max-registers": ("registers", row.registers),
-            "max-stack-bytes": ("stack", stack),
+            _STACK_KEY: ("stack", stack),
             "max-shared-bytes": ("shared memory", row.shared_bytes),
             "min-occupancy": ("occupancy", row.occupancy),
         }[key]

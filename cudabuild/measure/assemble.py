@@ -85,10 +85,12 @@ def _kernel(
     kernel = rows.kernel_row(block, place, provisional=record.relocatable, launch_bounds=bounds)
     linked = [final for link in links if (final := finals.get((id(link), arch, block.mangled)))]
     if not linked:
-        return kernel
-    # A library's kernel can be linked into several programs; the costliest one counts.
-    worst = max(linked, key=lambda b: (b.fields.get("register", 0), b.fields.get("stack", 0)))
-    return rows.with_linked_figures(kernel, worst)
+        spoke = [run.lists_all for link in links for run in link.figures if run.arch == arch]
+        return replace(kernel, discarded=bool(spoke) and all(spoke))
+    # A library's kernel can be linked into several programs; the highest of each figure counts.
+    names = {name for final in linked for name in final.fields}
+    worst = {name: max(final.fields.get(name, 0) for final in linked) for name in sorted(names)}
+    return rows.with_linked_figures(kernel, Block(block.mangled, fields=worst))
 
 
 def _as_linked(record: Record, links: Sequence[Record], gaps: list[Gap]) -> ObjectInfo:

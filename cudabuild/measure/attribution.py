@@ -31,7 +31,7 @@ def attribute(parsed: Parsed, trace: Trace, *, in_order: bool) -> Attributed | N
         stand_alone = bool({"-g", "-c", "--compile-only"}.intersection(assembly.options))
         by_source[assembly.source].append(_figures(run, assembly, stand_alone))
         memory[assembly.source, assembly.arch] = run.memory
-    return Attributed(by_source, memory, _link_figures(parsed.linked, from_link, trace))
+    return Attributed(by_source, memory, _link_figures(parsed, from_link, trace))
 
 
 def one_run(log: str, arch: str, virtual_arch: str | None, *, stand_alone: bool) -> Figures | None:
@@ -62,7 +62,7 @@ def _figures(run: Run, assembly: Assembly, stand_alone: bool) -> Figures:
     )
 
 
-def _link_figures(linked: list[Block], runs: list[Run], trace: Trace) -> list[Figures]:
+def _link_figures(parsed: Parsed, runs: list[Run], trace: Trace) -> list[Figures]:
     """With one arch, nvlink does not name it."""
     only = trace.linked_archs[0] if len(trace.linked_archs) == 1 else None
     return [
@@ -71,7 +71,8 @@ def _link_figures(linked: list[Block], runs: list[Run], trace: Trace) -> list[Fi
             virtual_arch=arch.replace("sm_", "compute_"),
             kernels=[k for run in runs if (only or run.arch) == arch for k in run.kernels],
             functions=[f for run in runs if (only or run.arch) == arch for f in run.functions],
-            linked=[block for block in linked if (only or block.arch) == arch],
+            linked=[block for block in parsed.linked if (only or block.arch) == arch],
+            lists_all=parsed.links >= len(set(trace.linked_archs)) and not runs,
         )
         for arch in dict.fromkeys(trace.linked_archs)
     ]

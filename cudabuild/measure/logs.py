@@ -33,7 +33,20 @@ _VERSION = re.compile(
     r"(?:release \d+\.\d+, V|identification is NVIDIA |cudabuild: nvcc )(\d+\.\d+\.\d+)"
 )
 _PTXAS_COMMAND = re.compile(r"#\$ \S*ptxas(?:\.exe)?\"? (.*)")
-_FAILURE = re.compile(r"\b(?:ptxas|nvlink|nvcc) (?:error|fatal) ?:.*")
+_FAILURE = re.compile(
+    r"""
+    \b(?:ptxas|nvlink|nvcc|fatbinary)\ (?:error|fatal)\ ?:.*
+    | (?:\(\d+(?:,\d+)?\)|:\d+)\ ?:\ (?:fatal\ |catastrophic\ )?error\b.*
+    | \berrors?\ detected\ in\ the\ compilation.*
+    | \b(?:collect2|cc1plus|[cg]\+\+|gcc|clang\+*|ld\.lld):\ (?:fatal\ )?error:.*
+    | \bninja:\ (?:build\ stopped|error|fatal).* | \bFAILED:\ .* | make(?:\[\d+\])?:\ \*\*\*.*
+    | \bBuild\ FAILED | \berror\ (?:MSB|LNK)\d+.* | \bCMake\ Error\b.*
+    | \berror:\ (?:command\ .*failed|subprocess-exited-with-error).*
+    | \bFailed\ building\ (?:wheel|editable).* | \bcudabuild:\ error:.* | \bKilled$
+    """,
+    re.VERBOSE,
+)
+_MAY_BE_A_FAILURE = re.compile(r"[eE]rror|fatal|FAILED|Failed|stopped|\*\*\*|Killed")
 _DEBUG_NOTICE = "'--device-debug (-G)' overrides"
 _RECAPTURE = "capture the whole log of a serial build (-j1), or build with cudabuild"
 
@@ -54,16 +67,14 @@ def read_log(stream: BinaryIO, name: str) -> Report:
     gaps: list[Gap] = []
     breaches: dict[str, None] = {}
     for raw in _lines(stream):
+        if not gaps and _MAY_BE_A_FAILURE.search(raw):
+            gaps += _failure(ptxas.clean(raw), name)
         if not _WORTH_READING.search(raw):
             continue
         line = ptxas.clean(raw)
         parser.feed(line, ends_with_newline=raw.endswith("\n"))
         if "info" in line and "#$" not in line and _DEBUG_NOTICE not in line:
             continue
-        if failure := _FAILURE.search(line):
-            gaps.append(
-                Gap(reason=f"the build in {name} failed: {failure[0]}", fix="fix the build")
-            )
         if (updated := _updated(context, line, breaches)) != context:
             context = parser.context = updated
             contexts.append(context)
@@ -97,6 +108,12 @@ def read_log(stream: BinaryIO, name: str) -> Report:
         functions=functions,
     )
     return normalised(report)
+
+
+def _failure(line: str, name: str) -> Iterator[Gap]:
+    if failure := _FAILURE.search(line):
+        said = re.sub(r"^[(:][\d,): ]+", "", failure[0])[:200]
+        yield Gap(reason=f"the build in {name} failed: {said}", fix="fix the build")
 
 
 def _lines(stream: BinaryIO) -> Iterator[str]:

@@ -23,7 +23,7 @@ _STATIC_NAMESPACE = re.compile(r"_INTERNAL::(?<!\w_INTERNAL::)")
 _NUMBERED = re.compile(r"'(lambda|unnamed)\d+'")
 _BRACKETS = re.compile(r"[()<>]")
 _WORD_CHARACTERS = string.ascii_letters + string.digits + "_"
-_ANONYMOUS = "(anonymous namespace)"
+ANONYMOUS = "(anonymous namespace)"
 
 
 def stable_mangled(mangled: str) -> str:
@@ -75,7 +75,7 @@ def without_parameters(name: str) -> str:
 def without_return_type(name: str) -> str:
     """Only a template device function's name begins with one."""
     unqualified = re.sub(r"(?: const| volatile| &&?){1,3}$", "", name)
-    masked = without_parameters(unqualified).replace(_ANONYMOUS, "_" * len(_ANONYMOUS))
+    masked = without_parameters(unqualified).replace(ANONYMOUS, "_" * len(ANONYMOUS))
     depth = start = previous = 0
     for bracket in _BRACKETS.finditer(masked + "("):
         if depth == 0:
@@ -90,31 +90,11 @@ def without_return_type(name: str) -> str:
     return name[start:]
 
 
-def matches(pattern: str, name: str) -> bool:
-    """Match a limit's pattern. Only `*` is special, and spacing is free."""
-    if "(" not in pattern.replace(_ANONYMOUS, ""):
-        name = without_parameters(name)
-    if _ANONYMOUS not in pattern:
-        name = name.replace(f"{_ANONYMOUS}::", "")
-    text = identity(name).replace(" ", "")
-    first, *others = identity(pattern).replace(" ", "").split("*")
-    if not others:
-        return text == first
-    if not text.startswith(first):
-        return False
-    position = len(first)
-    for piece in others[:-1]:
-        if (position := text.find(piece, position)) < 0:
-            return False
-        position += len(piece)
-    return text[position:].endswith(others[-1])
-
-
 def shorten(name: str, width: int) -> str:
     """Fit a name into `width`, giving up parameters, deep template arguments, then namespaces."""
     if len(name) <= width:
         return name
-    bare = without_parameters(name).replace(_ANONYMOUS, "{anon}")
+    bare = without_parameters(name).replace(ANONYMOUS, "{anon}")
     for depth in (3, 2, 1):
         if len(short := _collapse(bare, depth)) <= width:
             return short

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from cudabuild.report.records import Block
+from cudabuild.report.records import UNKNOWN_STACK, Block
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00\u200b\ufeff]")
 _QUOTE = r"""['"`\u2018\u2019\u201c\u201d]"""
@@ -24,6 +24,7 @@ _LINE = re.compile(
     | (?P<gmem>\ bytes\ gmem)
     | (?P<time>Compile\ time\ =)
     | are\ spilled\ to\ local\ memory\ in\ function\ ?{_QUOTE}(?P<warned>{_NAME}){_QUOTE}
+    | Stack\ size\ for\ entry\ function\ ?{_QUOTE}(?P<unbounded>{_NAME}){_QUOTE}
     """,
     re.VERBOSE,
 )
@@ -56,6 +57,7 @@ class Run(Struct):
 class Parsed(Struct):
     runs: list[Run] = []
     linked: list[Block] = []  # nvlink's final figures
+    links: int = 0  # how often nvlink began to speak
     damage: list[str] = []
 
 
@@ -91,6 +93,7 @@ class Parser:
         self._nvlink: Block | None = None
         self._announced: dict[str, None] = {}  # by a spill warning, and not seen since
         self._helpers: list[Block] = []  # their warnings come before their run
+        self._unbounded: set[str] = set()
         self._run_is_mixed = False
         # After an unfinished block, its missing lines may yet turn up among the next ones.
         self._unfinished: list[str] = []
@@ -105,6 +108,8 @@ class Parser:
         callee, self._last_callee = self._last_callee, None
         if found["warned"]:
             self._warned(found["warned"], _fields(text[found.end() :]))
+        elif found["unbounded"]:
+            self._unbounded.add(found["unbounded"])
         elif found["linked"]:
             self._begin_linked(Block(found["linked"], target))
         elif found["used"]:
@@ -116,7 +121,9 @@ class Parser:
             self._properties(found["properties"])
         elif found["frame"]:
             self._frame(_fields(text[text.rfind(" ", 0, found.start()) + 1 :]))
-        elif found["gmem"] and "nvlink" not in text:
+        elif found["gmem"] and "nvlink" in text:
+            self._parsed.links += 1
+        elif found["gmem"]:
             self._abandon()
             self._begin_run(target).memory = _fields(text[text.rfind(" ", 0, found.start()) + 1 :])
         elif found["time"] and callee and self._caller:
@@ -142,6 +149,9 @@ class Parser:
             run.functions += [helper for helper in run.helpers if helper.mangled not in listed]
             for kernel in run.kernels:
                 kernel.callees = [c for c in kernel.callees if id(c) not in self._rejected]
+        for block in (*parsed.linked, *(kernel for run in parsed.runs for kernel in run.kernels)):
+            if block.mangled in self._unbounded:
+                block.fields[UNKNOWN_STACK] = 1
         parsed.damage = list(dict.fromkeys(parsed.damage))
         return parsed
 

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from cudabuild.measure import names
 from cudabuild.report.model import Callee, Function, Kernel
-from cudabuild.report.records import Block
+from cudabuild.report.records import SHARED_SPILL, UNKNOWN_STACK, Block
 from cudabuild.toolchain.archs import arch_order
 
-# From sm_90 on, nvlink counts the shared memory that the driver reserves in each block.
+# For sm_90 alone, nvlink counts the shared memory that the driver reserves in each block.
 _RESERVED_SHARED = 1024
 
 
@@ -41,7 +41,9 @@ def kernel_row(
         callees=sorted(callees, key=lambda callee: (callee.name, callee.mangled, callee.spills)),
         registers=fields.get("register"),
         cumulative_stack_bytes=fields.get("cumulative stack size"),
+        unknown_stack=UNKNOWN_STACK in fields or _lacks_a_total(block),
         shared_bytes=fields.get("smem", 0),
+        shared_spill_bytes=fields.get(SHARED_SPILL),
         constant_bytes=sum(banks.values()) if banks else None,
         constant_banks=banks,
         barriers=fields.get("barrier"),
@@ -58,7 +60,7 @@ def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
     """Only the device link knows what a kernel needs together with its callees."""
     fields = linked.fields
     shared = fields.get("smem", 0)
-    if arch_order(kernel.arch)[0] >= 90 and shared - _RESERVED_SHARED >= (kernel.shared_bytes or 0):
+    if arch_order(kernel.arch)[0] == 90 and shared - _RESERVED_SHARED >= (kernel.shared_bytes or 0):
         shared -= _RESERVED_SHARED
     banks = constant_banks(fields) or kernel.constant_banks
     return replace(
@@ -66,7 +68,9 @@ def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
         registers=fields.get("register"),
         stack_bytes=fields.get("stack"),
         cumulative_stack_bytes=fields.get("stack"),
+        unknown_stack=UNKNOWN_STACK in fields,
         shared_bytes=shared,
+        shared_spill_bytes=fields.get(SHARED_SPILL, kernel.shared_spill_bytes),
         constant_bytes=sum(banks.values()) if banks else None,
         constant_banks=banks,
         barriers=fields.get("barrier", kernel.barriers),
@@ -76,6 +80,14 @@ def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
 
 def constant_banks(fields: dict[str, int]) -> dict[str, int]:
     return {name[5:-1]: size for name, size in fields.items() if name.startswith("cmem[")}
+
+
+def _lacks_a_total(kernel: Block) -> bool:
+    """A ptxas that prints barriers also prints the whole stack, but skips a recursive callee."""
+    deepest = max((callee.fields.get("stack frame", 0) for callee in kernel.callees), default=0)
+    least = kernel.fields.get("stack frame", 0) + deepest
+    prints_totals = "barrier" in kernel.fields
+    return bool(deepest) and prints_totals and kernel.fields.get("cumulative stack size", 0) < least
 
 
 def _frame(block: Block, *, is_kernel: bool) -> _Frame:

@@ -4,11 +4,12 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from cudabuild._util.paths import some_of
 from cudabuild.gate.diff import Change, Diff
 from cudabuild.gate.verdict import Finding, Verdict
 from cudabuild.measure import names
 from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
-from cudabuild.report.model import Callee, Report
+from cudabuild.report.model import Callee, Function, Report
 from cudabuild.toolchain.archs import arch_order
 
 HEADINGS = ("arch", "regs", "stores", "loads", "stack", "smem", "occ")
@@ -42,6 +43,10 @@ def figures(row: Callee) -> list[str]:
     ]
 
 
+def shared_spill(row: Function) -> str:
+    return f"{row.shared_spill} bytes into shared memory"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
@@ -64,8 +69,11 @@ def caveats(report: Report) -> list[str]:
     lines += [f"policy breach: {breach}" for breach in report.policy_breaches]
     if flags := {info.unoptimized_by for info in report.objects if info.unoptimized_by}:
         lines.append(f"built with {', '.join(sorted(flags))}: these are not a release's figures")
-    if any(kernel.provisional for kernel in report.kernels):
+    if any(kernel.provisional and not kernel.discarded for kernel in report.kernels):
         lines.append("some relocatable kernels were not linked: their registers and stack may grow")
+    if unknown := {k.name for k in report.kernels if k.unknown_stack}:
+        listed = some_of([names.shorten(name, 60) for name in sorted(unknown)])
+        lines.append(f"the stack of {listed} has no bound, as under recursion")
     return lines
 
 

@@ -23,8 +23,12 @@ def report(report: Report) -> str:
             yield [_name(row.name), _code(row.source), *map(_plain, cells.figures(row))]
             for callee in (c for c in row.callees if any(c.spills)):
                 yield [f"calls {_name(callee.name)}", "", "", *cells.figures(callee)[1:]]
+            if row.shared_spill:
+                yield [f"spills {cells.shared_spill(row)}", "", *[""] * len(cells.HEADINGS)]
 
-    total = sum(1 + sum(any(c.spills) for c in row.callees) for row in report.rows)
+    total = sum(
+        1 + bool(row.shared_spill) + sum(any(c.spills) for c in row.callees) for row in report.rows
+    )
     return _page(
         f"<!-- {MARK} -->\n### CUDA kernels",
         _plain(cells.summary(report)),

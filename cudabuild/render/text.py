@@ -23,6 +23,8 @@ def report(report: Report, width: int = WIDTH) -> str:
         table += [
             ("  calls ", c.name, ["", *cells.figures(c)[1:]]) for c in row.callees if any(c.spills)
         ]
+        if row.shared_spill:
+            table.append(("  spills ", cells.shared_spill(row), ()))
         if row.worst_spill and row.source:
             table.append(("  in ", row.source, ()))
     lines = columns(table, width) if report.rows else []

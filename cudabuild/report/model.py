@@ -40,8 +40,16 @@ class Function(Callee, frozen=True, kw_only=True):
     callees: list[Callee] = []
 
     @property
-    def worst_spill(self) -> int:
+    def shared_spill(self) -> int:
+        return 0
+
+    @property
+    def local_spill(self) -> int:
         return max(sum(part.spills) for part in (self, *self.callees))
+
+    @property
+    def worst_spill(self) -> int:
+        return self.local_spill + self.shared_spill
 
 
 class Kernel(Function, frozen=True, kw_only=True):
@@ -49,12 +57,15 @@ class Kernel(Function, frozen=True, kw_only=True):
 
     registers: int | None = None
     cumulative_stack_bytes: int | None = None
+    unknown_stack: bool = False  # as under recursion: the stack figures are only a lower bound
     shared_bytes: int | None = None
+    shared_spill_bytes: int | None = None  # the part of shared_bytes that holds spilled registers
     constant_bytes: int | None = None
     constant_banks: dict[str, int] = {}
     barriers: int | None = None
     # Relocatable code that no device link has seen: registers, stack and shared memory may grow.
     provisional: bool = False
+    discarded: bool = False  # by the device link, because nothing launches it
     launch_bounds: Threads | None = None  # threads; 0 when the kernel is known to have none
     max_block_size: int | None = None
     block_size: Threads | None = None
@@ -63,6 +74,10 @@ class Kernel(Function, frozen=True, kw_only=True):
     blocks_per_sm: int | None = None
     occupancy_limited_by: list[str] = []
     registers_to_next_step: int | None = None
+
+    @property
+    def shared_spill(self) -> int:
+        return self.shared_spill_bytes or 0
 
 
 class Gap(Struct, frozen=True, kw_only=True):

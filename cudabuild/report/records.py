@@ -14,6 +14,8 @@ RECORDS_VERSION = 1
 # Stands in for the hash of a file that we cannot find, or that was edited during the compile.
 # It equals no hash, so the object is never reused and never judged.
 UNVERIFIED = "unverified"
+# Fields of a block that the compiler prints no figure for.
+SHARED_SPILL, UNKNOWN_STACK = "shared spill", "unknown stack"
 
 
 class Block(Struct):
@@ -33,6 +35,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     kernels: list[Block] = []
     functions: list[Block] = []
     linked: list[Block] = []
+    lists_all: bool = False  # nvlink spoke, so a kernel that is not in `linked` was left out
 
 
 class Replay(Struct, frozen=True, kw_only=True):

@@ -73,8 +73,8 @@ class Limit(Table, frozen=True, kw_only=True):
     max_spill_bytes: Annotated[
         Count | None,
         _doc(
-            "Bounds stores and loads separately, in the kernel and in each callee. "
-            "Replaces the baseline's figure."
+            "Bounds stores and loads separately, in the kernel and in each callee, and spills "
+            "into shared memory. Replaces the baseline's figure."
         ),
     ] = None
     max_registers: Annotated[Count | None, _doc("Registers per thread.")] = None

@@ -11,7 +11,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
 from cudabuild.flags.options import NVCC
-from cudabuild.measure import cubin, names
+from cudabuild.measure import cubin, names, patterns
 from cudabuild.measure.logs import read_log
 from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.render import markdown, text
@@ -68,8 +68,8 @@ def test_names(symbol, pattern, width):
     name = names.readable(names.stable_mangled(symbol))
     assert len(names.shorten(name, width)) <= width
     assert name.endswith(names.without_return_type(name))
-    assert names.matches("*", name)
-    assert not names.matches(f"{pattern}?", name)  # only * is special
+    assert patterns.matches("*", name)
+    assert not patterns.matches(f"{pattern}?", name)  # only * is special
 
 
 @given(st.binary(max_size=20) | st.binary(min_size=44, max_size=200))

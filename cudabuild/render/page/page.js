@@ -98,6 +98,7 @@ function choose(row, line) {
     ["occupancy", known ? `${percent(row.occupancy)}, limited by ${row.occupancy_limited_by.join(" and ")}` : "unknown"],
     ["block", known ? `${row.block_size} threads (${row.block_size_from})` : null],
     ["spare registers", row.registers_to_next_step], ["largest block", row.max_block_size],
+    ["spilled into shared memory", row.shared_spill_bytes ? `${row.shared_spill_bytes} bytes` : null],
     ["constant bytes", row.constant_bytes], ["barriers", row.barriers],
     ...row.callees.map((c) => ["calls", `${c.name}: spills ${c.spill_store_bytes}/${c.spill_load_bytes} bytes`]),
     ...row.findings.map((finding) => ["gate", finding]),

@@ -31,7 +31,8 @@ def as_text(explanation: Explanation) -> str:
             f"({row.block_size_from}), limited by {' and '.join(row.occupancy_limited_by)}"
             + ("." if room is None else f"; {cells.count(room, 'more register')} would keep it.")
         )
-    lines += _lines("Lines that spill", explanation.lines) or ["", "Nothing spills."]
+    nothing = "Nothing spills to local memory." if row.shared_spill else "Nothing spills."
+    lines += _lines("Lines that spill", explanation.lines) or ["", nothing]
     lines += _lines("Plain stack use, not spills (an indexed array, say)", explanation.stack_lines)
     if explanation.alternatives:
         options = [

@@ -12,7 +12,7 @@ from msgspec import Struct
 from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.engine import capacity
-from cudabuild.measure import names
+from cudabuild.measure import names, patterns
 from cudabuild.measure.occupancy import kernel_with_occupancy
 from cudabuild.report.model import Function, Kernel
 from cudabuild.report.records import Record
@@ -46,8 +46,8 @@ def choose_row(query: str, rows: Sequence[Function]) -> Function:
     """By name, else by pattern, else by part of a name; of its archs, the one that spills most."""
     tests = (
         lambda row: query in (row.name, row.mangled),
-        lambda row: names.matches(query, row.name),
-        lambda row: names.matches(f"*{query}*", row.name),
+        lambda row: patterns.matches(query, row.name),
+        lambda row: patterns.matches(f"*{query}*", row.name),
     )
     found = next((hits for test in tests if (hits := list(filter(test, rows)))), [])
     if not found:
@@ -80,7 +80,11 @@ def explain(recorded: Function, record: Record, config: Config) -> Explanation:
             f"{shown(definition.file)}:{definition.line}" if definition.file else str(row.source)
         )
         candidates = list(alternatives.candidates(row, definition, cap, scratch.command, where))
-        if row.worst_spill and scratch.toolkit.release >= _FIRST_WITH_SMEM_SPILLING:
+        if (
+            row.local_spill
+            and not row.shared_spill
+            and scratch.toolkit.release >= _FIRST_WITH_SMEM_SPILLING
+        ):
             pragma = alternatives.shared_memory_spilling(
                 definition, _kept(base, "*.cpp1.ii"), where
             )
@@ -89,7 +93,9 @@ def explain(recorded: Function, record: Record, config: Config) -> Explanation:
         with ThreadPoolExecutor(jobs) as pool:
             measured = list(pool.map(lambda c: _measure(c, scratch, config), candidates))
     notes = _notes(recorded, row, record)
-    if row.worst_spill and not lines["spill"]:
+    if row.shared_spill:
+        notes.append(f"{row.shared_spill} bytes of its shared memory hold spilled registers")
+    if row.local_spill and not lines["spill"]:
         notes.append(
             "this toolkit does not mark spills, so these lines may include plain stack use"
         )

@@ -88,6 +88,8 @@ class Scratch:
         row = self._row
         stand_alone = self.relocatable or bool(self.command.find("-G"))
         found = one_run(log, row.arch or "", None, stand_alone=stand_alone)
+        binary = (folder / "out.cubin").read_bytes()
+        cubin.complete([found] if found else [], binary)
         blocks = [*found.kernels, *found.functions] if found else []
         exact = [b for b in blocks if names.stable_mangled(b.mangled) == row.mangled]
         # CUB's names hold the arch list, which is shorter here than in the build.
@@ -108,7 +110,7 @@ class Scratch:
         )
         if "register" not in block.fields:
             return Measured(rows.function_row(block, place), block.mangled, folder)
-        bounds = cubin.launch_bounds((folder / "out.cubin").read_bytes())
+        bounds = cubin.launch_bounds(binary)
         threads = bounds.get(cubin.bounds_key(row.arch or "", block.mangled))
         return Measured(rows.kernel_row(block, place, launch_bounds=threads), block.mangled, folder)
 
