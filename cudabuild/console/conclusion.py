@@ -12,13 +12,14 @@ from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells, html, markdown, text
 from cudabuild.report.model import Report
 from cudabuild.report.storage import ReportFolder
+from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, gpus
 
 
 def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:
     """After a successful build: warn, show the report and run the gate, as the settings ask."""
-    from_sdist = (config.root / "PKG-INFO").is_file()
+    from_sdist = is_unpacked_sdist(config.root) and not config.checkout
     if config.settings.report:
         show_report(report, config)
     else:
@@ -59,7 +60,10 @@ def _gate(report: Report, config: Config, from_sdist: bool) -> int:
     # `check = true` in the TOML also reaches strangers who only want to install.
     lenient = not config.is_override("check")
     if lenient and from_sdist:
-        messages.say("the gate is skipped in an unpacked sdist; CUDABUILD_CHECK=1 runs it")
+        messages.say(
+            "this build was not judged: the gate is skipped in an unpacked sdist; "
+            "CUDABUILD_CHECK=1 runs it"
+        )
         return 0
     try:
         verdict = gating.judge(report, config, Options())

@@ -37,7 +37,9 @@ class Reporter:
     """From `begin` until `end`, the report folder says that the build has not finished."""
 
     def __init__(self, config: Config, owner: object, run: str | None = None) -> None:
-        self._config, self._owner, self._run = config, owner, run
+        self._config, self._run = config, run
+        if isinstance(owner, tuple):  # a build through an sdist takes the checkout's place
+            owner = [part.replace(config.root_folder, str(config.home), 1) for part in owner]
         self._folder = ReportFolder(config.report_dir)
         self._path = self._folder.bundle_path(owner, whole_build=True)
         self._ended: Bundle | None = None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -115,14 +116,15 @@ def device_link_flags(flags: Sequence[Flag]) -> list[str]:
 
 def _from_root(args: Sequence[Arg], config: Config, cwd: str) -> list[Arg]:
     """Paths in the settings start at the project root, wherever the compiler runs."""
-    if cwd == config.root_folder:
+    if cwd == config.root_folder and not config.member:
         return list(args)
     rooted, expects_path = [], False
     for arg in args:
         option = _PATH_OPTION.match(arg.text)
         prefix = option[0] if option else ""
         path = arg.text.removeprefix(prefix)
-        is_ours = (option or expects_path) and path and (config.root / path).exists()
-        rooted.append(Arg(prefix + str(config.root / path), arg.origin) if is_ours else arg)
+        whole = Path(arg.folder or config.root, path)
+        is_ours = (option or expects_path) and path and whole.exists()
+        rooted.append(Arg(f"{prefix}{whole}", arg.origin) if is_ours else arg)
         expects_path = bool(option) and not path
     return rooted

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from cudabuild._util import files
 from cudabuild.freshness.fingerprint import Difference, Fingerprint, why_stale
+from cudabuild.freshness.generated import is_generated
 from cudabuild.freshness.tree import Tree
 from cudabuild.report.model import ObjectInfo, Report, is_deleted
-from cudabuild.report.records import Bundle
+from cudabuild.report.records import UNVERIFIED, Bundle
 from cudabuild.settings.config import Config, matching_files
 from cudabuild.settings.model import Extension
 
@@ -40,7 +41,13 @@ class ProjectTree(Tree):
 
     def since_compile(self, info: ObjectInfo) -> list[Difference]:
         then = Fingerprint(inputs=info.inputs, search=info.header_search, source=info.source)
-        return why_stale(then, self.now(then))
+        now = self.now(then)
+        elsewhere = {
+            path: digest
+            for path, digest in then.inputs.items()
+            if path not in now.inputs and digest != UNVERIFIED and is_generated(path, self._root)
+        }
+        return why_stale(then, replace(now, inputs=now.inputs | elsewhere))
 
     def _digest(self, path: str) -> str | None:
         if path.startswith(_GLOB_PREFIX):

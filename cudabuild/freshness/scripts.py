@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cudabuild._util import files
 from cudabuild._util.paths import PACKAGE, is_within, split_installed
+from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 
 # Make updates this variable for its commands if it finds it in the environment.
@@ -22,10 +23,12 @@ def hash_scripts(paths: Iterable[str | Path], config: Config) -> dict[str, str]:
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     inside = (
         path
-        for path in map(os.path.realpath, paths)
+        for path in map(os.path.realpath, (*paths, *filter(None, [config.member])))
         if is_within(path, top) and not split_installed(path) and not is_within(path, PACKAGE)
     )
     digests = {os.path.relpath(path, root): files.file_digest(path) for path in sorted(inside)}
+    if is_unpacked_sdist(root):  # setuptools writes this file anew for an sdist
+        digests["setup.cfg"] = config.checkout and files.file_digest(config.home / "setup.cfg")
     return {path: digest for path, digest in digests.items() if digest}
 
 

@@ -11,6 +11,7 @@ from cudabuild._util import files
 from cudabuild._util.context import enclosing_run_id
 from cudabuild._util.paths import is_within
 from cudabuild.freshness.fingerprint import Cause, Fingerprint, why_stale
+from cudabuild.freshness.generated import is_generated
 from cudabuild.freshness.link_inputs import object_digests
 from cudabuild.freshness.tree import Tree
 from cudabuild.report.model import Gap, is_deleted
@@ -132,7 +133,10 @@ def _is_replaced(bundle: Bundle, later: Sequence[Bundle]) -> bool:
 
 
 def _is_left_over(bundle: Bundle, newest: Bundle, newest_scripts: dict[str, str]) -> bool:
-    if not bundle.transient and any(is_deleted(s, Path(bundle.root)) for s in bundle.sources):
+    root = Path(bundle.root)
+    gone = [source for source in bundle.sources if is_deleted(source, root)]
+    # A later CI job can have the same path, and none of what the build generated.
+    if gone and not bundle.transient and not (bundle.run and is_generated(gone[0], root)):
         return True
     if bundle.displaced:
         held = object_digests(bundle.copies)

@@ -16,6 +16,7 @@ class Arg(Struct, frozen=True, array_like=True):
 
     text: str
     origin: str
+    folder: str = ""  # where its paths start, if not at the project's root
 
 
 def args_from(origin: str, *words: str) -> list[Arg]:
@@ -24,6 +25,8 @@ def args_from(origin: str, *words: str) -> list[Arg]:
 
 class Config(Struct, frozen=True, kw_only=True):
     root_folder: str
+    checkout: str | None = None  # that the root is a temporary copy of
+    member: str | None = None  # the pyproject.toml of the part of a monorepo that is being built
     settings: Settings
     declared: Settings  # the TOML alone
     origins: dict[str, str]  # by key, for those that were set
@@ -38,12 +41,17 @@ class Config(Struct, frozen=True, kw_only=True):
         return Path(self.root_folder)
 
     @property
+    def home(self) -> Path:
+        """Where the project outlives this build."""
+        return Path(self.checkout or self.root_folder)
+
+    @property
     def report_dir(self) -> Path:
-        return self.root / self.settings.report_dir
+        return self.home / self.settings.report_dir
 
     @property
     def baseline(self) -> Path:
-        return self.root / self.settings.baseline
+        return self.home / self.settings.baseline
 
     def is_override(self, key: str) -> bool:
         return key in self.overridden

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from cudabuild._util import context
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import project_root
+from cudabuild.settings.checkout import checkout_behind
 from cudabuild.settings.config import Arg, Config, args_from
 from cudabuild.settings.model import Extension, Limit, Rules, Settings
 
@@ -23,6 +25,10 @@ _FLAG_LISTS = ("nvcc-flags", "cxx-flags", "forbid-flags", "require-flags")
 _SWITCHES = {"report", "check"}
 _NUMBERS = {"jobs", "spill-tolerance-bytes", "block-size"}
 _TOML_ONLY = {"extensions", "limits"}
+_HOW_TO_BUILD = {
+    *(*_FLAG_LISTS, "archs", "profile", "nvcc", "launcher", "jobs", "rules"),
+    *("requires-toolkit", "requires-driver"),
+}
 _TRUE, _FALSE = {"1", "true", "yes", "on", "y"}, {"0", "false", "no", "off", "n"}
 _KEYS = Settings.__struct_encode_fields__
 _VARIABLES = {PREFIX + key.upper().replace("-", "_"): key for key in _KEYS if key not in _TOML_ONLY}
@@ -50,6 +56,17 @@ def load_config(
     declared = settings = _validate(values, f"[tool.cudabuild] in {root / 'pyproject.toml'}")
     origins = {key: f"{key} of [tool.cudabuild] in pyproject.toml" for key in values}
     args = {key: args_from(origins.get(key, ""), *values.get(key, [])) for key in _FLAG_LISTS}
+    member = _member(root, start or Path.cwd())
+    for key, value in _build_settings_of(member).items() if member else ():
+        assert member
+        origin = origins[key] = f"{key} of [tool.cudabuild] in {os.path.relpath(member, root)}"
+        if key in _FLAG_LISTS:
+            args[key] += [Arg(word, origin, str(member.parent)) for word in value]
+            value = [arg.text for arg in args[key]]
+        elif key in ("nvcc", "launcher") and "/" in value:
+            value = str(member.parent / value)
+        values[key] = values.get(key, {}) | value if key == "rules" else value
+        settings = _validate(values, origin)
     warnings: list[str] = []
     overrides = [*_named(environ, warnings), *_named(defines, warnings, by_cmake=True), *options]
     for override in overrides:
@@ -64,6 +81,8 @@ def load_config(
     requires = _subtable(document, "build-system").get("requires")
     return Config(
         root_folder=str(root),
+        checkout=checkout_behind(root),
+        member=str(member) if member else None,
         settings=settings,
         declared=declared,
         origins=origins,
@@ -123,6 +142,20 @@ def _root(named: str | None, start: Path) -> Path:
             "set it to the project's folder, or unset it",
         )
     return Path(named).resolve()
+
+
+def _member(root: Path, start: Path) -> Path | None:
+    """`cudabuild run` hands its root down, yet a project inside it keeps its own way to build."""
+    own = project_root(start.resolve())
+    if own == root or not context.enclosing_run_id() or not own.is_relative_to(root):
+        return None
+    return own / "pyproject.toml" if _build_settings_of(own / "pyproject.toml") else None
+
+
+def _build_settings_of(pyproject: Path) -> dict[str, Any]:
+    table = _subtable(_subtable(_read_toml(pyproject), "tool"), "cudabuild")
+    _validate(table, f"[tool.cudabuild] in {pyproject}")
+    return {key: value for key, value in table.items() if key in _HOW_TO_BUILD}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
