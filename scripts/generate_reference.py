@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from cudabuild.gate.baseline import Baseline
+from cudabuild.gate.baseline_file import BaselineFile
 from cudabuild.report.model import Report
 from cudabuild.settings.model import Settings
 
@@ -49,7 +49,7 @@ def settings_tables() -> str:
 
 
 def main() -> int:
-    models = {"settings": Settings, "report": Report, "baseline": Baseline}
+    models = {"settings": Settings, "report": Report, "baseline": BaselineFile}
     wanted = {
         DOCS / f"schemas/{name}.schema.json": json.dumps(schema_of(model), indent=1) + "\n"
         for name, model in models.items()

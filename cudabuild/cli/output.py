@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.gate.baseline import BASELINE_FORMAT
+from cudabuild.gate.baseline_file import BASELINE_FORMAT
 from cudabuild.report.storage import REPORT_JSON, ReportFolder
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout")

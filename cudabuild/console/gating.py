@@ -12,7 +12,8 @@ from cudabuild._util.paths import is_within, shown
 from cudabuild.console import messages
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
-from cudabuild.gate.baseline import Baseline, encode_baseline, load_baseline
+from cudabuild.gate.baseline import Baseline
+from cudabuild.gate.baseline_file import encode_baseline, load_baseline
 from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.render import cells, ci, markdown, text
 from cudabuild.report.model import Report
@@ -75,12 +76,14 @@ def accept(report: Report, config: Config, *, prune: bool = False) -> None:
     with FileLock(_lock_for(config.baseline)):
         old = _existing_baseline(config)
         new = update.updated(old, report, ProjectTree(config), prune=prune)
-        files.write_if_changed(config.baseline, encode_baseline(new))
+        encoded = encode_baseline(new)
+        # A file of an older format stays as it is until its content changes.
+        if not (unchanged := old is not None and encode_baseline(old) == encoded):
+            files.write(config.baseline, encoded)
     changes = list(update.describe_changes(old, new))
     lines = [cells.one_line(change) for change in changes[:_MOST_CHANGES_SHOWN]]
     if len(changes) > _MOST_CHANGES_SHOWN:
         lines.append(f"... and {len(changes) - _MOST_CHANGES_SHOWN} more")
-    unchanged = old is not None and encode_baseline(old) == encode_baseline(new)
     lines.append(
         f"{shown(config.baseline)} is up to date"
         if unchanged

@@ -10,7 +10,7 @@ from cudabuild._util.paths import CSRC
 from cudabuild.flags import additions, quoting
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.gate.baseline import load_baseline
+from cudabuild.gate.baseline_file import load_baseline
 from cudabuild.report.model import UNKNOWN, release_name
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.model import Extension

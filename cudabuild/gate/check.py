@@ -175,11 +175,13 @@ class _Comparison:
             for part, old in ((now, before), *callees)
             if not matching.within(part, old, self.tolerance)
         ]
+        if not matching.shared_within(now, before, self.tolerance):
+            grown.append(_shared_change(before, now))
         for change in grown:
             new = "" if before else f"new {'function' if now.function else 'kernel'}: "
             yield about(row, "failure", "spill" if before else "new-spill", new + change)
         if before and not grown and not matching.excuses(now, before, self.tolerance):
-            change = _change(before, now) if before.spills != now.spills else "a callee spills less"
+            change = _improvement(before, now)
             yield about(row, self.improved, "improved", f"improved on the baseline: {change}")
 
 
@@ -189,6 +191,19 @@ def _change(before: Spills | None, now: Spills) -> str:
         f"spill stores {stores} -> {now.spill_store_bytes} bytes, "
         f"loads {loads} -> {now.spill_load_bytes} bytes"
     )
+
+
+def _shared_change(before: Entry | None, now: Entry) -> str:
+    old = before.shared_spill_bytes if before else 0
+    return f"spills into shared memory {old} -> {now.shared_spill_bytes} bytes"
+
+
+def _improvement(before: Entry, now: Entry) -> str:
+    if before.spills != now.spills:
+        return _change(before, now)
+    if before.shared_spill_bytes != now.shared_spill_bytes:
+        return _shared_change(before, now)
+    return "a callee spills less"
 
 
 def _order(finding: Finding) -> tuple[str, ...]:

@@ -30,6 +30,10 @@ def within(now: Spills, before: Spills | None, tolerance: int) -> bool:
     return now.spill_store_bytes <= stores + tolerance and now.spill_load_bytes <= loads + tolerance
 
 
+def shared_within(now: Entry, before: Entry | None, tolerance: int) -> bool:
+    return now.shared_spill_bytes <= (before.shared_spill_bytes if before else 0) + tolerance
+
+
 def callee_partners(now: Entry, before: Entry | None, tolerance: int) -> list[Spills | None]:
     """For each callee, the baseline's callee that covers it, else one of its name that is left."""
     old, new = before.callees if before else [], now.callees
@@ -48,7 +52,7 @@ def callee_partners(now: Entry, before: Entry | None, tolerance: int) -> list[Sp
 
 
 def excuses(before: Entry | None, now: Entry, tolerance: int) -> bool:
-    if not within(now, before, tolerance):
+    if not within(now, before, tolerance) or not shared_within(now, before, tolerance):
         return False
     partners = callee_partners(now, before, tolerance) if now.callees else []
     return all(within(c, p, tolerance) for c, p in zip(now.callees, partners, strict=True))
@@ -146,5 +150,5 @@ def _largest_matching(
 def _costliest_first(item: Item) -> tuple[object, ...]:
     entry = item.entry
     callees = tuple((c.name, c.spills) for c in entry.callees)
-    total = sum(entry.spills) + sum(sum(spills) for _, spills in callees)
+    total = sum(entry.spills) + entry.shared_spill_bytes + sum(sum(spills) for _, spills in callees)
     return -total, entry.spills, callees, item.place, entry.max_block_size

@@ -100,5 +100,7 @@ def _label(source: str, entry: Entry) -> str:
 
 def _figures(entry: Entry) -> str:
     parts = ["{}/{} bytes stored/loaded".format(*entry.spills)]
+    if entry.shared_spill_bytes:
+        parts.append(f"{entry.shared_spill_bytes} bytes into shared memory")
     parts += ["callee {} {}/{}".format(callee.name, *callee.spills) for callee in entry.callees]
     return ", ".join([*parts, f"blocks up to {entry.max_block_size}"])

@@ -46,7 +46,7 @@ _FAILURE = re.compile(
     """,
     re.VERBOSE,
 )
-_MAY_BE_A_FAILURE = re.compile(r"[eE]rror|fatal|FAILED|Failed|stopped|\*\*\*|Killed")
+_MAY_BE_A_FAILURE = re.compile(r"[eE]rror|fatal|FAILED|Failed|stopped|\*\*\*|Killed|\0")
 _DEBUG_NOTICE = "'--device-debug (-G)' overrides"
 _RECAPTURE = "capture the whole log of a serial build (-j1), or build with cudabuild"
 

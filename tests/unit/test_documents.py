@@ -9,15 +9,15 @@ import pytest
 from support import DATA, REPOSITORY
 
 from cudabuild.cli.main import main
-from cudabuild.gate.baseline import encode_baseline, load_baseline
+from cudabuild.gate.baseline_file import encode_baseline, load_baseline
 from cudabuild.report.storage import load_report
 
-V1 = DATA / "format-1"
+V1, V2 = DATA / "format-1", DATA / "format-2"
 DAMAGE = {
     "is empty": lambda text: "",
     "cut off": lambda text: text[: len(text) // 2],
     "merge conflict": lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1),
-    "newer format": lambda text: text.replace('"version": 1', '"version": 2', 1),
+    "newer format": lambda text: text.replace('"version": 1', '"version": 99', 1),
     "no valid format version": lambda text: text.replace('"version": 1', '"version": "1"', 1),
     "wrong shape": lambda text: text.replace(
         '"spill_store_bytes": 8,', '"spill_store_bytes": "8",'
@@ -39,9 +39,30 @@ def contains(whole, part):
 def test_version_1_files_open_whole():
     for path in (V1 / "report.json", V1 / "report-of-logs.json"):
         assert contains(msgspec.to_builtins(load_report(path)), json.loads(path.read_text()))
-    assert (
-        encode_baseline(load_baseline(V1 / "baseline.json")) == (V1 / "baseline.json").read_text()
-    )
+    stored = json.loads((V1 / "baseline.json").read_text())["toolkits"]
+    assert msgspec.to_builtins(load_baseline(V1 / "baseline.json").toolkits) == stored
+
+
+def in_any_order(baseline):
+    return {
+        (toolkit, arch, source): sorted(map(msgspec.json.encode, entries))
+        for toolkit, archs in baseline.toolkits.items()
+        for arch, section in archs.items()
+        for source, entries in section.items()
+    }
+
+
+def test_a_version_1_baseline_loses_nothing_when_it_is_converted(tmp_path):
+    old = load_baseline(V1 / "baseline.json")
+    (tmp_path / "new.json").write_text(encode_baseline(old))
+    assert in_any_order(load_baseline(tmp_path / "new.json")) == in_any_order(old)
+
+
+def test_a_version_2_baseline_opens_whole():
+    baseline = load_baseline(V2 / "baseline.json")
+    assert encode_baseline(baseline) == (V2 / "baseline.json").read_text()
+    section = baseline.section("13.0", "sm_90")
+    assert section["empty.cu"] == [] and section["shared.cu"][0].shared_spill_bytes == 15360
 
 
 def test_a_version_1_report_folder_is_still_read_and_judged(project):
@@ -49,6 +70,8 @@ def test_a_version_1_report_folder_is_still_read_and_judged(project):
     joined = json.loads((V1 / "project/joined.json").read_text())
     assert contains(project.json("report", "cuda-report"), joined)
     assert "passed" in project.cudabuild("check", "cuda-report", "--strict")
+    assert "is up to date" in project.cudabuild("baseline", "cuda-report")
+    assert '"version": 1' in (project.root / "cuda-baseline.json").read_text()
     project.edit("cuda-baseline.json", "1116", "1000")
     assert "FAIL: callee(float*, int)" in project.cudabuild("check", "cuda-report", status=1)
     project.write("include/heavy.cuh", "")
@@ -57,10 +80,10 @@ def test_a_version_1_report_folder_is_still_read_and_judged(project):
     assert "callee.cu changed" in project.cudabuild("check", "cuda-report", status=2)
 
 
-@pytest.mark.parametrize("name", ["report", "baseline"])
-def test_version_1_files_fit_the_published_schemas(name):
-    schema = json.loads((REPOSITORY / f"docs/schemas/{name}.schema.json").read_text())
-    document = json.loads((V1 / f"{name}.json").read_text())
+@pytest.mark.parametrize("path", [V1 / "report.json", V1 / "baseline.json", V2 / "baseline.json"])
+def test_released_files_fit_the_published_schemas(path):
+    schema = json.loads((REPOSITORY / f"docs/schemas/{path.stem}.schema.json").read_text())
+    document = json.loads(path.read_text())
     validator = jsonschema.Draft202012Validator(schema)
     assert validator.is_valid(document)
     assert not validator.is_valid(document | {"format": "something else"})

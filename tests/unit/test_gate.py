@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from rows import baseline_of, judge, kinds, report, row, tree
 
-from cudabuild.gate.baseline import encode_baseline
+from cudabuild.gate.baseline_file import encode_baseline
 from cudabuild.gate.diff import diff
 from cudabuild.gate.update import describe_changes, updated
 from cudabuild.report.reports import Selection, merge
@@ -21,6 +21,16 @@ def test_one_kernels_gain_never_pays_for_anothers_loss():
 
 def test_stores_and_loads_are_judged_apart():
     assert judge([row(stores=100, loads=100)], [row(stores=0, loads=104)]).exit_status == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [(0, 1024, (1, ["spill"])), (1024, 1024, (0, [])), (1024, 0, (0, ["improved"]))],
+)
+def test_spills_into_shared_memory_are_gated(before, after, expected):
+    verdict = judge([row(shared_spill_bytes=before)], [row(shared_spill_bytes=after)])
+    assert kinds(verdict) == expected
+    assert all(f"shared memory {before} -> {after}" in f.message for f in verdict.findings)
 
 
 def test_negative_counts_are_gated_as_zero():
