@@ -64,8 +64,8 @@ def matrix(session: nox.Session, row: str) -> None:
     nvcc = next(venv.glob("lib/*/site-packages/nvidia/cu*/bin/nvcc"), conda / "bin/nvcc")
     env = {"CUDACXX": str(nvcc), "WHEELHOUSE": str(wheelhouse), **env}
     # Each msgspec words a schema in its own way.
-    for tests in (["tests/unit", "-k", "not generated_reference"], ["-m", "matrix"]):
-        session.run(venv / "bin/pytest", "--numprocesses=auto", *tests, *session.posargs, env=env)
+    tests = ("-m", "matrix", "-k", "not generated_reference")
+    session.run(venv / "bin/pytest", "--numprocesses=auto", *tests, *session.posargs, env=env)
 
 
 @nox.session

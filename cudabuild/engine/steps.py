@@ -67,10 +67,15 @@ def check(step: Step, config: Config) -> list[str]:
 def look_up(step: Step, config: Config, tree: Tree) -> store.History | None:
     """The step's last run, if running it now would give the same."""
     history = store.load_history(step.slot)
-    untracked = any(word.startswith(_UNTRACKED) for word in step.command.host_words)
-    if not history or not (then := history.fingerprint) or untracked:
-        return None
-    return None if why_stale(then, tree.now(then, _asked(step, config))) else history
+    return None if why_run(step, history, config, tree) else history
+
+
+def why_run(step: Step, history: store.History | None, config: Config, tree: Tree) -> list[str]:
+    if not history or not (then := history.fingerprint):
+        return ["it has not been built"]
+    if untracked := [word for word in step.command.host_words if word.startswith(_UNTRACKED)]:
+        return [f"{untracked[0]} uses files that cannot be tracked"]
+    return list(map(str, why_stale(then, tree.now(then, _asked(step, config)))))
 
 
 def run(step: Step, config: Config) -> Outcome:

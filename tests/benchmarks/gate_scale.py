@@ -82,6 +82,11 @@ def main():
                 ]
                 seconds, memory = map(statistics.median, zip(*runs, strict=True))
                 print(f"| {name} | {rows} | {seconds:.2f} | {memory:.0f} |", flush=True)
+            limit = '[[tool.cudabuild.limits]]\nkernel = "*No00<{}>*"\nmax-registers = 255\n'
+            Path(scratch, "pyproject.toml").write_text("".join(map(limit.format, range(2_000))))
+            runs = [measure(scratch, "check", "report", "--no-baseline") for _ in range(3)]
+            seconds, memory = map(statistics.median, zip(*runs, strict=True))
+            print(f"| report, 2,000 limits | {rows} | {seconds:.2f} | {memory:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -207,3 +207,30 @@ def test_explains_alternatives_beside_their_times(example, gpu):
         assert (registers, stores) == (option["registers"], option["spill_store_bytes"])
         example.run(NVCC, *flags, "timer.cu", "-o", "timer")
         print(option["edit"], registers, stores, option["occupancy"], example.run("./timer"), "ms")
+
+
+@pytest.mark.parametrize("rdc", ["false", "true"])
+@pytest.mark.parametrize("suffix", ["", "a"])
+def test_static_shared_memory_equals_the_runtimes(project, gpu, suffix, rdc):
+    if suffix and gpu < 90:
+        pytest.skip("this GPU has no arch of its own")
+    uses = "__shared__ float s[1024]; s[n] = *p; __syncthreads(); *p = s[0];"
+    project.write(
+        "k.cu",
+        f"""
+        __device__ __noinline__ void f(float* p, int n) {{ {uses} }}
+        extern "C" __global__ void callee(float* p, int n) {{ f(p, n); }}
+        extern "C" __global__ void own(float* p, int n) {{ {uses} }}
+        extern "C" __global__ void none(float* p, int n) {{ *p = n; }}
+        extern "C" __global__ void dynamic(float* p, int n) {{ extern __shared__ float d[]; *p = d[n]; }}
+        void launch() {{ for (auto k : {{callee, own, none, dynamic}}) k<<<1, 1>>>(0, 0); }}
+        """,
+    )
+    project.write("attributes.cpp", ATTRIBUTES)
+    flags = (f"-gencode=arch=compute_{gpu}{suffix},code=sm_{gpu}{suffix}", f"-rdc={rdc}")
+    wrap = "-Xlinker=--wrap=__cudaRegisterFunction"
+    project.cudabuild("nvcc", *flags, "-include=initializer_list", "k.cu", "attributes.cpp", wrap)
+    rows = project.json("report")["kernels"]
+    answers = project.run("./a.out", stdin="".join(f"{k['mangled']} 32\n" for k in rows))
+    assert [k["shared_bytes"] for k in rows] == [int(a.split()[2]) for a in answers.splitlines()]
+    assert len(rows) == 4

@@ -1,0 +1,167 @@
+"""`cudabuild run`, for builds that we don't own."""
+
+import pytest
+from support import NVCC, figures_in_report, kernel, tool
+
+MAKEFILE = """
+all: a.o b.o
+%.o: %.cu
+\t$(NVCC) -arch=sm_80 -fatbin $< -o $@
+"""
+
+
+def test_make(project):
+    project.write("a.cu", kernel(40, "a"))
+    project.write("b.cu", kernel(4, "b"))
+    (project.root / "Makefile").write_text(MAKEFILE)
+    make = ("run", "--", "make", "-j2", "NVCC=nvcc")
+    project.cudabuild(*make)
+    expected = project.plain_figures("a.cu") + project.plain_figures("b.cu")
+    assert figures_in_report(project.report()) == expected
+    project.cudabuild("baseline")
+    assert "compiled nothing" not in project.cudabuild(*make, CUDABUILD_CHECK=1)
+    assert figures_in_report(project.report()) == expected
+    project.write("b.cu", kernel(40, "b"))
+    project.cudabuild(*make, status=1, CUDABUILD_CHECK=1)
+    project.cudabuild("run", "--", "sh", "-c", "exit 7", status=7)
+    assert "failed with status 7" in project.cudabuild("baseline", status=2)
+
+
+MAKE = ("run", "--", "make", "a.o", "NVCC=nvcc")
+
+
+@pytest.fixture
+def made(project):
+    project.write("a.cu", kernel("SIZE", "a"))
+    (project.root / "Makefile").write_text(MAKEFILE.replace("-fatbin", "-DSIZE=4 -fatbin"))
+    project.cudabuild(*MAKE)
+    project.cudabuild("baseline")
+    return project
+
+
+def test_objects_that_make_keeps_despite_our_variables_cannot_pass(made):
+    for name, value in {
+        "CUDABUILD_NVCC_FLAGS": "-maxrregcount=32",
+        "CUDABUILD_PROFILE": "debug",
+        "CUDABUILD_REQUIRE_FLAGS": "-lineinfo",
+        "NVCC_APPEND_FLAGS": "-maxrregcount=32",
+        "CUDABUILD_NVCC": tool("nvcc", ".tools/cuda12/bin"),
+    }.items():
+        assert "kept a.cu as compiled with other" in made.cudabuild(*MAKE, **{name: value})
+        made.cudabuild("check", status=2, saying="kept a.cu")
+    assert "compiled now: 0; kept from earlier: 1" in made.cudabuild(*MAKE, CUDABUILD_CHECK=1)
+
+
+def test_an_edited_makefile_outdates_the_objects_that_make_keeps(made):
+    made.edit("Makefile", "SIZE=4", "SIZE=40")
+    assert "Makefile changed" in made.cudabuild("check", status=2)
+    assert "Makefile changed" in made.cudabuild(*MAKE, status=2, CUDABUILD_CHECK=1)
+    (made.root / "a.o").unlink()
+    made.cudabuild(*MAKE, status=1, CUDABUILD_CHECK=1)
+
+
+def test_a_makefile_that_the_build_generates_and_removes(made):
+    script = "rm a.o; mkdir t; cp Makefile t; make -C t a.o VPATH=.. NVCC=nvcc && rm -r t"
+    made.cudabuild("run", "--", "sh", "-c", script, CUDABUILD_CHECK=1)
+
+
+def test_a_new_policy_outdates_the_report(made):
+    made.settings('require-flags = ["-lineinfo"]')
+    assert "settings" in made.cudabuild("check", status=2)
+
+
+def test_a_neighbour_that_was_compiled_unseen_is_named(made):
+    made.write("b.cu", kernel(40, "b"))
+    assert "no compile of b.cu was seen" in made.cudabuild("run", "--", NVCC, "-c", "b.cu")
+
+
+def test_one_wrapped_call_says_that_it_does_not_gate(project):
+    project.write("k.cu", "")
+    assert "CUDABUILD_CHECK does nothing here" in project.compile(CUDABUILD_CHECK=1)
+
+
+def test_an_nvcc_that_it_cannot_see(project):
+    project.write("k.cu", kernel(40))
+    assert "absolute path" in project.cudabuild("run", "--", NVCC, "-c", "k.cu")
+    assert "absolute path" in project.cudabuild("check", "--no-baseline", status=2)
+
+
+def test_a_source_that_the_build_generates_and_removes_still_counts(project):
+    project.write("k.in", kernel(40))
+    project.cudabuild(
+        "run", "--", "sh", "-c", "cp k.in k.cu && nvcc -arch=sm_80 -c k.cu && rm k.cu"
+    )
+    assert "new k(float*, int)" in project.cudabuild("baseline")
+
+
+def test_the_builds_own_ccache_hides_no_compile(project):
+    project.write("k.cu", kernel(40))
+    for _ in range(2):
+        project.run("rm", "-rf", "build", "k.o")
+        project.cudabuild("run", "--", tool("ccache"), "nvcc", "-arch=sm_80", "-c", "k.cu")
+        assert len(project.report()["kernels"]) == 1
+
+
+def test_a_cmake_tree_keeps_working_outside(project):
+    project.write("k.cu", kernel(40))
+    project.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.24)\nproject(x CUDA)\nadd_library(x k.cu)",
+    )
+    project.cudabuild("run", "--", "cmake", "-B", "out", "-DCMAKE_CUDA_ARCHITECTURES=80")
+    assert project.report()["kernels"] == []
+    project.cudabuild("run", "--", "cmake", "--build", "out")
+    assert figures_in_report(project.report()) == project.plain_figures("k.cu")
+    project.write("k.cu", kernel(64))
+    assert "spilled" not in project.run("cmake", "--build", "out")
+    project.cudabuild("check", "--no-baseline", status=2, saying="rebuilt without cudabuild")
+
+
+def test_meson(project):
+    project.write("k.cu", kernel(40))
+    project.write(
+        "meson.build",
+        "project('x', 'cuda')\nstatic_library('x', 'k.cu', cuda_args: ['-arch=sm_80'])",
+    )
+    project.cudabuild(
+        "run", "--", "sh", "-c", "meson setup --buildtype=release out && meson compile -C out"
+    )
+    assert figures_in_report(project.report()) == project.plain_figures("k.cu")
+    assert project.report()["kernels"][0]["source"] == "k.cu"
+    project.cudabuild("baseline")
+    project.edit("meson.build", "static_library", "message('edited')\nstatic_library")
+    assert "meson.build changed" in project.cudabuild("check", status=2)
+    project.cudabuild("run", "--", "meson", "compile", "-C", "out", CUDABUILD_CHECK=1)
+
+
+def test_sources_copied_to_a_new_temporary_folder_each_time(project):
+    project.write("k.cu", "__global__ void k() {}")
+    script = 'cp k.cu "$(mktemp -d -p ..)" && nvcc -arch=sm_80 -c ../tmp.*/k.cu && rm -r ../tmp.*'
+    for _ in range(2):
+        project.cudabuild("run", "--", "sh", "-c", script)
+    assert project.report()["complete"] and len(project.report()["kernels"]) == 1
+
+
+@pytest.mark.parametrize(
+    "variable", [{"CUDABUILD_PROFILE": "fast"}, {"CUDABUILD_NVCC": "/no/nvcc"}], ids=str
+)
+def test_a_run_that_cannot_start_outdates_the_report(made, variable):
+    made.cudabuild(*MAKE, status=2, saying=next(iter(variable.values())), **variable)
+    assert "the build failed" in made.cudabuild("check", status=2)
+    made.cudabuild(*MAKE, CUDABUILD_CHECK=1)
+
+
+def test_a_report_folder_that_lost_a_record_cannot_pass(made):
+    made.write("b.cu", kernel(40, "b"))
+    made.cudabuild("run", "--", "make", "NVCC=nvcc")
+    made.cudabuild("check", status=1)
+    records = made.root.glob("build/cuda-report/*/call-*.json")
+    (lost,) = (path for path in records if "b.cu" in path.read_text())
+    lost.unlink()
+    for command in ("check", "baseline"):
+        assert f"lost its record {lost.name}" in made.cudabuild(command, status=2)
+    made.cudabuild(
+        "run", "--", "make", "NVCC=nvcc", status=2, saying="lost its record", CUDABUILD_CHECK=1
+    )
+    assert "lost" not in made.cudabuild("run", "--", "make", "-B", "NVCC=nvcc")
+    assert made.report()["complete"]

@@ -1,0 +1,54 @@
+"""Drive the engine in this process, which costs no more than the compilers that it starts."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import tempfile
+from unittest import mock
+
+from cudabuild.engine.build import Build
+from cudabuild.engine.target import Target, pythons_own_tools
+from cudabuild.settings.loading import load_config
+
+
+class Headings(list):
+    say = warn = staticmethod(lambda _: None)
+
+    def relay(self, outcome, heading=""):
+        assert not outcome.status, outcome.stdout + outcome.stderr
+        self.append(heading.split()[1] if heading.startswith("[") else "link")
+        return 0
+
+
+@contextlib.contextmanager
+def inside(project, **env):
+    previous = os.getcwd()
+    os.chdir(project.root)
+    try:
+        with mock.patch.dict(os.environ, project.env | env):
+            yield load_config()
+    finally:
+        os.chdir(previous if os.path.isdir(previous) else "/")
+
+
+def target_of(config, **fields):
+    (extension,) = config.settings.extensions
+    return Target(extension=extension, module="pkg/_core.so", tools=pythons_own_tools(), **fields)
+
+
+def build(project, env=None, **fields):
+    """The extension of pyproject.toml. Returns the sources that were compiled, and "link"."""
+    with inside(project, **env or {}) as config:
+        ran = Headings()
+        workspace = project.root / "build/cache"
+        made = Build(config, ran, owner="test", folder=".", workspace=workspace)
+        with made.running():
+            made.link(target_of(config, **fields))
+    return sorted(ran)
+
+
+def call(project, function="value"):
+    """On a copy, since a process loads each path only once."""
+    copy = shutil.copy(project.module(), tempfile.mkdtemp(dir=project.root.parent))
+    return getattr(ctypes.CDLL(copy), function)()
