@@ -10,7 +10,7 @@ WHEELS = "cuda-toolkit[nvcc,cudart,cccl]"
 # the environment.
 ROWS = {
     "oldest": (
-        ["python=3.11", "cuda-nvcc=12.0"],
+        ["python=3.10", "cuda-nvcc=12.0"],
         [
             *("setuptools==70.1.*", "pybind11==2.12.*", "cmake==3.24.*", "ninja==1.11.*"),
             *(
@@ -39,6 +39,9 @@ TOOLS = [
     "pyyaml",
     "playwright",
     "jsonschema",
+    "tomli",
+    "nanobind",
+    "abi3audit",
 ]
 
 

@@ -14,7 +14,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 
     id: str
     asked: str  # of nvcc, before the build could set variables of its own
-    holds_ccache: bool  # it turned ccache off for the build's own calls
+    allows_ccache: bool  # ccache turns itself off for its children, and the user did not
 
 
 class Context(msgspec.Struct, frozen=True, kw_only=True):

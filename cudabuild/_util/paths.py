@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent
@@ -37,9 +38,10 @@ def split_installed(path: str) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
-def installed(pattern: str) -> list[Path]:
+def installed(pattern: str, sites: Sequence[str] = ()) -> list[Path]:
     """Files of installed packages, in import order. Far cheaper than importlib.metadata."""
-    return [hit for entry in sys.path if entry for hit in sorted(Path(entry).glob(pattern))[::-1]]
+    entries = dict.fromkeys(filter(None, (*sites, *sys.path)))
+    return [hit for entry in entries for hit in sorted(Path(entry).glob(pattern))[::-1]]
 
 
 def absolute(path: str, cwd: str | Path) -> str:

@@ -1,6 +1,8 @@
 """`cudabuild doctor`."""
 
+import contextlib
 import re
+from pathlib import Path
 
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
@@ -9,9 +11,12 @@ from cudabuild.console import messages
 from cudabuild.console.inputs import read_inputs
 from cudabuild.flags.command import parse_command
 from cudabuild.render import cells
+from cudabuild.report.model import Report
+from cudabuild.settings.config import Config
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import parse_arch, split_archs
-from cudabuild.tools import doctor
+from cudabuild.toolchain.torch import find_torch
+from cudabuild.tools import doctor, torch_fit
 
 _LONGEST_TIMEOUT = 86_400
 
@@ -39,7 +44,8 @@ def main(argv: list[str]) -> int:
             f"--timeout is {args.timeout:g}", f"give seconds above 0, up to {_LONGEST_TIMEOUT}"
         )
     config = arguments.config_of(args)
-    report = read_inputs([args.input], config) if args.input else None
+    is_module = args.input and args.input.endswith(".so")
+    report = read_inputs([args.input], config) if args.input and not is_module else None
     command = parse_command(config.nvcc_args, config.root)
     machine = _described(args.driver, args.gpu)
     if not (args.driver and args.gpu):
@@ -58,10 +64,21 @@ def main(argv: list[str]) -> int:
     requires_driver = (report and report.requires_driver) or config.settings.requires_driver
     checks = [*toolchain, *doctor.machine_checks(machine, requires_driver)]
     checks += doctor.build_checks(report, machine) if report else ()
+    checks += torch_fit.torch_checks(_torch_marks(args.input, report, config))
     status = doctor.exit_status(checks)
     answer = {"ok": not status, "checks": checks}
     messages.emit(as_json(answer) if args.format == "json" else _as_text(checks), args.output)
     return status
+
+
+def _torch_marks(name: str | None, report: Report | None, config: Config) -> set[str]:
+    """With no input, of the project's last build."""
+    if name and name.endswith(".so"):
+        return torch_fit.marks_in_module(Path(name))
+    if not report and find_torch():
+        with contextlib.suppress(CudabuildError):
+            report = read_inputs([], config)
+    return torch_fit.marks_in_report(report) if report else set()
 
 
 def _described(driver: str | None, capabilities: list[str]) -> gpus.Machine:

@@ -13,7 +13,7 @@ cmake_policy(PUSH)
 cmake_policy(VERSION 3.24...4.1)
 foreach(_cudabuild_file IN ITEMS
         find_python ask add_targets wrap_link override_archs describe_targets list_scripts
-        finalize enable_cuda instrument add_module)
+        finalize enable_cuda instrument link_runtime add_module complete_headers)
   include("${CMAKE_CURRENT_LIST_DIR}/functions/${_cudabuild_file}.cmake")
 endforeach()
 
@@ -37,5 +37,6 @@ if(NOT TARGET cudabuild::headers)
   set_target_properties(cudabuild::headers PROPERTIES
     INTERFACE_INCLUDE_DIRECTORIES "${_cudabuild_include}"
     INTERFACE_LINK_LIBRARIES "${CMAKE_DL_LIBS}")
+  cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _cudabuild_complete_headers)
 endif()
 cmake_policy(POP)

@@ -109,7 +109,7 @@ def for_nvcc(
     # Depend mode only spares ccache a preprocessor run of its own.
     modes = dict.fromkeys(("CCACHE_DEPEND", "CCACHE_DIRECT", "CCACHE_CPP2"), "1")
     enclosing = context.inherited().run
-    held = ["env", "-u", "CCACHE_DISABLE"] if enclosing and enclosing.holds_ccache else []
+    held = ["env", "-u", "CCACHE_DISABLE"] if enclosing and enclosing.allows_ccache else []
     return Launch([*held, *launcher], modes | _for_ccache(key, root))
 
 

@@ -19,6 +19,7 @@ from cudabuild.report.model import Gap, HeaderSearch, ObjectInfo
 from cudabuild.report.naming import Naming
 from cudabuild.report.records import SHARED_SPILL, Figures, Record, Replay
 from cudabuild.settings.config import Config
+from cudabuild.toolchain import torch
 from cudabuild.toolchain.trace import Trace
 
 MAX_WARNINGS = 200
@@ -106,6 +107,7 @@ class Recorder:
             source=name,
             target=self._step.target,
             toolkit=self._trace.version,
+            torch=dict(d.partition("=")[::2] for d in command.paths("-D")).get(torch.VERSION_MACRO),
             archs=sorted({assembly.arch for assembly in unit.assemblies}),
             ptx=sorted(set(unit.ptx)),
             flags=self._shown_flags(),

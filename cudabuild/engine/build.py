@@ -11,6 +11,7 @@ from typing import Protocol
 from filelock import FileLock, Timeout
 
 from cudabuild._util.errors import CompileError, CudabuildError
+from cudabuild._util.paths import CSRC, is_within
 from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
 from cudabuild.engine import linking, pool, steps
 from cudabuild.engine.device_link import device_link_step
@@ -57,6 +58,7 @@ class Build:
         self._config, self._listener, self._reporter = config, listener, Reporter(config, owner)
         self._folder, self._workspace = os.path.realpath(folder), workspace.resolve()
         self._jobs, self._force = jobs, force
+        self._targets: dict[str, Target] = {}
         self._plans: dict[str, Plan] = {}
         self._done: dict[str | None, tuple[Step, list[Record]]] = {}  # by slot
         self._scripts: dict[str, str] = {}
@@ -107,19 +109,25 @@ class Build:
 
     def _plan(self, target: Target) -> Plan:
         name = target.extension.name
-        if name in self._plans and self._plans[name].target == target:
+        if self._targets.get(name) == target:
             return self._plans[name]
         plan = plan_target(target, self._config, self._folder, self._workspace)
         warnings = [w for step in plan.compiles for w in steps.check(step, self._config)]
-        self._plans[name], self.host_compiler = plan, plan.cuda.toolkit.host_compiler
+        self._plans[name], self._targets[name] = plan, target
         self._matched |= self._matches([plan])
-        for choice in self._unsaid([plan.cuda.nvcc_choice, plan.cuda.arch_choice]):
+        torch, cuda = plan.needs.torch, plan.cuda
+        choices = [f"torch {torch.version} at {torch.folder}"] if torch else []
+        if cuda:
+            self.host_compiler = cuda.toolkit.host_compiler
+            choices += [cuda.nvcc_choice, cuda.arch_choice]
+        for choice in self._unsaid(choices):
             self._listener.say(choice)
-        self._listener.warn(self._unsaid([*plan.cuda.warnings, *warnings]))
+        self._listener.warn(self._unsaid([*(cuda.warnings if cuda else ()), *warnings]))
         return plan
 
     def _bring_up_to_date(self, wanted: Sequence[Step]) -> None:
         tree, stale = Tree(), []
+        wanted = list({step.slot: step for step in wanted}.values())
         for step in wanted:
             if step.slot in self._done and self._done[step.slot][0] == step:
                 continue
@@ -139,7 +147,7 @@ class Build:
         finished: list[pool.Done] = []
 
         def on_done(done: pool.Done) -> None:
-            step, name = done.step, done.step.source or "device link"
+            step, name = done.step, _shown(done.step)
             finished.append(done)
             done.outcome.warnings = self._unsaid(done.outcome.warnings)
             heading = f"[{len(finished)}/{len(stale)}] {name} ({step.target})"
@@ -196,6 +204,11 @@ class Build:
             yield
         finally:
             lock.release()
+
+
+def _shown(step: Step) -> str:
+    is_ours = step.source and any(is_within(step.source, f) for f in (step.workspace or CSRC, CSRC))
+    return os.path.basename(step.source or "") if is_ours else step.source or "device link"
 
 
 def _failure(step: Step, outcome: Outcome) -> CompileError:

@@ -1,12 +1,11 @@
 """The nvcc command line for an extension's .cu files."""
 
-import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import CSRC
+from cudabuild.engine.needs import Needs
 from cudabuild.flags import additions, quoting
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
@@ -15,11 +14,10 @@ from cudabuild.report.model import UNKNOWN, release_name
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain import arch_choice, discovery, libraries
+from cudabuild.toolchain import torch as pytorch
 from cudabuild.toolchain.archs import gencode_flags
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 
-# pybind11 lays some types out by NDEBUG, which .cpp files get from Python and .cu files do not.
-PYBIND11_MACRO = "PYBIND11_DETAILED_ERROR_MESSAGES"
 _US = "cudabuild"
 
 
@@ -34,19 +32,28 @@ class CudaPlan(NamedTuple):
 
 
 def plan_cuda(
-    extension: Extension, config: Config, cwd: str, cxx: str, workspace: Path | None
+    extension: Extension,
+    needs: Needs,
+    config: Config,
+    cwd: str,
+    cxx: str,
+    workspace: Path | None,
+    local_gpus: arch_choice.LocalGpus | None = None,
 ) -> CudaPlan:
     owner = f"the extension {extension.name}"
     own = [
+        *args_from("torch", *needs.nvcc_flags),
         *additions.nvcc_settings_args(config, cwd),
         *additions.host_args_for_nvcc(args_from(f"cxx-flags of {owner}", *extension.cxx_flags)),
         *args_from(f"nvcc-flags of {owner}", *extension.nvcc_flags),
     ]
     command = parse_command(own, cwd)
-    nvcc = discovery.find_nvcc(config)
+    nvcc = discovery.find_nvcc(config, major=needs.torch.cuda_major if needs.torch else None)
     host = command.named_host_compiler or discovery.choose_host_compiler(cxx).path
     toolkit = identify(nvcc.path, host, workspace)
     warnings = check_version(toolkit.version, config)
+    if needs.torch:
+        pytorch.require_fit(needs.torch, toolkit.version, nvcc.reason if nvcc.is_named else "")
     arch_flags = command.find(*ARCH_OPTIONS)
     choice = arch_choice.choose_archs(
         config,
@@ -54,25 +61,35 @@ def plan_cuda(
         own_flags=[str(flag) for flag in arch_flags],
         extension_archs=extension.archs,
         baseline_archs=baseline_archs(config, toolkit),
+        local_gpus=local_gpus,
     )
+    warnings += choice.warnings
     if choice.archs and arch_flags:
         command = _without_archs(command)
     elif command.last("-arch") == "native":
         arch_choice.resolve_archs("native", toolkit, str(command.find("-arch")[-1]))
     defaults = {
-        "-std": [additions.standard_of([*config.settings.cxx_flags, *extension.cxx_flags])],
+        "-std": [
+            additions.standard_of(
+                [needs.standard, *config.settings.cxx_flags, *extension.cxx_flags]
+            )
+        ],
         "-O": [] if config.settings.profile == "debug" else ["-O3"],
         "-ccbin": [] if command.named_host_compiler else ["-ccbin", host],
         "-rdc": ["-rdc=true"] if extension.rdc or extension.lto else [],
     }
     added = [word for name, words in defaults.items() if not command.find(name) for word in words]
     gencode = gencode_flags(choice.archs)
-    includes, from_wheels = include_dirs(extension), _library_headers(extension, toolkit)
+    includes = include_dirs(extension, needs)
+    from_wheels = library_headers(extension, needs, toolkit)
     quoting.require_plain_paths(extension.include_dirs, ",")
     args = [
         *args_from(_US, *added, "-Xcompiler=-fPIC", *(f"-I{folder}" for folder in includes)),
-        *args_from(_US, *(f"-I{folder}" for folder in from_wheels)),
-        *args_from(f"define-macros of {owner}", *map(quoting.define, macros_of(extension))),
+        # As system folders, so that the toolkit's own headers win over a wheel's copy of them.
+        *args_from(_US, *(f"-isystem={folder}" for folder in from_wheels)),
+        *args_from(
+            f"define-macros of {owner}", *map(quoting.define, [*needs.macros, *extension.macros])
+        ),
         *args_from(choice.reason, *gencode),
     ]
     command = command.preceded_by(args)
@@ -83,24 +100,19 @@ def plan_cuda(
     return CudaPlan(toolkit, command, from_wheels, archs, reason, f"archs {choice}", warnings)
 
 
-def include_dirs(extension: Extension) -> list[str]:
-    import pybind11
-
-    ours = [str(CSRC), pybind11.get_include(), sysconfig.get_path("include")]
-    return list(dict.fromkeys([*extension.include_dirs, *ours]))
+def include_dirs(extension: Extension, needs: Needs) -> list[str]:
+    return list(dict.fromkeys([*extension.include_dirs, *needs.include_dirs]))
 
 
-def _library_headers(extension: Extension, toolkit: Toolkit) -> list[str]:
+def library_headers(extension: Extension, needs: Needs, toolkit: Toolkit) -> list[str]:
     """A library that comes as a wheel has its headers there, not in a system toolkit."""
+    if needs.torch:  # its headers include those of cuSPARSE, cuBLAS and more
+        return libraries.wheel_include_dirs(toolkit)
     found = (
         libraries.find_library(name, toolkit, extension.library_dirs)
         for name in extension.libraries
     )
     return libraries.foreign_include_dirs([library for library in found if library], toolkit)
-
-
-def macros_of(extension: Extension) -> list[str]:
-    return [PYBIND11_MACRO, *extension.macros]
 
 
 def baseline_archs(config: Config, toolkit: Toolkit) -> Callable[[], list[str]]:

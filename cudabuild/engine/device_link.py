@@ -9,6 +9,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.compilers.step import NvccStep
 from cudabuild.engine.planning import Plan
 from cudabuild.flags import additions
+from cudabuild.flags.command import parse_flags
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.report.records import Record
 from cudabuild.settings.config import args_from
@@ -18,10 +19,16 @@ def device_link_step(
     plan: Plan, records: Sequence[Record], prebuilt: Sequence[str]
 ) -> NvccStep | None:
     """`prebuilt` objects and archives may hold relocatable device code too."""
-    compiled, extension = plan.cuda.command, plan.target.extension
+    if not plan.cuda:
+        return None
+    compiled, extension, asked = (
+        plan.cuda.command,
+        plan.target.extension,
+        plan.target.device_link_flags,
+    )
     if any(record.relocatable for record in records):
         flags = link_flags(records)
-    elif prebuilt and additions.is_relocatable(compiled):
+    elif prebuilt and (additions.is_relocatable(compiled) or asked is not None):
         flags = [word for flag in compiled.find(*ARCH_OPTIONS) for word in flag.words]
         flags = [word.replace("lto_", "sm_") for word in flags] + ["-dlto"] * extension.lto
     else:
@@ -30,7 +37,15 @@ def device_link_step(
     output = os.path.relpath(slot / "device_link.o", compiled.cwd)
     inputs = [*(step.output for step in plan.compiles if isinstance(step, NvccStep)), *prebuilt]
     host = [flag for flag in compiled.find("-ccbin")[-1:] if flag not in compiled.before]
-    words = ["-dlink", "-Xcompiler=-fPIC", *flags, *inputs, "-o", output]
+    words = [
+        "-dlink",
+        "-Xcompiler=-fPIC",
+        *flags,
+        *_beyond(asked or [], flags),
+        *inputs,
+        "-o",
+        output,
+    ]
     return NvccStep(
         compiler=plan.cuda.toolkit.nvcc,
         command=replace(compiled, written=host, repairs=[]).adding(args_from("cudabuild", *words)),
@@ -62,6 +77,13 @@ def link_flags(own: Sequence[Record], from_libraries: Sequence[Record] = ()) -> 
     lto = [record for record in members if record.lto_archs]
     # Under LTO the link makes the machine code, so it needs the flags that shape that code.
     return [*flags, *(["-dlto"] if lto else []), *(lto or members)[0].link_flags]
+
+
+def _beyond(asked: Sequence[str], flags: Sequence[str]) -> list[str]:
+    """The objects decide the archs, and the archives are among the inputs already."""
+    parsed = parse_flags(args_from("the device link's flags", *asked))
+    own = (f for f in parsed if f.name not in ("-dlink", "-l", "-L", *ARCH_OPTIONS))
+    return [word for flag in own if flag.words[0] not in flags for word in flag.words]
 
 
 def _number(arch: str) -> str:

@@ -3,35 +3,68 @@
 import os
 import re
 
-from cudabuild.engine.cuda_flags import CudaPlan, include_dirs, macros_of
+from cudabuild.engine.cuda_flags import CudaPlan, include_dirs
+from cudabuild.engine.needs import Needs
 from cudabuild.engine.target import Target
 from cudabuild.flags import additions
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import shell_args
 
 _USERS_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS")
+# Macros that a binding library and its modules must agree on.
+_SHARED_MACRO = re.compile(r"(?:NB_|Py_|_GLIBCXX|_LIBCPP)")
 
 
 def host_flags(
-    target: Target, inherited: list[str], cuda: CudaPlan, config: Config, *, is_c: bool
+    target: Target, needs: Needs, inherited: list[str], config: Config, cwd: str
 ) -> list[str]:
     """`inherited` are those of the target's compiler command: Python's and the user's."""
-    extension, profile = target.extension, config.settings.profile
-    users = (arg.text for n in _USERS_VARIABLES for arg in shell_args(os.environ.get(n, ""), n))
-    # Python's own -g makes a pybind11 file half as slow again to compile.
-    keeps_g = "-g" in users or profile == "lineinfo"
+    extension = target.extension
+    macros = (*needs.macros, *extension.macros)
+    return [
+        *_start(needs, inherited, config),
+        *(f"-I{folder}" for folder in include_dirs(extension, needs)),
+        *(f"-D{macro}" for macro in macros),
+        *_end(target, config, cwd),
+    ]
+
+
+def runtime_flags(
+    target: Target, needs: Needs, inherited: list[str], config: Config, cwd: str
+) -> list[str]:
+    """Without what differs from module to module, so that they can share its object."""
+    macros = filter(_SHARED_MACRO.match, (*needs.macros, *target.extension.macros))
+    return [
+        *_start(needs, inherited, config),
+        *(f"-I{folder}" for folder in needs.include_dirs),
+        *(f"-D{macro}" for macro in macros),
+        *_end(target, config, cwd),
+        *needs.runtime_flags,
+    ]
+
+
+def cuda_header_flags(cuda: CudaPlan) -> list[str]:
     # Debian's toolkit lives in /usr/include, which as -isystem would break libstdc++.
-    cudas = (f for f in (*cuda.toolkit.include_dirs, *cuda.library_headers) if f != "/usr/include")
-    flags = [
-        additions.STANDARD,
-        "-O3",  # setuptools drops Python's flags when CXXFLAGS is set
-        *(flag for flag in inherited if flag != "-g" or keeps_g),
-        *(f"-I{folder}" for folder in include_dirs(extension)),
-        *(word for folder in cudas for word in ("-isystem", folder)),
-        *(f"-D{macro}" for macro in macros_of(extension)),
-        *(["-UNDEBUG"] if profile == "debug" else []),
-        *additions.host_settings_flags(config, cuda.command.cwd),
-        *extension.cxx_flags,
+    folders = (*cuda.toolkit.include_dirs, *cuda.library_headers)
+    return [word for f in folders if f != "/usr/include" for word in ("-isystem", f)]
+
+
+def for_c(flags: list[str]) -> list[str]:
+    return [flag for flag in flags if not re.match(r"-std=(c|gnu)\+\+", flag)]
+
+
+def _start(needs: Needs, inherited: list[str], config: Config) -> list[str]:
+    users = (arg.text for n in _USERS_VARIABLES for arg in shell_args(os.environ.get(n, ""), n))
+    asked = {*users, *(["-g"] if config.settings.profile == "lineinfo" else [])}
+    # Python's own -g makes a pybind11 file half as slow again to compile.
+    kept = (flag for flag in inherited if flag in asked or not re.fullmatch(r"-g\d?", flag))
+    return [needs.standard, "-O3", *kept]  # setuptools drops Python's -O when CXXFLAGS is set
+
+
+def _end(target: Target, config: Config, cwd: str) -> list[str]:
+    return [
+        *(["-UNDEBUG"] if config.settings.profile == "debug" else []),
+        *additions.host_settings_flags(config, cwd),
+        *target.extension.cxx_flags,
         *target.host_only_flags,
     ]
-    return [flag for flag in flags if not (is_c and re.match(r"-std=(c|gnu)\+\+", flag))]

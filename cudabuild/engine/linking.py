@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from cudabuild._util.argv import linker_words, run_path_flags, split_invocation, values_of
 from cudabuild.compilers.step import LinkStep
@@ -10,11 +11,14 @@ from cudabuild.flags.host import parse_host_command
 from cudabuild.freshness.link_inputs import static_libraries
 from cudabuild.toolchain import libraries
 
+_TORCH_LOADS = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse", "nvrtc")
+
 
 def prebuilt_inputs(plan: Plan) -> list[str]:
     """The objects and archives of others that may end up inside the module."""
-    target, cwd = plan.target, plan.cuda.command.cwd
-    words = linker_words([*target.tools.linker, *target.link_flags])
+    target, cwd = plan.target, plan.cwd
+    flags = (*target.tools.linker, *target.extension.link_flags, *(target.device_link_flags or ()))
+    words = linker_words(flags)
     names = [*target.extension.libraries, *values_of(words, "-l")]
     folders = [os.path.join(cwd, f) for f in (*target.library_dirs, *values_of(words, "-L"))]
     named = [*target.objects, *(word for word in words if word.endswith((".a", ".o")))]
@@ -23,10 +27,10 @@ def prebuilt_inputs(plan: Plan) -> list[str]:
 
 
 def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkStep:
-    target = plan.target
+    target, extension = plan.target, plan.target.extension
     launcher, linker, inherited = split_invocation(target.tools.linker)
     found = _libraries(plan, relocatable)
-    cudas = [library for library in found.values() if library]
+    cudas = [*map(libraries.Library, plan.needs.libraries), *filter(None, found.values())]
     folders = (
         *target.extension.library_dirs,
         *target.shared_library_dirs,
@@ -37,11 +41,13 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         *objects,
         *target.objects,
         *(f"-L{folder}" for folder in folders),
-        *(["-Wl,--enable-new-dtags"] if target.runtime_library_dirs else []),
-        *run_path_flags(target.runtime_library_dirs),
+        *(["-Wl,--enable-new-dtags"] if extension.runtime_library_dirs else []),
+        *run_path_flags(extension.runtime_library_dirs),
         *(f"-l{name}" for name, library in found.items() if not library),
         *("-o", target.module),
-        *target.link_flags,
+        *plan.needs.link_flags,
+        *strip_flags([os.path.join(plan.cwd, o) for o in objects], extension.link_flags),
+        *extension.link_flags,
         # Last, so that they also serve the user's own static libraries.
         *(library.path for library in cudas),
         *(f"-l{name}" for name in libraries.STATIC_RUNTIME_NEEDS),
@@ -50,19 +56,27 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
     return LinkStep(
         compiler=linker,
         launcher=launcher,
-        command=parse_host_command(words, plan.cuda.command.cwd),
+        command=parse_host_command(words, plan.cwd),
         target=target.extension.name,
         slot=str(plan.folder / "link"),
         output=target.module,
-        depends=target.depends,
+        depends=extension.depends,
     )
+
+
+def strip_flags(objects: Sequence[str], link_flags: Sequence[str]) -> list[str]:
+    """However -g reached a compile, its object shows it."""
+    asked = any(flag.startswith(("-g", "-fsanitize", "-pg")) for flag in link_flags)
+    return [] if asked or any(b".debug_info" in Path(o).read_bytes() for o in objects) else ["-s"]
 
 
 def _libraries(plan: Plan, relocatable: bool) -> dict[str, libraries.Library | None]:
     """CUDA's own by their files; the linker finds the others."""
-    target, command = plan.target, plan.cuda.command
+    if not plan.cuda:
+        return dict.fromkeys(plan.target.extension.libraries)
+    target, command, torch = plan.target, plan.cuda.command, plan.needs.torch
     names = [*target.extension.libraries, *(["cudadevrt"] if relocatable else [])]
-    wanted = command.last("-cudart")
+    wanted = command.last("-cudart") or ("shared" if torch else "static")
     if wanted != "none" and not {"cudart", "cudart_static"}.intersection(names):
         names.append("cudart" if wanted == "shared" else "cudart_static")
     found = {}
@@ -71,5 +85,11 @@ def _libraries(plan: Plan, relocatable: bool) -> dict[str, libraries.Library | N
         is_runtime = name.startswith(("cudart", "cudadevrt"))
         named = target.extension.library_dirs if is_runtime else target.library_dirs
         folders = [os.path.join(command.cwd, folder) for folder in named]
-        found[name] = libraries.find_library(name, plan.cuda.toolkit, folders)
+        # One process must not hold two copies of a library, so torch's own wheels come first.
+        torchs = (
+            libraries.from_a_wheel(name, plan.cuda.toolkit)
+            if torch and name in _TORCH_LOADS
+            else None
+        )
+        found[name] = torchs or libraries.find_library(name, plan.cuda.toolkit, folders)
     return found

@@ -13,18 +13,23 @@ from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
 from cudabuild.compilers import caches
 from cudabuild.compilers.step import HostStep, NvccStep, Step
+from cudabuild.engine import host_flags
 from cudabuild.engine.build_header import write_build_header
 from cudabuild.engine.cuda_flags import CudaPlan, plan_cuda
-from cudabuild.engine.host_flags import host_flags
-from cudabuild.engine.target import C_SUFFIXES, HEADER_SUFFIXES, KNOWN_SUFFIXES, Target
+from cudabuild.engine.needs import Needs, needs_of
+from cudabuild.engine.target import C_SUFFIXES, HEADER_SUFFIXES, KNOWN_SUFFIXES, HostTools, Target
 from cudabuild.flags.host import parse_host_command
+from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.settings.config import Config, args_from, expand_sources
+from cudabuild.toolchain.masquerade import as_one_program
 
 
 class Plan(NamedTuple):
     target: Target
-    cuda: CudaPlan
+    needs: Needs
+    cuda: CudaPlan | None
     compiles: list[Step]
+    cwd: str
     workspace: Path
     folder: Path  # the target's own, in the workspace
 
@@ -37,18 +42,28 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
             f"the source {unknown[0]} of the extension {name} is not CUDA, C++ or C",
             "narrow the pattern, or name the file in depends",
         )
-    library_dirs = [os.path.join(cwd, folder) for folder in target.library_dirs]
-    extension = replace(target.extension, library_dirs=library_dirs)
-    cuda = plan_cuda(extension, config, cwd, split_invocation(target.tools.cxx).program, workspace)
+    tools = HostTools(*(as_one_program(command, workspace) for command in target.tools))
+    target = replace(target, tools=tools)
+    needs, cuda = needs_of(target.extension, cuda=target.needs_cuda), None
+    if target.needs_cuda or any(source.endswith(".cu") for source in sources):
+        library_dirs = [os.path.join(cwd, folder) for folder in target.library_dirs]
+        extension = replace(target.extension, library_dirs=library_dirs)
+        host = target.cuda_host_compiler or split_invocation(tools.cxx).program
+        cuda = plan_cuda(extension, needs, config, cwd, host, workspace, target.local_gpus)
     variant = f"{sysconfig.get_config_var('SOABI')}-{config.settings.profile or 'release'}"
-    plan = Plan(target, cuda, [], workspace, workspace / variant / _safe(name))
-    write_build_header(plan.folder / "include", cuda.toolkit.version, cuda.archs, config.settings)
-    compiled = (source for source in sources if not source.endswith(HEADER_SUFFIXES))
-    return plan._replace(compiles=[_compile(source, plan, config) for source in compiled])
+    plan = Plan(target, needs, cuda, [], cwd, workspace, workspace / variant / _safe(name))
+    version, archs = (cuda.toolkit.version, cuda.archs) if cuda else ("none", [])
+    write_build_header(plan.folder / "include", version, archs, config.settings)
+    stable = StablePaths(str(workspace), cwd)
+    compiled = [source for source in sources if not source.endswith(HEADER_SUFFIXES)]
+    compiles = [_compile(s, plan, config) for s in (*compiled, *map(stable.path, needs.sources))]
+    if needs.runtime_source:
+        compiles.append(_runtime(stable.path(needs.runtime_source), plan, config))
+    return plan._replace(compiles=compiles)
 
 
 def _compile(source: str, plan: Plan, config: Config) -> Step:
-    target, cuda, cwd = plan.target, plan.cuda, plan.cuda.command.cwd
+    target, cuda, cwd = plan.target, plan.cuda, plan.cwd
     slot = plan.folder / f"{_safe(os.path.basename(source))}-{files.digest(source)[:8]}"
     output = os.path.relpath(slot / f"{_safe(Path(source).stem)}.o", cwd)
     generated = f"-I{os.path.relpath(plan.folder / 'include', cwd)}"
@@ -56,14 +71,15 @@ def _compile(source: str, plan: Plan, config: Config) -> Step:
     tail = [generated, "-c", f"./{source}" if source[0] in "-@" else source, "-o", output]
     launcher = caches.configured_launcher(config)
     step: Step
-    if source.endswith(".cu"):
+    if cuda and source.endswith(".cu"):
         command = cuda.command.adding(args_from("cudabuild", *tail))
         step = NvccStep(compiler=cuda.toolkit.nvcc, command=command, launcher=launcher)
     else:
         is_c = source.endswith(C_SUFFIXES)
         prefix, program, inherited = split_invocation(target.tools.c if is_c else target.tools.cxx)
-        flags = host_flags(target, inherited, cuda, config, is_c=is_c)
-        words = parse_host_command([*flags, *tail], cwd)
+        flags = host_flags.host_flags(target, plan.needs, inherited, config, cwd)
+        flags += host_flags.cuda_header_flags(cuda) if cuda else []
+        words = parse_host_command([*(host_flags.for_c(flags) if is_c else flags), *tail], cwd)
         step = HostStep(compiler=program, command=words, launcher=launcher or prefix)
     return replace(
         step,
@@ -72,7 +88,27 @@ def _compile(source: str, plan: Plan, config: Config) -> Step:
         slot=str(slot),
         source=source,
         output=output,
-        depends=target.depends,
+        depends=target.extension.depends,
+    )
+
+
+def _runtime(source: str, plan: Plan, config: Config) -> Step:
+    """The same step for every module whose flags allow it."""
+    prefix, program, inherited = split_invocation(plan.target.tools.cxx)
+    flags = host_flags.runtime_flags(plan.target, plan.needs, inherited, config, plan.cwd)
+    name = plan.target.extension.bindings
+    stable = list(map(StablePaths(str(plan.workspace), plan.cwd).argument, flags))
+    slot = plan.folder.with_name(f"{name}-{files.digest(stable)[:8]}")
+    output = os.path.relpath(slot / f"{name}.o", plan.cwd)
+    return HostStep(
+        compiler=program,
+        command=parse_host_command([*flags, "-c", source, "-o", output], plan.cwd),
+        launcher=caches.configured_launcher(config) or prefix,
+        target=name,
+        workspace=str(plan.workspace),
+        slot=str(slot),
+        source=source,
+        output=output,
     )
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cudabuild._util.errors import CompileError
 from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.engine.cuda_flags import plan_cuda
+from cudabuild.engine.needs import needs_of
 from cudabuild.engine.steps import perform
 from cudabuild.measure.assemble import assemble
 from cudabuild.report.model import Report
@@ -33,6 +34,7 @@ def measure_file(path: Path, config: Config) -> tuple[Report, Outcome]:
     library_dirs = [str(root / folder) for folder in extension.library_dirs]
     plan = plan_cuda(
         replace(extension, library_dirs=library_dirs),
+        needs_of(extension),
         config,
         str(root),
         cxx_outside_a_build(),

@@ -8,6 +8,7 @@ from msgspec import Struct
 from cudabuild._util.argv import linker_words, split_invocation, values_of
 from cudabuild.settings.loading import shell_args
 from cudabuild.settings.model import Extension
+from cudabuild.toolchain.arch_choice import LocalGpus
 
 C_SUFFIXES = (".c", ".m")
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
@@ -30,20 +31,19 @@ class Target(Struct, frozen=True, kw_only=True):
     module: str  # the file to write
     tools: HostTools
     host_only_flags: list[str] = []  # not for the host side of .cu files
-    depends: list[str] = []
+    needs_cuda: bool = True  # if not, neither nvcc nor the runtime, unless a source is CUDA
+    cuda_host_compiler: str | None = None  # in place of the C++ compiler
+    local_gpus: LocalGpus | None = None  # for the archs, where nothing names any
+    device_link_flags: list[str] | None = None  # any list asks for a device link
     objects: list[str] = []  # prebuilt, or archives
-    link_flags: list[str] = []
-    shared_library_dirs: list[
-        str
-    ] = []  # given to the whole build, so they may be another toolkit's
+    shared_library_dirs: list[str] = []  # of the whole build, so maybe another toolkit's
     last_library_dirs: list[str] = []  # never asked for CUDA's libraries
-    runtime_library_dirs: list[str] = []
     package_depth: int = 0
     in_tree: bool = False  # it is imported from where it is built
 
     @property
     def library_dirs(self) -> list[str]:
-        in_flags = values_of(linker_words(self.link_flags), "-L")
+        in_flags = values_of(linker_words(self.extension.link_flags), "-L")
         return [*self.extension.library_dirs, *self.shared_library_dirs, *in_flags]
 
 

@@ -22,6 +22,9 @@ class StablePaths:
         # NVIDIA's wheels share one namespace package.
         package = "/".join(rest.split("/")[: 2 if rest.startswith("nvidia/") else 1])
         target = os.path.join(site, package)
+        # torch's environment and a build's own can each hold a part of that package.
+        if package.startswith("nvidia/") and not os.path.exists(f"{target}/bin/nvcc"):
+            package, rest = (f"libraries/{name}" for name in (package, rest))
         if package not in self._targets:
             files.link(self._folder / package, target)
         if self._targets.setdefault(package, target) != target:

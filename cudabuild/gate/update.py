@@ -35,7 +35,8 @@ def updated(old: Baseline | None, report: Report, tree: ProjectTree, *, prune: b
     entries: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
     shared = shared_sources(report)
     for row in rows:
-        entries[(*section_key(row), row.source or NO_SOURCE)].append(entry_of(row, shared))
+        place = (*section_key(row), row.source or NO_SOURCE)
+        entries[place].append(entry_of(row, shared))
     toolkits = {toolkit: dict(archs) for toolkit, archs in (old.toolkits if old else {}).items()}
     for toolkit, built in evidence.measured(report).items():
         sections = toolkits.setdefault(toolkit, {})

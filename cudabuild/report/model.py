@@ -110,6 +110,7 @@ class ObjectInfo(Struct, frozen=True, kw_only=True):
     source: str | None = None
     target: str | None = None
     toolkit: str | None = None  # the full version
+    torch: str | None = None  # the version that it was built against
     archs: list[str] = []  # machine code
     ptx: list[str] = []
     flags: list[str] = []

@@ -3,10 +3,10 @@
 import os
 import re
 import shlex
-import tomllib
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -15,7 +15,12 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import project_root
 from cudabuild.settings.checkout import checkout_behind
 from cudabuild.settings.config import Arg, Config, args_from
-from cudabuild.settings.model import Extension, Limit, Rules, Settings
+from cudabuild.settings.model import Bindings, Extension, Level, Limit, Profile, Rules, Settings
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 PREFIX = "CUDABUILD_"
 ROOT_VARIABLE = "CUDABUILD_ROOT"
@@ -29,6 +34,7 @@ _HOW_TO_BUILD = {
     *(*_FLAG_LISTS, "archs", "profile", "nvcc", "launcher", "jobs", "rules"),
     *("requires-toolkit", "requires-driver"),
 }
+_CHOICES = {"profile": Profile, "bindings": Bindings}
 _TRUE, _FALSE = {"1", "true", "yes", "on", "y"}, {"0", "false", "no", "off", "n"}
 _KEYS = Settings.__struct_encode_fields__
 _VARIABLES = {PREFIX + key.upper().replace("-", "_"): key for key in _KEYS if key not in _TOML_ONLY}
@@ -252,16 +258,16 @@ def _explain(message: str, origin: str) -> CudabuildError:
         where = f"{place} of {origin}" if place else origin
         return CudabuildError(f"unknown key {unknown[1]!r} in {where}", suggest(unknown[1], keys))
     if choice := re.search(r"Invalid enum value '(.*)'", problem):
-        choices = (
-            ["release", "lineinfo", "debug"] if place == "profile" else ["error", "warn", "off"]
-        )
+        choices = get_args(_CHOICES.get(place.rpartition(".")[2], Level))
         return CudabuildError(
             f"{place} cannot be {choice[1]!r} ({origin})", f"use one of {', '.join(choices)}"
         )
     fix = "correct the value; docs/settings.md lists each key's type"
     if place.endswith("min-occupancy"):
         fix = "give a fraction: 0.5 for 50%"
-    elif place.endswith(("flags", "sources", "dirs", "libraries")):
+    elif place.endswith("py-limited-api"):
+        fix = 'give the oldest Python as a string, as in "3.12"'
+    elif place.endswith(("flags", "sources", "dirs", "libraries", "depends", "functions")):
         fix = 'give a list with one string for each item, as in ["a", "b"]'
     return CudabuildError(f"{place or 'a value'} is wrong ({origin}): {problem}", fix)
 

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 Profile = Literal["release", "lineinfo", "debug"]
 Level = Literal["error", "warn", "off"]
+Bindings = Literal["pybind11", "nanobind", "none"]
 ArchList = str | int | float | list[str | int | float]
 Count = Annotated[int, Meta(ge=0)]
 
@@ -50,6 +51,16 @@ class Extension(Table, frozen=True, kw_only=True):
     archs: Annotated[ArchList | None, _doc("Replaces the project's `archs`.")] = None
     rdc: Annotated[bool, _doc("Relocatable device code: calls across files.")] = False
     lto: Annotated[bool, _doc("Device link-time optimisation. Implies `rdc`.")] = False
+    torch: Annotated[bool, _doc("Build against the installed PyTorch.")] = False
+    bindings: Annotated[Bindings, _doc("`pybind11`, `nanobind` or `none`.")] = "pybind11"
+    py_limited_api: Annotated[
+        Annotated[str, Meta(pattern=r"^3\.[0-9]{1,2}$")] | None,
+        _doc('The oldest Python of an abi3 module, such as `"3.12"`.'),
+    ] = None
+    optional: Annotated[bool, _doc("A failure to build it does not fail the install.")] = False
+    depends: Annotated[list[str], _doc("Inputs that no `#include` names.")] = []
+    link_flags: Annotated[list[str], _doc("For the link of the module.")] = []
+    runtime_library_dirs: Annotated[list[str], _doc("Folders for the module's RUNPATH.")] = []
 
     @property
     def macros(self) -> list[str]:

@@ -15,17 +15,21 @@ from cudabuild.toolchain.archs import (
     parse_arch,
     split_archs,
 )
-from cudabuild.toolchain.gpus import probe
+from cudabuild.toolchain.gpus import driver_may_be_present, probe
 from cudabuild.toolchain.toolkit import Compiler
 
 _CMAKE_VARIABLES = ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS")
 _TORCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 VARIABLES = (*_CMAKE_VARIABLES, _TORCH_VARIABLE)
 
+# Gives the compute capabilities of this machine's GPUs.
+LocalGpus = Callable[[Compiler], list[int]]
+
 
 class ArchChoice(Struct, frozen=True):
     archs: list[Arch]  # empty when the project's own flags decide
     reason: str
+    warnings: list[str] = []
 
     def __str__(self) -> str:
         return f"{' '.join(map(str, self.archs)) or 'as given'} ({self.reason})"
@@ -38,6 +42,7 @@ def choose_archs(
     own_flags: Sequence[str] = (),
     extension_archs: ArchList | None = None,
     baseline_archs: Callable[[], list[str]] = list,
+    local_gpus: LocalGpus | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> ArchChoice:
     """`own_flags` describes each -arch or -gencode that the project passes itself."""
@@ -56,7 +61,12 @@ def choose_archs(
             )
         return ArchChoice(resolve_archs(setting, toolkit, origin), origin)
     if own:
-        return ArchChoice([], own)
+        ignored = (name for name in VARIABLES if environ.get(name, "").strip())
+        fix = "set CUDABUILD_ARCHS, which replaces the project's flags"
+        said = [
+            f"{name} is ignored, since the project passes {own}\n  fix: {fix}" for name in ignored
+        ]
+        return ArchChoice([], own, said)
     for name in _CMAKE_VARIABLES:
         if environ.get(name, "").strip():
             return ArchChoice(resolve_archs(environ[name], toolkit, name, cmake_meaning=True), name)
@@ -66,6 +76,8 @@ def choose_archs(
     if config.settings.check and (gated := baseline_archs()):
         origin = "the baseline, because the gate is on"
         return ArchChoice(resolve_archs(" ".join(gated), toolkit, origin), origin)
+    if local_gpus and (here := _nearest(local_gpus(toolkit), toolkit)):
+        return ArchChoice(here, "this machine's GPUs")
     return ArchChoice(resolve_archs("all-major", toolkit, ""), "the toolkit's major architectures")
 
 
@@ -88,6 +100,18 @@ def resolve_archs(
     for arch in archs:
         _require_buildable(arch, toolkit, origin)
     return merge_archs(archs)
+
+
+def probed_gpus(toolkit: Compiler) -> list[int]:
+    gpus = probe(toolkit.host_compiler).gpus if driver_may_be_present() else []
+    return [gpu.capability for gpu in gpus]
+
+
+def _nearest(capabilities: Sequence[int], toolkit: Compiler) -> list[Arch]:
+    """A GPU that is newer than the toolkit runs the PTX of the newest arch that it knows."""
+    known = (max((n for n in toolkit.gpu_codes if n <= c), default=0) for c in capabilities)
+    numbers = sorted(set(filter(None, known)))
+    return [Arch(number, ptx=number == numbers[-1]) for number in numbers]
 
 
 def _native(toolkit: Compiler, origin: str) -> list[Arch]:

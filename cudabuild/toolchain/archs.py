@@ -15,16 +15,23 @@ _SPELLING = re.compile(
     r"(?P<prefix>sm_?|compute_)?(?:(?P<major>[1-9][0-9]?)\.(?P<minor>[0-9])|(?P<number>[1-9][0-9]{1,2}))"
     r"(?P<suffix>[af]?)(?P<kind>-real|-virtual|\+ptx)?"
 )
-# The names that TORCH_CUDA_ARCH_LIST accepts for generations that CUDA 12 still builds.
+# The generations that TORCH_CUDA_ARCH_LIST may name, as torch 2.14 reads them.
 _TORCH_NAMES = {
+    "kepler+tesla": "3.7",
+    "kepler": "3.5+PTX",
+    "maxwell+tegra": "5.3",
     "maxwell": "5.0 5.2+PTX",
     "pascal": "6.0 6.1+PTX",
+    "volta+tegra": "7.2",
     "volta": "7.0+PTX",
     "turing": "7.5+PTX",
+    "ampere+tegra": "8.7",
     "ampere": "8.0 8.6+PTX",
     "ada": "8.9+PTX",
     "hopper": "9.0+PTX",
-    "blackwell": "10.0 12.0+PTX",
+    "blackwell+tegra": "11.0",
+    "blackwell": "10.0 10.3 12.0 12.1+PTX",
+    "rubin": "10.7+PTX",
 }
 
 
@@ -105,3 +112,9 @@ def gencode_flags(archs: Sequence[Arch]) -> list[str]:
 
 def cmake_architectures(archs: Sequence[Arch]) -> list[str]:
     return [a.name + ("-virtual" if not a.real else "" if a.ptx else "-real") for a in archs]
+
+
+def torch_arch_list(archs: Sequence[Arch]) -> str:
+    """Without those that torch cannot spell: families, and PTX alone."""
+    known = (arch for arch in archs if arch.real and arch.suffix != "f")
+    return ";".join(f"{a.major}.{a.number % 10}{a.suffix}{'+PTX' * a.ptx}" for a in known)

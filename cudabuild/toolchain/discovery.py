@@ -33,15 +33,19 @@ _USUAL_FOLDERS = ("/usr/local/cuda", "/opt/cuda")
 class Found(Struct, frozen=True):
     path: str
     reason: str
+    is_named: bool = False  # by a setting that means nvcc itself
 
 
-def find_nvcc(config: Config, environ: Mapping[str, str] = os.environ) -> Found:
+def find_nvcc(
+    config: Config, environ: Mapping[str, str] = os.environ, *, major: int | None = None
+) -> Found:
+    """With a `major` version that is needed, a wheel of it beats any toolkit that is not named."""
     if sys.platform != "linux":
         raise CudabuildError(
             f"cudabuild builds on Linux only, not on {sys.platform}", "build on Linux or in WSL"
         )
-    for found in _candidates(config, environ):
-        return Found(real_nvcc(found.path), found.reason)
+    for found in _candidates(config, environ, major):
+        return Found(real_nvcc(found.path), found.reason, found.is_named)
     raise CudabuildError(
         "no nvcc was found in the settings, CUDACXX, CUDA_HOME, PATH, installed wheels or "
         + " or ".join(_USUAL_FOLDERS),
@@ -83,13 +87,14 @@ def cxx_outside_a_build() -> str:
     return split_invocation(words or ["g++"]).program
 
 
-def _candidates(config: Config, environ: Mapping[str, str]) -> Iterator[Found]:
+def _candidates(config: Config, environ: Mapping[str, str], major: int | None) -> Iterator[Found]:
     if named := config.settings.nvcc:
         yield _named(str(config.root / named) if "/" in named else named, config.origins["nvcc"])
     if named := environ.get("CUDACXX"):
         yield _named(named, "CUDACXX")
     if any(map(_NVCC_REQUIREMENT.match, config.build_requires)):
         yield from _wheels("a wheel among the build's requirements")
+    yield from _wheels("an installed wheel that fits torch", str(major)) if major else ()
     for name in ("CUDA_HOME", "CUDA_PATH"):
         if folder := environ.get(name):
             yield _home(folder, name)
@@ -101,7 +106,7 @@ def _candidates(config: Config, environ: Mapping[str, str]) -> Iterator[Found]:
 
 def _named(name: str, origin: str) -> Found:
     if path := process.which(name):
-        return Found(path, origin)
+        return Found(path, origin, is_named=True)
     raise CudabuildError(
         f"{origin} is {name!r}, which is not a program",
         "set it to the path of nvcc itself (such as /usr/local/cuda/bin/nvcc), or unset it",
@@ -123,8 +128,8 @@ def _home(folder: str, origin: str) -> Found:
     )
 
 
-def _wheels(reason: str) -> list[Found]:
-    return [Found(str(path), reason) for path in installed("nvidia/cu*/bin/nvcc")]
+def _wheels(reason: str, major: str = "*") -> list[Found]:
+    return [Found(str(path), reason) for path in installed(f"nvidia/cu{major}/bin/nvcc")]
 
 
 def _usual() -> list[Found]:

@@ -38,14 +38,14 @@ class Library(Struct, frozen=True):
 
 def find_library(name: str, toolkit: Toolkit, own_dirs: Sequence[str] = ()) -> Library | None:
     """The toolkit's or a wheel's file for -l`name`; None where the linker finds it unaided."""
-    if _first(name, own_dirs):
-        return None
+    if own := _first(name, own_dirs):
+        return None if own.endswith((".so", ".a")) else Library(own)
     if name == "cuda":
         return _driver_stub(toolkit)
     # Only NVIDIA's names: a conda or Debian toolkit shares its folder with every other library.
     if not name.startswith(("cu", "nv", "npp", "nccl")) or name in ("curl", "curses", "cups"):
         return None
-    if path := _first(name, [*toolkit.library_dirs, *_wheel_dirs(toolkit)]):
+    if path := _first(name, [*toolkit.library_dirs, *wheel_library_dirs(toolkit)]):
         return Library(path)
     if name in _WHEEL_EXTRAS and not _first(name, _system_dirs()):
         requirement = f"cuda-toolkit[{_WHEEL_EXTRAS[name]}]=={toolkit.release[0]}.*"
@@ -62,6 +62,18 @@ def foreign_include_dirs(libraries: Iterable[Library], toolkit: Toolkit) -> list
     from_wheels = (Path(library.path) for library in libraries if split_installed(library.path))
     folders = dict.fromkeys(str(path.parent.parent / "include") for path in from_wheels)
     return [f for f in folders if os.path.isdir(f) and f not in toolkit.include_dirs]
+
+
+def wheel_include_dirs(toolkit: Toolkit, sites: Sequence[str] = ()) -> list[str]:
+    """Of NVIDIA's wheels in this Python, or in other `sites`, that fit the toolkit."""
+    major = toolkit.release[0]
+    found = (path for path in installed("nvidia/*/include", sites) if _fits(path, major))
+    return [f for f in dict.fromkeys(map(str, found)) if f not in toolkit.include_dirs]
+
+
+def from_a_wheel(name: str, toolkit: Toolkit) -> Library | None:
+    path = _first(name, wheel_library_dirs(toolkit))
+    return Library(path) if path else None
 
 
 def runtime_paths(libraries: Iterable[Library], depths: Iterable[int], in_tree: bool) -> list[str]:
@@ -98,10 +110,16 @@ def _driver_stub(toolkit: Toolkit) -> Library | None:
     )
 
 
-def _wheel_dirs(toolkit: Toolkit) -> list[str]:
-    major = toolkit.release[0]
-    found = installed(f"nvidia/cu{major}/lib" if major >= 13 else "nvidia/*/lib")
-    return [str(f) for f in found if major >= 13 or not f.parent.name.startswith("cu1")]
+def wheel_library_dirs(toolkit: Toolkit, sites: Sequence[str] = ()) -> list[str]:
+    return [str(f) for f in installed("nvidia/*/lib", sites) if _fits(f, toolkit.release[0])]
+
+
+def _fits(folder: Path, major: int) -> bool:
+    """From CUDA 13 on, the toolkit's wheels share one folder. cuDNN and NCCL keep their own."""
+    name = folder.parent.name
+    if name.startswith("cu1"):
+        return name == f"cu{major}"
+    return major < 13 or name in ("cudnn", "nccl", "cusparselt", "nvshmem")
 
 
 def _system_dirs() -> list[str]:

@@ -51,7 +51,7 @@ def test_it_installs_from_a_git_url_and_works_with_only_the_wheels_nvcc(project,
 
 
 def test_the_workflow_passes_actionlint(project):
-    assert project.run(tool("actionlint", ".tools/lint/bin"), RECIPES / "github-actions.yml") == ""
+    assert project.run(tool("actionlint", ".tools/lint/bin"), *RECIPES.glob("github-*.yml")) == ""
 
 
 def recipe_commands(name):

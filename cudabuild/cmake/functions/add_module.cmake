@@ -1,9 +1,11 @@
-# cudabuild_add_module(<name> [RDC] [LTO] <source>...)
+# cudabuild_add_module(<name> [RDC] [LTO] [TORCH] [NANOBIND] [STABLE_ABI] <source>...)
 #
-# An instrumented pybind11 extension module with the CUDA runtime linked statically.
+# An instrumented extension module with the CUDA runtime linked statically.
 # RDC allows device calls across files; LTO also optimises across them.
+# TORCH builds against the installed PyTorch, NANOBIND takes the place of pybind11, and STABLE_ABI
+# makes an abi3 module.
 function(cudabuild_add_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "RDC;LTO" "" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "RDC;LTO;TORCH;NANOBIND;STABLE_ABI" "" "")
   if(NOT CMAKE_CUDA_COMPILER_LOADED)
     message(FATAL_ERROR "cudabuild_add_module(${name}): CUDA is not enabled.\n"
                         "  fix: call cudabuild_enable_cuda() first")
@@ -18,16 +20,31 @@ function(cudabuild_add_module name)
     set(Python_EXECUTABLE "${_cudabuild_interpreter}")
   endif()
   find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
-  Python_add_library("${name}" MODULE WITH_SOABI ${arg_UNPARSED_ARGUMENTS})
-  target_link_libraries("${name}" PRIVATE cudabuild::headers)
-  if(TARGET pybind11::headers)
-    target_link_libraries("${name}" PRIVATE pybind11::headers)
-  else()
-    target_include_directories("${name}" PRIVATE "${_cudabuild_pybind11_include}")
+  set(_cudabuild_name "${name}")
+  _cudabuild_ask(needs _cudabuild_name arg_TORCH arg_NANOBIND arg_STABLE_ABI SKBUILD_SABI_VERSION
+                 CMAKE_CUDA_COMPILER CMAKE_CUDA_HOST_COMPILER)
+  include("${CMAKE_BINARY_DIR}/cudabuild.cache/needs.cmake")
+  Python_add_library("${name}" MODULE WITH_SOABI ${arg_UNPARSED_ARGUMENTS} ${_cudabuild_sources})
+  if(arg_STABLE_ABI)
+    set_target_properties("${name}" PROPERTIES SUFFIX ".abi3.so")
   endif()
-  # So that .cpp files can include CUDA's headers too, as they can under setuptools.
-  target_include_directories("${name}" SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  target_compile_features("${name}" PRIVATE cxx_std_17 cuda_std_17)
+  if(TARGET pybind11::headers AND _cudabuild_pybind11_include IN_LIST _cudabuild_include_dirs)
+    list(REMOVE_ITEM _cudabuild_include_dirs "${_cudabuild_pybind11_include}")
+    target_link_libraries("${name}" PRIVATE pybind11::headers)
+  endif()
+  target_link_libraries("${name}" PRIVATE cudabuild::headers ${_cudabuild_libraries})
+  target_include_directories("${name}" PRIVATE ${_cudabuild_include_dirs})
+  target_include_directories("${name}" SYSTEM PRIVATE ${_cudabuild_library_headers})
+  target_compile_definitions("${name}" PRIVATE ${_cudabuild_macros})
+  target_compile_options("${name}" PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${_cudabuild_nvcc_flags}>")
+  target_compile_features("${name}" PRIVATE cxx_std_${_cudabuild_standard} cuda_std_${_cudabuild_standard})
+  target_link_options("${name}" PRIVATE "$<HOST_LINK:${_cudabuild_link_flags}>")
+  if(arg_TORCH)  # its runtime is among the libraries
+    set_target_properties("${name}" PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  endif()
+  if(_cudabuild_runtime_source)
+    _cudabuild_link_runtime("${name}")
+  endif()
   # The device link always runs: -rdc can also arrive as a raw flag or in a static library.
   set_target_properties("${name}" PROPERTIES _cudabuild_module ON _cudabuild_lto ${arg_LTO}
                                              CUDA_RESOLVE_DEVICE_SYMBOLS ON)

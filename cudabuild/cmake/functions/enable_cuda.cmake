@@ -42,6 +42,7 @@ macro(_cudabuild_enable_cuda_here)
   endif()
   set(CMAKE_CUDA_ARCHITECTURES "${_cudabuild_archs}")
   set(ENV{LIBRARY_PATH} "${_cudabuild_library_path}")
+  set_property(GLOBAL PROPERTY _cudabuild_cuda_headers ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
   # For find_package(CUDAToolkit): the wheels have only versioned libraries, and no driver stub.
   foreach(_cudabuild_name _cudabuild_file IN ZIP_LISTS _cudabuild_library_names _cudabuild_library_files)

@@ -14,6 +14,7 @@ from cudabuild.engine.cuda_flags import baseline_archs
 from cudabuild.engine.reporting import Reporter
 from cudabuild.flags.command import parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.integrations.cmake.modules import Answers, cuda_headers, module_needs
 from cudabuild.integrations.cmake.progress import Progress
 from cudabuild.integrations.cmake.project import Project, Workspace
 from cudabuild.report.model import Gap
@@ -26,8 +27,6 @@ from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 # New cache variables and new matches of a glob change the build, and no file's hash shows it.
 _CONFIGURED_AGAIN = Gap(reason="CMake has configured since the last build", fix="build again")
 _REGENERATING = {"--regenerate-during-build", "--check-build-system"}
-
-Answers = dict[str, str | list[str]]
 
 
 def main(argv: list[str]) -> int:
@@ -66,6 +65,10 @@ def _answer(question: str, workspace: Workspace, cmake: dict[str, str]) -> int:
         }
     elif question == "toolchain":
         answers = _toolchain(cmake, config, project, workspace)
+    elif question == "needs":
+        answers = module_needs(cmake, project, workspace)
+    elif question == "headers":
+        answers = cuda_headers(cmake, config)
     else:
         messages.warn(config.warnings)
         if config.settings.archs is not None and (kept := cmake.get("_cudabuild_own_archs")):
@@ -134,7 +137,8 @@ def _toolchain(
     rest = cmakes_own.without(*ARCH_OPTIONS).argv
     messages.say(f"nvcc {toolkit.version} at {nvcc.path} ({nvcc.reason}), with {host}")
     messages.say(f"archs {arch_choice.ArchChoice(archs, choice.reason)}")
-    libraries = mirror.unversioned_libraries(toolkit)
+    messages.warn(choice.warnings)
+    libraries = mirror.unversioned_libraries(toolkit.library_dirs)
     missing = {name: path for name, path in libraries.items() if not path.with_name(name).exists()}
     return {
         "nvcc": nvcc.path,

@@ -11,6 +11,7 @@ from cudabuild._util.paths import is_within, split_installed
 from cudabuild.compilers.step import LinkStep, NvccStep
 from cudabuild.console import messages
 from cudabuild.engine import device_link, steps
+from cudabuild.engine.linking import strip_flags
 from cudabuild.flags import additions
 from cudabuild.flags.command import parse_command, parse_flags
 from cudabuild.flags.host import parse_host_command
@@ -127,6 +128,7 @@ def _with_libraries(
     run_paths = libraries.runtime_paths(used, _PACKAGE_DEPTHS, in_tree=False)
     # `cmake --install` cuts CMake's own entries out, and would take equal or later ones with it.
     ours = run_path_flags(f"{path}/" for path in run_paths)
+    ours += strip_flags([word for word in words if word.endswith(".o")], words)
     words, position = [replacements.get(word, word) for word in words], words.index("-shared")
     return [*words[:position], *ours, *words[position:]]
 
@@ -134,7 +136,7 @@ def _with_libraries(
 def _is_cuda_library(path: str, toolkit_dirs: list[str]) -> bool:
     inside = split_installed(path)
     in_toolkit = os.path.realpath(os.path.dirname(path)) in map(os.path.realpath, toolkit_dirs)
-    return in_toolkit or bool(inside and inside[1].startswith("nvidia/"))
+    return in_toolkit or bool(inside and inside[1].startswith(("nvidia/", "torch/")))
 
 
 def _with_runtime(words: list[str], config: Config) -> list[str]:

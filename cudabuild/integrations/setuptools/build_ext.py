@@ -23,6 +23,7 @@ from cudabuild.engine.target import KNOWN_SUFFIXES, Target
 from cudabuild.integrations.setuptools import sdist, translation
 from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
 from cudabuild.integrations.setuptools.former_modules import track_modules
+from cudabuild.integrations.setuptools.limited_api import tag_the_wheel
 from cudabuild.report.model import Gap
 from cudabuild.settings.config import Config, expand_sources
 from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config, load_report_place
@@ -121,9 +122,7 @@ class BuildExt(build_ext):
                     include_dirs=[*table.include_dirs, *map(str, self.include_dirs or ())],
                     cxx_flags=[*table.cxx_flags, *cxx_only],
                 )
-                shipped += sdist.files_to_ship(
-                    whole, map(str, ext.depends), load_config(environ={})
-                )
+                shipped += sdist.files_to_ship(whole, load_config(environ={}))
         except CudabuildError as error:
             raise SetupError(f"cudabuild: {error}") from None
         return shipped
@@ -163,6 +162,7 @@ class BuildExt(build_ext):
                 build.running(translation.build_scripts(self.distribution)),
             ):
                 action()
+                tag_the_wheel(self.distribution)
                 self._track_modules(workspace)
         finally:
             self._build = None

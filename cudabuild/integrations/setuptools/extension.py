@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import setuptools
@@ -14,7 +14,10 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.loading import suggest
 from cudabuild.settings.model import Extension
 
-_OWN_OPTIONS = ("nvcc_flags", "cxx_flags", "archs", "rdc", "lto")
+if TYPE_CHECKING:
+    from cudabuild.engine.target import Target
+
+_OWN_OPTIONS = ("nvcc_flags", "cxx_flags", "archs", "rdc", "lto", "torch", "bindings")
 
 
 class CudaExtension(setuptools.Extension):
@@ -27,13 +30,19 @@ class CudaExtension(setuptools.Extension):
     _instance: "CudaExtension | None" = None
     _original: "CudaExtension | None" = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: Any, **kwargs: Any) -> "CudaExtension":
         # cythonize() copies an extension by calling its class with setuptools' arguments alone.
         # With a class for each extension, the copy can find the rest in its original.
         own_class: Any = type(cls.__name__, (cls,), {})
-        self: Self = object.__new__(own_class)
+        self: CudaExtension = object.__new__(own_class)
         self._original, own_class._instance = cls._instance, self
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The class that __new__ made has no name to be imported by.
+        declared = next(cls for cls in type(self).__mro__ if not vars(cls).get("_instance"))
+        state = {key: value for key, value in vars(self).items() if key != "_original"}
+        return _blank, (declared,), state
 
     def __init__(
         self,
@@ -45,6 +54,8 @@ class CudaExtension(setuptools.Extension):
         archs: str | int | float | Sequence[str | int | float] | None = None,
         rdc: bool = False,
         lto: bool = False,
+        torch: bool = False,
+        bindings: str | None = None,
         **kwargs: Any,
     ) -> None:
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
@@ -62,10 +73,32 @@ class CudaExtension(setuptools.Extension):
         self.archs = archs
         self.rdc = rdc
         self.lto = lto
+        self.torch = torch
+        self.bindings = bindings
         for option in _OWN_OPTIONS if self._original else ():
             setattr(
                 self, option, getattr(self, option) or copy.copy(getattr(self._original, option))
             )
+
+    def flags_by_language(self) -> dict[str, Any]:
+        """Of `extra_compile_args`. Under "all" are those for C++ and the host side of CUDA."""
+        extra: Any = self.extra_compile_args
+        if not isinstance(extra, dict):
+            return {"all": extra}
+        if unknown := extra.keys() - {"cxx", "gcc", "nvcc", "nvcc_dlink"}:
+            raise CudabuildError(
+                f"extra_compile_args of {self.name} has the key {min(unknown)!r}",
+                'use "cxx" and "nvcc"',
+            )
+        return extra
+
+    def adjusted(self, target: "Target") -> "Target":
+        """For a subclass to have the last word."""
+        return target
+
+
+def _blank(cls: type[CudaExtension]) -> CudaExtension:
+    return cls.__new__(cls)
 
 
 def from_table(table: Extension) -> CudaExtension:
@@ -82,6 +115,13 @@ def from_table(table: Extension) -> CudaExtension:
         archs=table.archs,
         rdc=table.rdc,
         lto=table.lto,
+        torch=table.torch,
+        bindings=table.bindings,
+        py_limited_api=table.py_limited_api or False,
+        optional=table.optional,
+        depends=list(table.depends),
+        extra_link_args=list(table.link_flags),
+        runtime_library_dirs=list(table.runtime_library_dirs),
     )
 
 
@@ -90,12 +130,7 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
 
     `compiler` is setuptools' own, which holds build_ext's --include-dirs, --define and --undef.
     """
-    extra: Any = ext.extra_compile_args
-    by_language = extra if isinstance(extra, dict) else {}
-    if unknown := by_language.keys() - {"cxx", "gcc", "nvcc"}:
-        raise CudabuildError(
-            f"extra_compile_args of {ext.name} has the key {min(unknown)!r}", 'use "cxx" and "nvcc"'
-        )
+    by_language = ext.flags_by_language()
     if isinstance(ext.nvcc_flags, str) or isinstance(ext.cxx_flags, str):
         raise CudabuildError(
             f"nvcc_flags or cxx_flags of {ext.name} is one string",
@@ -114,10 +149,15 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
         "libraries": ext.libraries,
         "library-dirs": _paths(ext.library_dirs),
         "nvcc-flags": [*ext.nvcc_flags, *by_language.get("nvcc", ()), *undefined],
-        "cxx-flags": [*ext.cxx_flags, *([] if isinstance(extra, dict) else extra)],
+        "cxx-flags": [*ext.cxx_flags, *by_language.get("all", ())],
         "archs": ext.archs,
         "rdc": bool(ext.rdc),
         "lto": bool(ext.lto),
+        "torch": bool(ext.torch),
+        "bindings": ext.bindings or "pybind11",
+        "depends": _paths(ext.depends),
+        "link-flags": list(ext.extra_link_args),
+        "runtime-library-dirs": _paths(ext.runtime_library_dirs),
     }
     try:
         return msgspec.convert(values, Extension), [

@@ -2,10 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
-from cudabuild._util.argv import values_of
+from cudabuild._util.argv import files_named_by, linker_words, values_of
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within, split_installed
 from cudabuild.engine.target import HEADER_SUFFIXES
@@ -17,7 +16,7 @@ from cudabuild.settings.model import Extension
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]', re.MULTILINE)
 
 
-def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) -> list[str]:
+def files_to_ship(extension: Extension, config: Config) -> list[str]:
     """Whatever any `#include` can reach, under any `#if`, and the headers beside those."""
     here = Path.cwd()
     flags = [*config.declared.nvcc_flags, *extension.nvcc_flags]
@@ -51,5 +50,11 @@ def files_to_ship(extension: Extension, depends: Iterable[str], config: Config) 
         if folder not in folders:  # for an #include through a macro
             folders.add(folder)
             pending += [str(p) for p in Path(folder).iterdir() if p.suffix in HEADER_SUFFIXES]
-    others = (*command.unlisted_inputs, *depends, str(config.root / config.declared.baseline))
+    linked = files_named_by(linker_words(extension.link_flags))
+    others = (
+        *linked,
+        *command.unlisted_inputs,
+        *extension.depends,
+        str(config.root / config.declared.baseline),
+    )
     return sorted(found | {os.path.relpath(path) for path in others if is_ours(path)})

@@ -13,6 +13,7 @@ from cudabuild._util.argv import linker_words, split_invocation, values_of
 from cudabuild._util.paths import is_within
 from cudabuild.engine.target import HostTools, Target
 from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
+from cudabuild.integrations.setuptools.limited_api import limited_api_of
 from cudabuild.settings.loading import shell_args
 
 
@@ -29,24 +30,28 @@ def to_target(ext: CudaExtension, command: Any, *, in_tree: bool) -> Target:
     from_variable = [arg.text for arg in shell_args(os.environ.get("LDFLAGS", ""), "LDFLAGS")]
     shared = [*values_of(linker_words(from_variable), "-L"), *compiler.library_dirs]
     tools = _host_tools(compiler)
-    return Target(
+    target = Target(
         extension=replace(
             table,
             cxx_flags=[*table.cxx_flags, *debug],
             libraries=[name for name in command.get_libraries(ext) if "/" not in name],
+            py_limited_api=limited_api_of(ext, command.distribution),
+            link_flags=[*(f"-l{name}" for name in compiler.libraries), *table.link_flags],
+            runtime_library_dirs=_paths(
+                [*table.runtime_library_dirs, *compiler.runtime_library_dirs]
+            ),
         ),
         module=command.get_ext_fullpath(ext.name),
         tools=tools._replace(linker=[*tools.linker, *debug]),
         host_only_flags=host_only,
-        depends=_paths(ext.depends),
+        device_link_flags=ext.flags_by_language().get("nvcc_dlink"),
         objects=_paths([*ext.extra_objects, *compiler.objects, *filter(None, archives)]),
-        link_flags=[*(f"-l{name}" for name in compiler.libraries), *ext.extra_link_args],
         shared_library_dirs=_paths(folder for folder in shared if folder not in pythons),
         last_library_dirs=pythons,
-        runtime_library_dirs=_paths([*ext.runtime_library_dirs, *compiler.runtime_library_dirs]),
         package_depth=command.get_ext_fullname(ext.name).count("."),
         in_tree=in_tree,
     )
+    return ext.adjusted(target)
 
 
 def build_scripts(distribution: Any) -> list[str]:

@@ -9,13 +9,13 @@ from cudabuild.console import conclusion, messages
 from cudabuild.engine.reporting import Basis, Reporter, failing_on_bad_settings
 from cudabuild.freshness import scripts
 from cudabuild.freshness.standing import current_bundles
-from cudabuild.integrations.wrapper import kept_objects, settling
+from cudabuild.integrations.wrapper import archs, kept_objects, settling, stand_in
 from cudabuild.integrations.wrapper.call_records import asked_of_nvcc
 from cudabuild.report.model import Gap
 from cudabuild.report.storage import ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_config, load_report_place
-from cudabuild.toolchain import discovery, mirror
+from cudabuild.toolchain import discovery
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
 
 _OWNER = "run"
@@ -34,9 +34,9 @@ def run_build(command: Sequence[str]) -> int:
     with failing_on_bad_settings(_OWNER, load_report_place):
         config = load_config()
         messages.warn(config.warnings)
-    holds_ccache = "CCACHE_DISABLE" not in os.environ
+    allows_ccache = "CCACHE_DISABLE" not in os.environ
     run = context.Run(
-        id=os.urandom(8).hex(), asked=asked_of_nvcc(config), holds_ccache=holds_ccache
+        id=os.urandom(8).hex(), asked=asked_of_nvcc(config), allows_ccache=allows_ccache
     )
     reporter = Reporter(config, _OWNER, run.id)
     reporter.begin()
@@ -60,6 +60,7 @@ def _survey(run: context.Run, toolkit: Toolkit, config: Config) -> tuple[list[Ga
     if kept := [bundle for bundle in calls if bundle.run != run.id]:
         messages.say(f"compiled now: {len(calls) - len(kept)}; kept from earlier: {len(kept)}")
     messages.warn(kept_objects.unseen_neighbours(bundles, config))
+    messages.warn(archs.others_built(archs.wanted_archs(config, toolkit), calls, config))
     above = scripts.scripts_above((s for bundle in calls for s in bundle.sources), config)
     return kept_objects.built_otherwise(kept, run.asked, toolkit.version), Basis(above)
 
@@ -74,18 +75,19 @@ def _toolkit(config: Config) -> Toolkit:
 
 
 def _environment(config: Config, toolkit: Toolkit, run: context.Run) -> dict[str, str]:
-    home = mirror.stand_in_toolkit(toolkit, user_cache() / "toolkits")
-    stand_in = launch_command("integrations.wrapper.call")
+    home = stand_in.stand_in_toolkit(toolkit, user_cache() / "toolkits")
+    path = (home / stand_in.FRONT, os.environ.get("PATH", os.defpath), home / "bin")
     return {
-        "PATH": f"{home / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        "PATH": os.pathsep.join(map(str, path)),
         "CUDACXX": str(home / "bin/nvcc"),
         "CUDA_HOME": str(home),
         "CUDA_PATH": str(home),
         ROOT_VARIABLE: config.root_folder,
-        # A hit in the build's own ccache would never reach the stand-in.
-        **({"CCACHE_DISABLE": "1"} if run.holds_ccache else {}),
+        **archs.as_variables(archs.wanted_archs(config, toolkit)),
         # With these, Make names its scripts, and CMake the objects that its tree still builds.
         scripts.MAKEFILE_LIST: "",
         "CMAKE_EXPORT_COMPILE_COMMANDS": os.environ.get("CMAKE_EXPORT_COMPILE_COMMANDS", "ON"),
-        **context.as_environment(context.Context(run=run), stand_in),
+        **context.as_environment(
+            context.Context(run=run), launch_command("integrations.wrapper.call")
+        ),
     }

@@ -1,7 +1,7 @@
 """`cudabuild run`, for builds that we don't own."""
 
 import pytest
-from support import NVCC, figures_in_report, kernel, tool
+from support import NVCC, figures_in_report, kernel, run_paths, tool
 
 MAKEFILE = """
 all: a.o b.o
@@ -165,3 +165,25 @@ def test_a_report_folder_that_lost_a_record_cannot_pass(made):
     )
     assert "lost" not in made.cudabuild("run", "--", "make", "-B", "NVCC=nvcc")
     assert made.report()["complete"]
+
+
+def test_the_builds_own_tools_stay_its_own(project):
+    project.write("v.cpp", "int f() { return 1; }")
+    project.write("k.cu", kernel(4))
+    script = """
+        ccache g++ -c v.cpp && ccache g++ -c v.cpp && ccache nvcc -arch=sm_80 -fatbin k.cu
+        g++ -shared v.o -o v.so -Wl,-rpath,"$CUDA_HOME/lib64" -Wl,-rpath=/mine
+        echo "ptxas is $(command -v ptxas); archs $CUDAARCHS and $TORCH_CUDA_ARCH_LIST"
+    """
+    project.write("mine/ptxas", "").chmod(0o755)
+    path = f"{project.root}/mine:{project.env['PATH']}"
+    said = project.cudabuild(
+        "run", "--", "sh", "-ec", script, PATH=path, CUDABUILD_ARCHS="86 90a+PTX"
+    )
+    assert f"is {project.root}/mine/ptxas; archs 86-real;90a and 8.6;9.0a+PTX" in said
+    assert "asks for 86 90a+PTX, but the build compiled k.cu for sm_80" in said
+    assert "cache_hit\t1\n" in project.run("ccache", "--print-stats")
+    *toolkits, own = run_paths(project, "v.so")
+    assert (
+        own == "/mine" and toolkits and not any("cudabuild/toolkits" in path for path in toolkits)
+    )

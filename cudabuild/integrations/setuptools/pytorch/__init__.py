@@ -1,0 +1,1 @@
+"""The names of torch.utils.cpp_extension, as a dialect of the setuptools front end."""

@@ -1,0 +1,30 @@
+"""BuildExtension."""
+
+from typing import Any
+
+from cudabuild.integrations.setuptools.build_ext import BuildExt
+from cudabuild.integrations.setuptools.pytorch.extensions import adopted
+
+
+class BuildExtension(BuildExt):
+    """A BuildExt with torch's options. `use_ninja` is accepted: builds are always parallel."""
+
+    no_python_abi_suffix = False
+    use_ninja = True
+
+    @classmethod
+    def with_options(cls, **options: Any) -> type["BuildExtension"]:
+        def __init__(self: BuildExtension, *args: Any, **kwargs: Any) -> None:
+            cls.__init__(self, *args, **kwargs | options)
+
+        return type(cls.__name__, (cls,), {"__init__": __init__})
+
+    def finalize_options(self) -> None:
+        if modules := self.distribution.ext_modules:
+            modules[:] = map(adopted, modules)
+        super().finalize_options()
+
+    def get_ext_filename(self, fullname: str) -> str:
+        name: str = super().get_ext_filename(fullname)  # type: ignore[no-untyped-call]
+        *parts, last = name.split(".")
+        return ".".join([*(parts[:-1] if self.no_python_abi_suffix and parts[1:] else parts), last])

@@ -1,0 +1,33 @@
+"""Give a scratch project a real PyTorch, or only the files by which we know one."""
+
+import os
+import sys
+
+import pytest
+
+from support import REPOSITORY
+
+SITE = REPOSITORY / ".tools/torch/site-packages"
+
+
+def with_torch(project):
+    if not SITE.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("torch is missing; see scripts/test")
+    project.env |= {"PYTHONPATH": str(SITE), "TORCH_NO_COMPILER_WRAPPER": "1"}
+    return project
+
+
+def with_a_torch_of(project, version, cuda):
+    """Its libraries are empty, and it cannot be imported."""
+    folder = "../other/site-packages/torch"
+    project.write(f"{folder}/__init__.py", "raise SystemExit('torch was imported')")
+    project.write(
+        f"{folder}/version.py", f"__version__ = {version!r}\ncuda: Optional[str] = {cuda!r}\n"
+    )
+    for name in ("c10", "torch", "torch_cpu", "torch_python", "c10_cuda", "torch_cuda"):
+        project.write(f"{folder}/lib/lib{name}.so", "/* an empty linker script */")
+    project.env["PYTHONPATH"] = str(project.root.parent / "other/site-packages")
+
+
+def python(project, code, **options):
+    return project.run(sys.executable, "-c", code, **options)
