@@ -76,6 +76,10 @@ class Crew:
 _crew: ContextVar[Crew] = ContextVar("crew")
 
 
+def current_crew() -> Crew:
+    return _crew.get(Crew())
+
+
 def which(name: str) -> str | None:
     """The program's absolute path. Links stay: ccache and clang++ act on their own name."""
     found = shutil.which(name)
@@ -111,7 +115,7 @@ def run(
     except OSError as error:
         raise _cannot_start(argv[0], error.strerror) from error
     try:
-        with _crew.get(Crew()).holding(child):
+        with current_crew().holding(child):
             streams = _read(child, timeout) if capture else ("", "")
         _, ending, usage = os.wait4(child.pid, 0)  # Popen's own wait drops the usage
     except TimeoutError:

@@ -12,9 +12,12 @@ COMMANDS = {
     "check": "fail if a kernel spills more than the baseline or a limit allows",
     "diff": "show every figure that changed between two inputs",
     "explain": "show the lines that spill, and measure alternatives",
+    "measure": "compile only the project's device code, and write its report",
     "nvcc": "run nvcc, with policy and records",
     "run": "run any build, with each of its nvcc calls going through cudabuild",
     "doctor": "check that toolkit, host compiler, driver, GPUs and a build fit together",
+    "new": "write a project to start from",
+    "cache": "show or empty the cache",
 }
 
 

@@ -1,12 +1,15 @@
 """`cudabuild report`."""
 
+from pathlib import Path
+
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.console import conclusion, messages
 from cudabuild.console.inputs import read_inputs
-from cudabuild.render import cells, html, markdown, spreadsheet
+from cudabuild.render import cells, html, markdown, spreadsheet, text
 from cudabuild.report.reports import select
+from cudabuild.report.timing import slowest_in
 
 
 def main(argv: list[str]) -> int:
@@ -26,8 +29,11 @@ def main(argv: list[str]) -> int:
         raise CudabuildError(
             "no kernel matches --arch and --source", f"the input has {cells.summary(whole)}"
         )
+    folder = Path(args.inputs[0]) if args.inputs else config.report_dir
     formats = {
-        "text": lambda: conclusion.table(report),
+        "text": lambda: (
+            conclusion.table(report) + text.slowest(slowest_in(folder, text.SLOWEST_SHOWN))
+        ),
         "json": lambda: as_json(report),
         "markdown": lambda: markdown.report(report),
         "html": lambda: html.report(report, conclusion.comparison(whole, config)),

@@ -1,6 +1,7 @@
 """`cudabuild run`."""
 
 import argparse
+import os
 
 from cudabuild.cli import arguments
 from cudabuild.integrations.wrapper.run import run_build
@@ -8,9 +9,14 @@ from cudabuild.integrations.wrapper.run import run_build
 
 def main(argv: list[str]) -> int:
     parser = arguments.parser_for("run")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="say how each file is compiled"
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     args = parser.parse_args(argv)
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         parser.error("give the build's command, as in: cudabuild run -- make")
+    if args.verbose:
+        os.environ["CUDABUILD_VERBOSE"] = "1"
     return run_build(command)

@@ -21,6 +21,7 @@ class HeaderList:
         self._step, self._command, self._trace, self._scratch = step, command, trace, scratch
         self.depfile: str | None = None
         self.flags: list[str] = []
+        self._lookups: dict[tuple[str, ...], Lookups] = {}
         # Host sources count too: each one overwrites the list of the one before.
         compiled = [name for name in command.inputs if not name.endswith((".o", ".a", ".so"))]
         if len(compiled) != 1 or not any(unit.front_end_options for unit in trace.units.values()):
@@ -52,7 +53,10 @@ class HeaderList:
     def lookups(self, read: list[str]) -> Lookups:
         command = self._command
         own = [f"{flag.name}{flag.value}" for flag in command.find("-D", "-include")]
-        return Lookups(read, command.header_dirs, [*own, *command.host_words], self._command.cwd)
+        if (key := tuple(read)) not in self._lookups:
+            words = [*own, *command.host_words]
+            self._lookups[key] = Lookups(read, command.header_dirs, words, command.cwd)
+        return self._lookups[key]
 
     def _ask(self, nvcc: str, source: str) -> list[str]:
         cwd, depfile = self._command.cwd, self._scratch / "headers.d"

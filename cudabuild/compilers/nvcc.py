@@ -1,5 +1,6 @@
 """Run nvcc, and credit what it says to the runs that it planned."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -11,9 +12,13 @@ from msgspec.structs import replace
 from cudabuild._util import process
 from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.paths import user_cache
+from cudabuild._util.seats import Seats
 from cudabuild.compilers import caches, diagnosis, notices
 from cudabuild.compilers.header_list import HeaderList
 from cudabuild.compilers.recording import Recorder
+from cudabuild.compilers.stages.compile import Staged, compile_in_stages
+from cudabuild.compilers.stages.eligibility import why_not_in_stages
+from cudabuild.compilers.stages.plan import Unrecognised
 from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command
@@ -27,8 +32,8 @@ from cudabuild.toolchain.trace import Trace, parse_trace
 from cudabuild.toolchain.variables import appending
 
 
-def run_nvcc(step: NvccStep, config: Config) -> Outcome:
-    command, call = step.command, _Call(step, config)
+def run_nvcc(step: NvccStep, config: Config, seats: Seats | None = None) -> Outcome:
+    command, call = step.command, _Call(step, config, seats)
     plan = call.run(["--dryrun"])
     if plan.status and command.find("-t"):  # CUDA 12.0 cannot plan with threads
         plan = call.run(["--dryrun"], appending("--threads=1"))
@@ -41,7 +46,9 @@ def run_nvcc(step: NvccStep, config: Config) -> Outcome:
 
 
 class _Call:
-    def __init__(self, step: NvccStep, config: Config) -> None:
+    def __init__(self, step: NvccStep, config: Config, seats: Seats | None) -> None:
+        self.seats = seats
+        self.notes: list[str] = []
         self.step, self.config, self.command = step, config, step.command
         self.warnings: list[str] = []
         self.stable = StablePaths(step.workspace, step.command.cwd)
@@ -70,10 +77,14 @@ class _Call:
         launch = self._launch(trace, unlisted, header_list)
         threads = self._threads(trace)
         started = time.time()
-        argv = [*self.argv, *injected, *for_depfile]
-        finished = caches.run(
-            launch, argv, self.command.cwd, PAST_THE_STAND_IN | threads, self.warnings
-        )
+        if staged := self._in_stages([*injected, *for_depfile], header_list):
+            finished, threads = staged.finished, {}
+        else:
+            argv, env = [*self.argv, *injected, *for_depfile], PAST_THE_STAND_IN | threads
+            with (
+                self.seats.take() if self.seats and not launch.prefix else contextlib.nullcontext()
+            ):
+                finished = caches.run(launch, argv, self.command.cwd, env, self.warnings)
         outcome = Outcome(
             status=finished.status,
             stdout=_without_figures(finished.stdout, injected),
@@ -81,11 +92,16 @@ class _Call:
             log=finished.output,
             warnings=self.warnings,
             peak_bytes=finished.peak_bytes,
+            spans=staged.spans if staged else [],
+            notes=self.notes,
+            measured_only=bool(staged and self.step.device_only),
         )
         if finished.status:
             return self.failed(outcome, trace)
         cached_apart = caches.has(launch.prefix, "sccache")
-        in_order = not (threads or cached_apart or command.last("-t") not in (None, "1"))
+        in_order = bool(staged) or not (
+            threads or cached_apart or command.last("-t") not in (None, "1")
+        )
         figures = _attributed(finished, trace, in_order)
         if figures is None and (not in_order or launch.prefix) and not command.find("-run"):
             # Parallel or replayed output that cannot be told apart: measure again, serially.
@@ -96,7 +112,8 @@ class _Call:
         headers = header_list.by_source(self.argv[0])
         # A flag can also name a file that the compiler writes.
         unlisted = [p for p in unlisted if p in command.options_files or is_settled(p, started)]
-        recorder = Recorder(self.step, self.config, trace, outcome.stdout + outcome.stderr)
+        fatbin = staged.fatbin if staged and outcome.measured_only else None
+        recorder = Recorder(self.step, self.config, trace, outcome.stdout + outcome.stderr, fatbin)
         unoptimized_by = policy.unoptimized_by(command)
         outcome.dependencies = [path for read in headers.values() for path in read]
         lookups = header_list.lookups(outcome.dependencies)
@@ -111,6 +128,22 @@ class _Call:
             outcome.records.append(recorder.linked(figures, unoptimized_by))
         outcome.warnings += notices.about_figures(command, figures, injected, self.config.settings)
         return outcome
+
+    def _in_stages(self, added: list[str], header_list: HeaderList) -> Staged | None:
+        step = self.step
+        if not step.stages or not self.seats or not header_list.depfile:
+            return None
+        folder = os.path.relpath(step.stages, self.command.cwd)
+        try:
+            if reason := why_not_in_stages(step, folder):
+                raise Unrecognised(reason)
+            argv = [self.argv[0], *map(self.stable.argument, self.command.without("-t").argv)]
+            staged = compile_in_stages(step, [*argv, *added], folder, header_list, self.seats)
+        except Unrecognised as why:
+            self.notes.append(f"plain nvcc compiled it, because {why}")
+            return None
+        self.notes += staged.notes
+        return staged
 
     def failed(self, outcome: Outcome, trace: Trace) -> Outcome:
         ptxas_version = None

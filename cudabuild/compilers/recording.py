@@ -16,7 +16,7 @@ from cudabuild.freshness.lookups import Lookups, with_passed_over
 from cudabuild.measure import cubin, names, ptxas, rows
 from cudabuild.measure.attribution import Attributed
 from cudabuild.report.model import Gap, HeaderSearch, ObjectInfo
-from cudabuild.report.naming import Naming
+from cudabuild.report.naming import Naming, real_source
 from cudabuild.report.records import SHARED_SPILL, Figures, Record, Replay
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import torch
@@ -53,7 +53,11 @@ def output_of(command: Command, source: str | None) -> str:
 
 
 class Recorder:
-    def __init__(self, step: NvccStep, config: Config, trace: Trace, said: str) -> None:
+    def __init__(
+        self, step: NvccStep, config: Config, trace: Trace, said: str, fatbin: str | None
+    ) -> None:
+        """A `fatbin` stands for the object of a compile that was only measured."""
+        self._fatbin = fatbin
         self._step, self._config, self._command, self._trace = step, config, step.command, trace
         self._naming = Naming(
             config.root,
@@ -92,7 +96,7 @@ class Recorder:
         unoptimized_by: str | None,
     ) -> Record:
         command, unit = self._command, self._trace.units[source]
-        name, output = self._naming.source(source), output_of(command, source)
+        name, output = self._naming.source(source), self._fatbin or output_of(command, source)
         binary = Path(output).read_bytes() if os.path.isfile(output) else b""
         memory = {a: m for (s, a), m in (figures.memory if figures else {}).items() if s == source}
         gaps = [] if figures else [_UNREADABLE]
@@ -120,11 +124,12 @@ class Recorder:
             inputs=inputs,
             header_search=self._project_search(name, inputs, lookups, started),
         )
+        real = real_source(whole := absolute(source, command.cwd))
         replay = Replay(
             nvcc=self._step.compiler,
             root=self._config.root_folder,
             cwd=self._command.cwd,
-            source=source,
+            source=real if real != whole and os.path.isfile(real) else source,
             flags=[
                 w
                 for flag in self._command.spelled_out

@@ -29,6 +29,8 @@ class NvccStep(_Step, frozen=True, kw_only=True):
 
     command: Command
     threads: int = 1
+    stages: str | None = None  # a folder for the results of nvcc's programs, to reuse them
+    device_only: bool = False  # measure it, and make no object where that can be avoided
 
 
 class HostStep(_Step, frozen=True, kw_only=True):
@@ -42,6 +44,15 @@ class LinkStep(_Step, frozen=True, kw_only=True):
 Step = NvccStep | HostStep | LinkStep
 
 
+class Span(Struct, frozen=True):
+    """When one program ran."""
+
+    name: str
+    started: float
+    seconds: float
+    reused: bool = False
+
+
 class Outcome(Struct, kw_only=True):
     status: int = 0
     stdout: str = ""
@@ -53,3 +64,6 @@ class Outcome(Struct, kw_only=True):
     dependencies: list[str] = []
     search: HeaderSearch = HeaderSearch()
     peak_bytes: int = 0
+    spans: list[Span] = []
+    notes: list[str] = []  # for a verbose build
+    measured_only: bool = False

@@ -12,6 +12,7 @@ from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells, html, markdown, text
 from cudabuild.report.model import Report
 from cudabuild.report.storage import ReportFolder
+from cudabuild.report.timing import slowest_in
 from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, gpus
@@ -40,7 +41,7 @@ def table(report: Report) -> str:
 
 
 def show_report(report: Report, config: Config) -> None:
-    messages.write(table(report))
+    messages.write(table(report) + text.slowest(slowest_in(config.report_dir, text.SLOWEST_SHOWN)))
     folder = ReportFolder(config.report_dir)
     folder.write("report.md", markdown.report(report))
     folder.write("report.html", html.report(report, comparison(report, config)))

@@ -43,6 +43,7 @@ def emit(text: str, output: Path | None) -> None:
 def relay(outcome: Outcome, heading: str = "") -> int:
     """Show what a compiler said, then what we add to it; return its status."""
     write(f"{heading}\n{outcome.stdout}" if heading else outcome.stdout)
+    write("".join(f"  {note}\n" for note in outcome.notes), sys.stdout if heading else sys.stderr)
     write(outcome.stderr, sys.stderr)
     warn(outcome.warnings)
     if outcome.advice:

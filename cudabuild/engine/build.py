@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,9 +14,9 @@ from filelock import FileLock, Timeout
 from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import CSRC, is_within
 from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
-from cudabuild.engine import linking, pool, steps
+from cudabuild.engine import journal, linking, pool, steps
 from cudabuild.engine.device_link import device_link_step
-from cudabuild.engine.planning import Plan, plan_target
+from cudabuild.engine.planning import Plan, for_measuring, plan_target
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.engine.target import Target
 from cudabuild.freshness import project
@@ -50,8 +51,13 @@ class Build:
         workspace: Path,
         jobs: int | None = None,
         force: bool = False,
+        measuring: bool = False,
     ) -> None:
-        """A build replaces the report of the last one with the same `owner`."""
+        """A build replaces the report of the last one with the same `owner`.
+
+        One that is only `measuring` runs what the report needs, and makes no module.
+        """
+        self._measuring = measuring
         self.gaps: list[Gap] = []
         self.report: Report | None = None
         self.host_compiler = "g++"
@@ -73,6 +79,7 @@ class Build:
         with self._locked():
             self._scripts = hash_scripts(scripts, self._config)
             self._reporter.begin()
+            journal.start(self._config)
             try:
                 yield
             except Exception as error:
@@ -95,6 +102,8 @@ class Build:
         device_link = device_link_step(plan, records, linking.prebuilt_inputs(plan))
         makers = [*plan.compiles, *filter(None, [device_link])]
         self._bring_up_to_date(makers)
+        if self._measuring:
+            return
         objects = [step.output for step in makers]
         link = linking.link_step(plan, objects, relocatable=bool(device_link))
         if self._force or not steps.look_up(link, self._config, Tree()):
@@ -112,6 +121,7 @@ class Build:
         if self._targets.get(name) == target:
             return self._plans[name]
         plan = plan_target(target, self._config, self._folder, self._workspace)
+        plan = plan._replace(compiles=for_measuring(plan.compiles)) if self._measuring else plan
         warnings = [w for step in plan.compiles for w in steps.check(step, self._config)]
         self._plans[name], self._targets[name] = plan, target
         self._matched |= self._matches([plan])
@@ -136,6 +146,8 @@ class Build:
                 self._done[step.slot] = step, history.records
             else:
                 stale.append(step)
+                if self._force and isinstance(step, NvccStep) and step.stages:
+                    shutil.rmtree(step.stages, ignore_errors=True)
         if stale:
             self._run(stale, len(wanted))
 

@@ -13,6 +13,7 @@ from cudabuild.settings.config import Config
 
 # Assumed for a compile until one has been measured.
 FIRST_GUESS_BYTES = 2 << 30
+_VARIABLES = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 _MOST_THREADS = 4  # the host side, and a usual three archs
 
 
@@ -30,15 +31,16 @@ def choose_jobs(
     system: Path = Path("/"),
 ) -> Jobs:
     """What the user asks for stands; otherwise the tighter of the CPU and memory limits."""
-    named = environ.get("MAX_JOBS", "").strip()
+    variable = next((name for name in _VARIABLES if environ.get(name, "").strip()), "")
+    named = environ.get(variable, "").strip()
     if option:
         return Jobs(option, "-j")
     if config.settings.jobs and (config.is_override("jobs") or not named):
         return Jobs(config.settings.jobs, config.origins["jobs"])
     if named:
         if not re.fullmatch(r"[1-9][0-9]{0,5}", named):
-            raise CudabuildError(f"MAX_JOBS is {named!r}", "give a whole number from 1 up")
-        return Jobs(int(named), "MAX_JOBS")
+            raise CudabuildError(f"{variable} is {named!r}", "give a whole number from 1 up")
+        return Jobs(int(named), variable)
     cpus = min(_cpu_limits(system))
     by_memory = min((limit // bytes_per_job for limit in _memory_limits(system)), default=cpus)
     if by_memory < cpus:

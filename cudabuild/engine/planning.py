@@ -3,6 +3,7 @@
 import os
 import re
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from cudabuild.engine.build_header import write_build_header
 from cudabuild.engine.cuda_flags import CudaPlan, plan_cuda
 from cudabuild.engine.needs import Needs, needs_of
 from cudabuild.engine.target import C_SUFFIXES, HEADER_SUFFIXES, KNOWN_SUFFIXES, HostTools, Target
+from cudabuild.flags.additions import is_relocatable
 from cudabuild.flags.host import parse_host_command
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.settings.config import Config, args_from, expand_sources
@@ -62,6 +64,12 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
     return plan._replace(compiles=compiles)
 
 
+def for_measuring(compiles: Sequence[Step]) -> list[Step]:
+    """A device link keeps only the kernels that host code launches, so it needs whole objects."""
+    cudas = (step for step in compiles if isinstance(step, NvccStep))
+    return [replace(step, device_only=not is_relocatable(step.command)) for step in cudas]
+
+
 def _compile(source: str, plan: Plan, config: Config) -> Step:
     target, cuda, cwd = plan.target, plan.cuda, plan.cwd
     slot = plan.folder / f"{_safe(os.path.basename(source))}-{files.digest(source)[:8]}"
@@ -73,7 +81,15 @@ def _compile(source: str, plan: Plan, config: Config) -> Step:
     step: Step
     if cuda and source.endswith(".cu"):
         command = cuda.command.adding(args_from("cudabuild", *tail))
-        step = NvccStep(compiler=cuda.toolkit.nvcc, command=command, launcher=launcher)
+        # Apart from the slot, so that the variants of a target share them.
+        stages = str(
+            plan.workspace
+            / "stages"
+            / files.digest(target.extension.name, source, config.settings.profile)
+        )
+        step = NvccStep(
+            compiler=cuda.toolkit.nvcc, command=command, launcher=launcher, stages=stages
+        )
     else:
         is_c = source.endswith(C_SUFFIXES)
         prefix, program, inherited = split_invocation(target.tools.c if is_c else target.tools.cxx)

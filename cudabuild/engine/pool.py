@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cudabuild._util import process
+from cudabuild._util.seats import Seats
 from cudabuild.compilers.step import NvccStep, Outcome, Step
 from cudabuild.engine import capacity, steps
 from cudabuild.freshness.store import load_history
@@ -43,6 +44,7 @@ def run_all(
 ) -> None:
     """After a failure nothing more starts. `on_done` is called in the caller's thread."""
     ordered = sorted(work, key=_expected_seconds, reverse=True)
+    seats = Seats(Path(work[0].workspace or "", "seats"), jobs.number)
     crew, failed = process.Crew(), threading.Event()
 
     def run(step: Step, threads: int) -> Done | None:
@@ -50,7 +52,7 @@ def run_all(
             return None
         started = time.monotonic()
         threaded = replace(step, threads=threads) if isinstance(step, NvccStep) else step
-        if (outcome := steps.run(threaded, config)).status:
+        if (outcome := steps.run(threaded, config, seats)).status:
             failed.set()
         return Done(step, outcome, time.monotonic() - started)
 

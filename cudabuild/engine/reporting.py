@@ -10,6 +10,7 @@ from cudabuild._util import files
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
+from cudabuild.engine import journal
 from cudabuild.freshness import standing
 from cudabuild.freshness.project import without_removed_inputs
 from cudabuild.measure.assemble import assemble
@@ -63,6 +64,7 @@ class Reporter:
         self._folder.write_index()
         report = current_report(self._config)
         self._folder.write_report(report)
+        journal.publish(self._config)
         return report
 
     def revise(self, basis: Basis) -> None:

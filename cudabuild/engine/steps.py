@@ -1,5 +1,6 @@
 """The way of every step, once it is parsed: check, look up, run, record."""
 
+import contextlib
 import os
 import platform
 import shutil
@@ -9,13 +10,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudabuild._util import files
+from cudabuild._util.seats import Seats
 from cudabuild.compilers import caches
 from cudabuild.compilers.host import run_host
 from cudabuild.compilers.linker import run_linker
 from cudabuild.compilers.nvcc import run_nvcc
 from cudabuild.compilers.step import HostStep, LinkStep, NvccStep, Outcome, Step
-from cudabuild.engine import capacity
+from cudabuild.engine import capacity, journal
 from cudabuild.flags import policy, quoting
+from cudabuild.flags.host import untracked_flags
 from cudabuild.freshness import store
 from cudabuild.freshness.dependencies import write_depfile
 from cudabuild.freshness.fingerprint import Fingerprint, why_stale
@@ -27,11 +30,6 @@ from cudabuild.report.records import UNVERIFIED
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import toolkit, variables
 
-# With these the host compiler reads or writes files that its header list does not show.
-_UNTRACKED = (
-    *("-Winvalid-pch", "-include-pch", "-fmodule", "-fprofile-use", "-fauto-profile", "-fplugin"),
-    *("-specs", "--specs", "-gsplit-dwarf", "--coverage", "-ftest-coverage"),
-)
 _VARIABLES = {
     NvccStep: variables.FOR_NVCC,
     HostStep: variables.FOR_HOST,
@@ -67,33 +65,49 @@ def check(step: Step, config: Config) -> list[str]:
 def look_up(step: Step, config: Config, tree: Tree) -> store.History | None:
     """The step's last run, if running it now would give the same."""
     history = store.load_history(step.slot)
-    return None if why_run(step, history, config, tree) else history
+    if why_run(step, history, config, tree):
+        return None
+    journal.note_reuse(step, config)
+    return history
 
 
 def why_run(step: Step, history: store.History | None, config: Config, tree: Tree) -> list[str]:
     if not history or not (then := history.fingerprint):
         return ["it has not been built"]
-    if untracked := [word for word in step.command.host_words if word.startswith(_UNTRACKED)]:
+    if untracked := untracked_flags(step.command.host_words):
         return [f"{untracked[0]} uses files that cannot be tracked"]
     return list(map(str, why_stale(then, tree.now(then, _asked(step, config)))))
 
 
-def run(step: Step, config: Config) -> Outcome:
-    if not step.slot:
-        return _start(step, config)
-    Path(step.slot).mkdir(parents=True, exist_ok=True)
-    earlier = store.forget(step.slot)
-    started, asked = time.time(), _asked(step, config)
-    outcome = _start(step, config)
-    if not outcome.status:
+def run(step: Step, config: Config, seats: Seats | None = None) -> Outcome:
+    """Without `seats`, another build tool decides how many steps run."""
+    reasons, earlier, asked = [], None, Fingerprint()
+    if step.slot:
+        if config.settings.verbose:
+            reasons = why_run(step, store.load_history(step.slot), config, Tree()) or [
+                "it was forced"
+            ]
+        Path(step.slot).mkdir(parents=True, exist_ok=True)
+        earlier, asked = store.forget(step.slot), _asked(step, config)
+    started = time.time()
+    outcome = _start(step, config, seats, earlier)
+    if step.slot and not outcome.status and not outcome.measured_only:
         store.save_history(step.slot, _history(step, asked, outcome, started, earlier))
+    journal.note_run(step, outcome, started, config)
+    outcome.notes = journal.account_of(step, outcome, reasons) if config.settings.verbose else []
     return outcome
 
 
-def _start(step: Step, config: Config) -> Outcome:
+def _start(step: Step, config: Config, seats: Seats | None, earlier: store.Cost | None) -> Outcome:
     if isinstance(step, NvccStep):
-        return run_nvcc(step, config)
-    return run_host(step, config) if isinstance(step, HostStep) else run_linker(step)
+        step = step if config.settings.stages or step.device_only else replace(step, stages=None)
+        if step.stages and not seats:
+            need = int(earlier.peak_bytes * 1.25) if earlier else capacity.FIRST_GUESS_BYTES
+            jobs = capacity.choose_jobs(None, config, max(need, 1 << 28))
+            seats = Seats(Path(step.workspace or Path(step.stages).parent, "seats"), jobs.number)
+        return run_nvcc(step, config, seats)
+    with seats.take() if seats else contextlib.nullcontext():
+        return run_host(step, config) if isinstance(step, HostStep) else run_linker(step)
 
 
 def _asked(step: Step, config: Config) -> Fingerprint:

@@ -9,6 +9,12 @@ from msgspec import Struct
 from cudabuild._util.argv import HEADER_SEARCH_OPTIONS, files_named_by, values_of
 from cudabuild.settings.loading import shell_args
 
+# With these the host compiler reads or writes files that its header list does not show.
+_UNTRACKED = (
+    *("-Winvalid-pch", "-include-pch", "-fmodule", "-fprofile-use", "-fauto-profile", "-fplugin"),
+    *("-specs", "--specs", "-gsplit-dwarf", "--coverage", "-ftest-coverage"),
+)
+
 
 class HostCommand(Struct, frozen=True):
     argv: list[str]
@@ -25,6 +31,10 @@ class HostCommand(Struct, frozen=True):
         own = values_of(self.host_words, "-o", "-MF", "-MT", "-c")
         named = (word for word in self.host_words if word not in own and word[:2] != "-D")
         return files_named_by(named, self.cwd)
+
+
+def untracked_flags(words: Iterable[str]) -> list[str]:
+    return [word for word in words if word.startswith(_UNTRACKED)]
 
 
 def parse_host_command(argv: Iterable[str], cwd: str) -> HostCommand:

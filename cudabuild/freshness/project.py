@@ -32,7 +32,7 @@ class ProjectTree(Tree):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config.root)
-        self._root, self._recipe = config.root, recipe(config)
+        self._root, self._home, self._recipe = config.root, config.home, recipe(config)
         self.is_deleted = cache(lambda source: bool(source) and is_deleted(source, config.root))
 
     def since_build(self, report: Report) -> list[Difference]:
@@ -52,7 +52,10 @@ class ProjectTree(Tree):
     def _digest(self, path: str) -> str | None:
         if path.startswith(_GLOB_PREFIX):
             return files.digest(matching_files(path.removeprefix(_GLOB_PREFIX), self._root))
-        return super()._digest(os.path.join(self._root, path))
+        # setuptools writes this file anew for an sdist.
+        return super()._digest(
+            os.path.join(self._home if path == "setup.cfg" else self._root, path)
+        )
 
     def _newcomers(self, then: Fingerprint) -> list[str]:
         """A build may stage copies of its headers once it has compiled."""

@@ -32,10 +32,10 @@ def hash_scripts(paths: Iterable[str | Path], config: Config) -> dict[str, str]:
     return {path: digest for path, digest in digests.items() if digest}
 
 
-def calling_makefiles(cwd: Path, config: Config) -> dict[str, str]:
-    """Make keeps an object when its flags change, so each object remembers these for itself."""
+def of_a_call(cwd: Path, config: Config) -> dict[str, str]:
+    """The Makefiles and member settings behind it. No build tool compiles again for those."""
     if "MAKELEVEL" not in os.environ or (cwd / "CMakeFiles").is_dir():
-        return {}
+        return hash_scripts([], config) if config.member else {}
     callers = [cwd, *(cwd.parents if os.environ["MAKELEVEL"] != "1" else ())]
     beside = [path for folder in callers for name in _MAKEFILES for path in folder.glob(name)]
     included = (cwd / name for name in os.environ.get(MAKEFILE_LIST, "").split())

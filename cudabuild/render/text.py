@@ -9,8 +9,10 @@ from cudabuild.measure.names import shorten, shorten_all
 from cudabuild.render import cells
 from cudabuild.report.model import Kernel, Report
 from cudabuild.report.reports import worst_first
+from cudabuild.report.timing import Slowest
 
 WIDTH = 80
+SLOWEST_SHOWN = 3
 _MOST_FINDINGS = 50
 _LONGEST_NAME = 300
 
@@ -32,6 +34,15 @@ def report(report: Report, width: int = WIDTH) -> str:
     for note in (*notes, *cells.caveats(report), cells.summary(report)):
         lines += wrapped(note, width)
     return "\n".join(lines) + "\n"
+
+
+def slowest(times: Slowest | None) -> str:
+    lines = (
+        f"slowest {kind}: " + ", ".join(f"{shorten(s.name, 50)} {s.seconds:.2f} s" for s in items)
+        for kind, items in (times._asdict() if times else {}).items()
+        if items
+    )
+    return "".join(f"{part}\n" for line in lines for part in wrapped(line))
 
 
 def columns(table: Sequence[tuple[str, str, Sequence[str]]], width: int) -> list[str]:

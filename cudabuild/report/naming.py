@@ -1,5 +1,6 @@
 """Paths as reports show them: relative to the project, and the same on every machine."""
 
+import json
 import os
 import re
 import sysconfig
@@ -12,7 +13,17 @@ from cudabuild._util.paths import CSRC, PACKAGE_LINKS, is_within, split_installe
 
 _JOINED_TO_A_PATH = "-(?:[ILBFT]|isystem|iquote|idirafter|include|imacros|isysroot|iprefix)"
 _ABSOLUTE_PATH = re.compile(rf"""(?<![\w./>~$}}-])({_JOINED_TO_A_PATH}|)(/[^\s"',:()]+)""")
+STANDS_IN = ".cudabuild"  # ends the stem of such a file
 _real_folder = cache(os.path.realpath)
+
+
+def real_source(path: str) -> str:
+    """A generated source that stands for another names it in its first line."""
+    if not Path(path).stem.endswith(STANDS_IN) or not os.path.isfile(path):
+        return path
+    with open(path, "rb") as stream:
+        named = re.fullmatch(rb'// For (".*")\n', stream.readline())
+    return str(json.loads(named[1])) if named else path
 
 
 class Naming:
@@ -41,7 +52,9 @@ class Naming:
         self._labels = {f: label for f, label in labels.items() if f and not is_within(root, f)}
 
     def source(self, path: str) -> str:
-        absolute = self._absolute(path)
+        if (whole := real_source(paths.absolute(path, self._cwd))).startswith("<"):
+            return whole
+        absolute = self._absolute(whole)
         return self._labelled(absolute) or os.path.relpath(absolute, self._root)
 
     def is_own(self, path: str) -> bool:
@@ -58,6 +71,7 @@ class Naming:
         self, digests: dict[str, str], source: str, include_dirs: Sequence[str]
     ) -> dict[str, str]:
         """The project's own share of the dependencies, which the gate checks for later edits."""
+        source = real_source(paths.absolute(source, self._cwd))
         near = [os.path.join(self._cwd, f) for f in (os.path.dirname(source), *include_dirs)]
         inputs = {}
         for path, digest in digests.items():

@@ -28,6 +28,7 @@ class ReportFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._records = path / _RECORDS
+        self.journal = self._records / "journal"
 
     def has_records(self) -> bool:
         return bool(self.bundle_paths())

@@ -27,11 +27,11 @@ ROOT_VARIABLE = "CUDABUILD_ROOT"
 MAX_TOML_BYTES = 1 << 24
 
 _FLAG_LISTS = ("nvcc-flags", "cxx-flags", "forbid-flags", "require-flags")
-_SWITCHES = {"report", "check"}
-_NUMBERS = {"jobs", "spill-tolerance-bytes", "block-size"}
+_SWITCHES = {"report", "check", "stages", "verbose"}
+_NUMBERS = {"jobs", "spill-tolerance-bytes", "block-size", "cache-size-mb"}
 _TOML_ONLY = {"extensions", "limits"}
 _HOW_TO_BUILD = {
-    *(*_FLAG_LISTS, "archs", "profile", "nvcc", "launcher", "jobs", "rules"),
+    *(*_FLAG_LISTS, "archs", "profile", "nvcc", "launcher", "jobs", "rules", "stages"),
     *("requires-toolkit", "requires-driver"),
 }
 _CHOICES = {"profile": Profile, "bindings": Bindings}

@@ -118,9 +118,14 @@ class Settings(Table, frozen=True, kw_only=True):
     launcher: Annotated[
         str | None, _doc("A compiler cache: `ccache`, `sccache`, or the path of either.")
     ] = None
-    jobs: Annotated[
-        Annotated[int, Meta(ge=1)] | None, _doc("Parallel compiles under setuptools.")
-    ] = None
+    jobs: Annotated[Annotated[int, Meta(ge=1)] | None, _doc("How many compilers run at once.")] = (
+        None
+    )
+    stages: Annotated[
+        bool, _doc("Run nvcc's programs one by one, and skip those whose inputs are unchanged.")
+    ] = True
+    verbose: Annotated[bool, _doc("Say why and how each object is compiled.")] = False
+    cache_size_mb: Annotated[Count, _doc("The bound on the cache of `load` and `run`.")] = 5000
     report_dir: Annotated[str, _doc("Where reports and records go.")] = "build/cuda-report"
     baseline: Annotated[str, _doc("The baseline file.")] = "cuda-baseline.json"
     report: Annotated[bool, _doc("Print the table; write `report.md` and `report.html`.")] = False

@@ -60,6 +60,7 @@ def start(project, *argv, **env):
         cwd=project.root,
         env=project.env | env,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # off in background jobs
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -34,7 +34,7 @@ def test_arch_keywords_mean_what_they_mean_to_nvcc(project, keyword):
 
 def test_the_short_spelling_of_lto_has_no_figures_until_it_is_linked(project):
     project.write("k.cu", kernel(40))
-    project.compile("k.cu", "-arch=sm_80", "-lto", "-rdc=true")
+    project.compile("k.cu", "-c", "-arch=sm_80", "-lto", "-rdc=true")
     assert "never linked" in project.cudabuild("check", "--no-baseline", status=2)
     project.cudabuild("nvcc", "-arch=sm_80", "-lto", "-dlink", "k.cu.o")
     assert project.json("report")["kernels"][0]["spill_store_bytes"] > 0

@@ -41,7 +41,7 @@ VARIABLES = [
     ("SOURCE_DATE_EPOCH", "1", "SOURCE_DATE_EPOCH"),
     ("CUDABUILD_NVCC_FLAGS", "-lineinfo", "-lineinfo"),
     ("CUDABUILD_CXX_FLAGS", "-Wall", "-Wall"),
-    ("CUDABUILD_PROFILE", "debug", "-G"),
+    ("CUDABUILD_PROFILE", "debug", "has not been built"),
     ("CUDABUILD_JOBS", "1", ""),
     ("UNRELATED", "1", ""),
 ]

@@ -102,7 +102,7 @@ class Walk:
     ("suffix", "seed", "length"),
     [
         (".cpp", 1, 20),
-        (".cu", 2, 3),
+        (".cu", 5, 3),
         *(pytest.param(".cu", seed, 30, marks=pytest.mark.slow) for seed in (3, 4)),
     ],
 )

@@ -31,6 +31,9 @@ function(_cudabuild_add_targets)
     string(APPEND command " [==[${word}]==]")
   endforeach()
   install(CODE "execute_process(COMMAND${command} COMMAND_ERROR_IS_FATAL ANY)" ALL_COMPONENTS)
+  add_custom_target(cuda-measure COMMAND ${launch} integrations.cmake.steps measure ${where}
+    COMMENT "cudabuild measure" USES_TERMINAL)
+  add_dependencies(cuda-measure cudabuild-begin)
   foreach(step IN ITEMS report check baseline)
     add_custom_target(cuda-${step} COMMAND ${launch} integrations.cmake.steps ${step} ${where}
       COMMENT "cudabuild ${step}")

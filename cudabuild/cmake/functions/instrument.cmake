@@ -3,7 +3,7 @@
 # Gives each target flag policy, reports and the gate. Its architectures and compiler launcher
 # stay its own. Call it anywhere after the target exists; a second call changes nothing.
 function(cudabuild_instrument)
-  if(NOT ARGN)
+  if(ARGC EQUAL 0)  # a target may be named n or off, which if() takes for false
     message(FATAL_ERROR "cudabuild_instrument() names no target.\n  fix: name a CUDA target")
   endif()
   if(NOT CMAKE_GENERATOR MATCHES "Ninja|Unix Makefiles")
@@ -16,7 +16,7 @@ function(cudabuild_instrument)
                           "  fix: call it after add_library() or add_executable()")
     endif()
     get_target_property(aliased "${target}" ALIASED_TARGET)
-    if(aliased)
+    if(NOT aliased MATCHES "-NOTFOUND$")
       set(target "${aliased}")
     endif()
     get_target_property(type "${target}" TYPE)
@@ -26,7 +26,7 @@ function(cudabuild_instrument)
                           "  fix: name the target that has the .cu sources")
     endif()
     get_property(targets GLOBAL PROPERTY _cudabuild_targets)
-    if(NOT targets)
+    if("${targets}" STREQUAL "")
       # At the very end, when every source, launcher and setting is known.
       cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _cudabuild_finalize)
     endif()

@@ -31,13 +31,13 @@ def write_report(
             if progress.is_built(target) or (
                 installing and any(map(os.path.exists, target.objects))
             ):
-                _collect(target, workspace, config, records, gaps)
+                collect(target, workspace, config, records, gaps)
             elif not installing:
-                gaps += _unbuilt(target, workspace, config, project.binary_dir)
+                gaps += unbuilt(target, workspace, config, project.binary_dir)
         Reporter(config, project.owner).end(records, gaps, Basis(began.scripts, began.recipe))
 
 
-def _collect(
+def collect(
     target: Target, workspace: Workspace, config: Config, records: list[Record], gaps: list[Gap]
 ) -> None:
     stamped = workspace.stamp.stat().st_mtime
@@ -53,9 +53,7 @@ def _collect(
     records += [record for link in links for record in link.records]
 
 
-def _unbuilt(
-    target: Target, workspace: Workspace, config: Config, binary_dir: str
-) -> Iterator[Gap]:
+def unbuilt(target: Target, workspace: Workspace, config: Config, binary_dir: str) -> Iterator[Gap]:
     naming = Naming(config.root, ".", generated=binary_dir)
     histories = filter(None, (load_history(workspace.slot(p, config)) for p in target.objects))
     sources = {record.info.source for history in histories for record in history.records}

@@ -19,7 +19,7 @@ from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.freshness.dependencies import add_to_depfile
 from cudabuild.integrations.cmake import response_files
 from cudabuild.integrations.cmake.progress import building
-from cudabuild.integrations.cmake.project import Workspace
+from cudabuild.integrations.cmake.project import Project, Workspace
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain.discovery import real_nvcc
 
@@ -39,39 +39,55 @@ def _compile(
 ) -> int:
     project = workspace.project()
     config = project.config()
+    step = step_of(command, compiler, os.getcwd(), target, mode, workspace, project, config)
+    if not step.slot:
+        argv = [*step.launcher, step.compiler, *step.command.argv]
+        status = process.run(argv, capture=False).status
+    else:
+        status = messages.relay(steps.perform(step, config))
+    return status or _depend_on_stamp(step.depfile, workspace)
+
+
+def step_of(
+    command: list[str],
+    compiler: str,
+    cwd: str,
+    target: str,
+    mode: list[str],
+    workspace: Workspace,
+    project: Project,
+    config: Config,
+) -> Step:
+    """With no slot if there is nothing to add to CMake's own handling of it."""
     position = next((i for i, word in enumerate(command) if _same_program(word, compiler)), 0)
     # With CXX="ccache g++", CMake takes ccache for the compiler.
     in_front, program, flags = split_invocation(command[position:])
     launcher = [*command[:position], *in_front] or caches.configured_launcher(config)
     words = response_files.opened(flags)
-    cwd, is_cuda, reuses = os.getcwd(), "cuda" in mode, "reuse" in mode
+    is_cuda, reuses = "cuda" in mode, "reuse" in mode
     output, depfile = word_after(words, "-o"), word_after(words, "-MF")
+    slot = workspace.slot(os.path.join(cwd, output or ""), config)
     step: Step
     if is_cuda:
-        parsed = _with_settings(
-            parse_command(args_from(ORIGIN.format(target), *words), cwd), mode, config
-        )
-        step = NvccStep(compiler=real_nvcc(program), command=parsed)
+        parsed = parse_command(args_from(ORIGIN.format(target), *words), cwd)
+        parsed = _with_settings(parsed, mode, config)
+        step = NvccStep(compiler=real_nvcc(program), command=parsed, stages=str(slot / "stages"))
     else:
         host = parse_host_command([*words, *additions.host_settings_flags(config, cwd)], cwd)
         step = HostStep(compiler=program, command=host)
+    step = replace(step, launcher=launcher, depfile=depfile)
     if not output or not (is_cuda or launcher or reuses):
-        status = process.run([*launcher, program, *step.command.argv], capture=False).status
-        return status or _depend_on_stamp(depfile, workspace)
-    slot = workspace.slot(output, config)
-    step = replace(
+        return step
+    return replace(
         step,
         target=target,
-        launcher=launcher,
         generated_dir=project.binary_dir,
         workspace=str(workspace.path),
         slot=str(slot),
         source=word_after(words, "-c") or word_after(words, "-dc"),
         output=output,
         kept=str(slot / os.path.basename(output)) if reuses else None,
-        depfile=depfile,
     )
-    return messages.relay(steps.perform(step, config)) or _depend_on_stamp(depfile, workspace)
 
 
 def _depend_on_stamp(depfile: str | None, workspace: Workspace) -> int:

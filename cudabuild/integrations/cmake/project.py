@@ -34,7 +34,12 @@ class Project(Struct, frozen=True, kw_only=True):
 
     def _environ(self) -> dict[str, str]:
         """An empty variable counts as unset, here too."""
-        return self.environment | {name: text for name, text in os.environ.items() if text.strip()}
+        by_make = {"CUDABUILD_VERBOSE": "1"} if os.environ.get("VERBOSE") else {}
+        return (
+            by_make
+            | self.environment
+            | {name: text for name, text in os.environ.items() if text.strip()}
+        )
 
     @property
     def owner(self) -> object:

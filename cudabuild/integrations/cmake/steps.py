@@ -3,6 +3,7 @@
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
 from cudabuild.console import conclusion, gating, messages
+from cudabuild.engine import journal
 from cudabuild.engine.reporting import Reporter, current_report, failing_on_bad_settings
 from cudabuild.freshness.project import recipe
 from cudabuild.freshness.scripts import hash_scripts
@@ -25,6 +26,7 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
     reporter, strict = Reporter(config, project.owner), config.is_override("check")
     if step == "begin":
         reporter.begin()
+        journal.start(config)
         _require_same_toolchain(project, config)
         scripts = hash_scripts(file_api.configure_inputs(project), config)
         progress.begin(Began(configuration, scripts, recipe(config)))
@@ -47,6 +49,11 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
         if config.settings.check and not status:
             progress.note_passed_gate(strict=strict)
         return status
+    elif step == "measure":
+        from cudabuild.integrations.cmake.measuring import measure
+
+        measure(workspace, project, config, configuration)
+        return conclusion.conclude(current_report(config), config, project.host_compiler)
     elif step == "report":
         conclusion.show_report(current_report(config), config)
     elif step == "baseline":

@@ -34,13 +34,15 @@ WORKSPACE = "cudabuild.cache"
 _OPTIONS = [
     ("cuda-report", None, "print each kernel's figures, and write report.md and report.html"),
     ("cuda-check", None, "fail if a kernel spills more than the baseline allows"),
+    ("cuda-measure", None, "compile only what the report needs, and make no module"),
     ("cuda-report-dir=", None, "where the reports go"),
     ("cuda-baseline=", None, "the baseline file"),
     ("cuda-archs=", None, "GPU architectures, such as 80,90a,120+PTX"),
     ("cuda-profile=", None, "release, lineinfo or debug"),
 ]
 _ONE_AT_A_TIME = threading.Lock()  # setuptools' -j builds extensions in threads
-_OPTION_NAMES = [name.rstrip("=") for name, _, _ in _OPTIONS]
+_OPTION_NAMES = [name.rstrip("=") for name, _, _ in _OPTIONS if name != "cuda-measure"]
+_SWITCHES = [name for name, _, _ in _OPTIONS if not name.endswith("=")]
 
 
 class _ForGenerators(setuptools.Extension):
@@ -56,10 +58,11 @@ class BuildExt(build_ext):
     """A build_ext that builds each CudaExtension, and leaves other extensions to setuptools."""
 
     user_options = [*build_ext.user_options, *_OPTIONS]  # noqa: RUF012 (setuptools' protocol)
-    boolean_options = [*build_ext.boolean_options, "cuda-report", "cuda-check"]  # noqa: RUF012
+    boolean_options = [*build_ext.boolean_options, *_SWITCHES]  # noqa: RUF012
 
     # Class-level defaults survive a subclass that skips our initialize_options.
     cuda_report = cuda_check = cuda_report_dir = cuda_baseline = cuda_archs = cuda_profile = None
+    cuda_measure = None
     _build: Build | None = None
     _in_tree = False
 
@@ -76,7 +79,8 @@ class BuildExt(build_ext):
 
     def build_extension(self, ext: setuptools.Extension) -> None:
         if not isinstance(ext, CudaExtension):
-            super().build_extension(ext)
+            if not self.cuda_measure:
+                super().build_extension(ext)
             return
         try:
             self._in_a_build(lambda: self._build_cuda_extension(ext))
@@ -100,6 +104,8 @@ class BuildExt(build_ext):
         return made
 
     def copy_extensions_to_source(self) -> None:
+        if self.cuda_measure:
+            return
         # setuptools copies only over an older file, and the one in place may be another build's.
         for ext in self._cuda_extensions():
             in_place = self.get_ext_fullpath(ext.name)
@@ -143,6 +149,10 @@ class BuildExt(build_ext):
         options = [
             Override(n.removeprefix("cuda-"), str(v), f"--{n}") for n, v in given if v is not None
         ]
+        if self.distribution.verbose > 1 or "verbose" in self.distribution.get_option_dict(
+            "build_ext"
+        ):
+            options.append(Override("verbose", "1", "-v"))
         with failing_on_bad_settings(owner, lambda: load_report_place(options)):
             config = load_config(options)
         messages.warn(config.warnings)
@@ -155,6 +165,7 @@ class BuildExt(build_ext):
             workspace=workspace,
             jobs=os.cpu_count() if self.parallel is True else self.parallel,
             force=bool(self.force),
+            measuring=bool(self.cuda_measure),
         )
         try:
             with (
@@ -171,7 +182,7 @@ class BuildExt(build_ext):
         return conclusion.conclude(build.report, config, build.host_compiler)
 
     def _track_modules(self, workspace: Path) -> None:
-        if self.editable_mode:  # its build_lib is temporary
+        if self.editable_mode or self.cuda_measure:  # the former's build_lib is temporary
             return
         every = [*self.extensions, *(self.distribution.ext_modules or ())]
         built = {os.path.abspath(self._in_build_lib(ext)) for ext in every}
@@ -235,7 +246,7 @@ def with_cuda_support(command: type[Any]) -> type[BuildExt]:
 
     class build_ext(command, BuildExt):  # type: ignore[misc]
         user_options = [*command.user_options, *_OPTIONS]  # noqa: RUF012
-        boolean_options = [*command.boolean_options, "cuda-report", "cuda-check"]  # noqa: RUF012
+        boolean_options = [*command.boolean_options, *_SWITCHES]  # noqa: RUF012
 
         def run(self) -> None:
             # Their run may call setuptools' by name, and so step over ours.

@@ -5,14 +5,19 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from cudabuild._util import context, process
+from msgspec.structs import replace
+
+from cudabuild._util import context, files, process
 from cudabuild._util.errors import CudabuildError
+from cudabuild._util.paths import user_cache
 from cudabuild.compilers import caches
-from cudabuild.compilers.step import NvccStep
+from cudabuild.compilers.recording import output_of
+from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.console import messages
 from cudabuild.engine import steps
 from cudabuild.flags import additions
 from cudabuild.flags.command import Command, parse_command, parse_flags
+from cudabuild.freshness.user_cache import holding, note_growth
 from cudabuild.integrations.wrapper.call_records import CallRecords
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, load_report_place
@@ -64,7 +69,7 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
     records = CallRecords(command, sources, config)
     records.pending(_NOT_FINISHED)
     try:
-        outcome = steps.perform(step, config)
+        outcome = _perform(step, sources, config)
     except CudabuildError:
         records.pending(_REFUSED)
         raise
@@ -72,6 +77,22 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
     if not status:
         records.save(outcome.records)
     return status
+
+
+def _perform(step: NvccStep, sources: list[str], config: Config) -> Outcome:
+    if len(sources) != 1:
+        return steps.perform(step, config)
+    command, cache = step.command, user_cache() / "stages"
+    step = replace(step, source=sources[0], output=output_of(command, sources[0]))
+    with contextlib.suppress(OSError):  # a read-only home costs only time
+        cache.mkdir(parents=True, exist_ok=True)
+    if not config.settings.stages or not command.find("-c", "-dc") or not os.access(cache, os.W_OK):
+        return steps.perform(step, config)
+    folder = cache / files.digest(command.cwd, step.source, step.output)
+    with holding(folder):
+        outcome = steps.perform(replace(step, stages=str(folder)), config)
+        note_growth(folder, config.settings.cache_size_mb)
+    return outcome
 
 
 @contextlib.contextmanager

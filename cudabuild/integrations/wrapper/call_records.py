@@ -34,7 +34,7 @@ class CallRecords:
     def __init__(self, command: Command, sources: Sequence[str], config: Config) -> None:
         self._config, self._folder = config, ReportFolder(config.report_dir)
         self._run = context.inherited().run
-        self._makefiles = scripts.calling_makefiles(Path(command.cwd), config)
+        self._makefiles = scripts.of_a_call(Path(command.cwd), config)
         naming = Naming(config.root, command.cwd)
         self._outputs = {naming.source(source): output_of(command, source) for source in sources}
         self._variant = files.digest(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from cudabuild._util import context, process
 from cudabuild._util.paths import launch_command, user_cache
 from cudabuild.console import conclusion, messages
+from cudabuild.engine import journal
 from cudabuild.engine.reporting import Basis, Reporter, failing_on_bad_settings
 from cudabuild.freshness import scripts
 from cudabuild.freshness.standing import current_bundles
@@ -40,6 +41,7 @@ def run_build(command: Sequence[str]) -> int:
     )
     reporter = Reporter(config, _OWNER, run.id)
     reporter.begin()
+    journal.start(config)
     toolkit = _toolkit(config)
     status = process.run(command, env=_environment(config, toolkit, run), capture=False).status
     settling.settle(command, run.id, config, succeeded=not status)

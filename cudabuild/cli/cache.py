@@ -1,0 +1,22 @@
+"""`cudabuild cache`."""
+
+from typing import get_args
+
+from cudabuild._util.paths import user_cache
+from cudabuild.cli import arguments
+from cudabuild.freshness.user_cache import Kind, entries, remove
+
+_HOLDS = {"modules": "modules of load and load_inline", "stages": "sources of run and nvcc"}
+
+
+def main(argv: list[str]) -> int:
+    parser = arguments.parser_for("cache")
+    parser.add_argument("--clear", action="store_true", help="remove all that is not in use")
+    args = arguments.parse(parser, argv)
+    limit = arguments.config_of(args).settings.cache_size_mb
+    print(f"{user_cache()}, up to {limit} MB (cache-size-mb)")
+    for kind in get_args(Kind):
+        kept = [entry for entry in entries(kind) if not (args.clear and remove(entry.folder))]
+        megabytes = sum(entry.bytes for entry in kept) / 10**6
+        print(f"{len(kept):6} {_HOLDS[kind]}: {megabytes:.1f} MB")
+    return 0

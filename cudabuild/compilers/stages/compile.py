@@ -1,0 +1,67 @@
+"""One compile in stages, with the result that nvcc would give."""
+
+import os
+import platform
+from pathlib import Path
+from typing import NamedTuple
+
+from cudabuild._util import files, process
+from cudabuild._util.context import PAST_THE_STAND_IN
+from cudabuild._util.seats import Seats
+from cudabuild.compilers.header_list import HeaderList
+from cudabuild.compilers.stages.graph import Graph
+from cudabuild.compilers.stages.plan import recognise
+from cudabuild.compilers.stages.runner import Runner
+from cudabuild.compilers.step import NvccStep, Span
+from cudabuild.freshness.fingerprint import Fingerprint
+from cudabuild.toolchain import toolkit, variables
+from cudabuild.toolchain.trace import parse_trace
+
+# What the other variables say is in the plan's commands.
+_READ_BY_THE_PARTS = {*variables.FOR_NVCC, variables.BUILD_DATE} - set(variables.FLAG_VARIABLES)
+
+
+class Staged(NamedTuple):
+    finished: process.Finished
+    spans: list[Span]
+    notes: list[str]
+    fatbin: str
+
+
+def compile_in_stages(
+    step: NvccStep, argv: list[str], folder: str, header_list: HeaderList, seats: Seats
+) -> Staged:
+    """`argv` is the whole nvcc command. Raises Unrecognised before any stage has run."""
+    command = step.command
+    Path(command.cwd, folder).mkdir(parents=True, exist_ok=True)
+    asking = [*argv, "--dryrun", "--keep", "--keep-dir", folder]
+    printed = process.run(asking, cwd=command.cwd, env=PAST_THE_STAND_IN).stderr
+    plan = recognise(printed, folder)
+    env = parse_trace(printed.split("\n")).variables | PAST_THE_STAND_IN
+    runner = Runner(folder, command.cwd, env, _tools(step), command.unlisted_inputs)
+    nvccs_own = "".join(f"{line}\n" for line in printed.split("\n") if line.startswith("nvcc "))
+    runner.said[-1] = process.Finished(0, "", nvccs_own)
+    graph = Graph(plan, runner, seats, device_only=step.device_only)
+    output = command.last("-o") or f"{Path(command.inputs[0]).stem}.o"
+    depfile = header_list.depfile or ""
+    graph.run(lambda: graph.preprocessing.conclude(command, depfile, output, header_list.lookups))
+    whole = None if step.device_only else graph.host.why_whole()
+    notes = [f"the host compiler always runs, because {whole}"] if whole else []
+    return Staged(
+        runner.as_nvcc_ends(), runner.spans, notes, os.path.join(command.cwd, plan.fatbin)
+    )
+
+
+def _tools(step: NvccStep) -> Fingerprint:
+    command, host = step.command, step.command.host_compiler
+    known = Path(step.workspace or step.stages or "")
+    is_native = any(word.endswith("=native") for word in command.host_words)
+    return Fingerprint(
+        toolkit=toolkit.identify(step.compiler, host, known).fingerprint,
+        programs={host: toolkit.program_stamp(host)},
+        environment=variables.values(_READ_BY_THE_PARTS),
+        settings={
+            "the folder": files.digest(command.cwd),
+            "the machine": platform.node() if is_native else "",
+        },
+    )

@@ -1,0 +1,85 @@
+"""The target cuda-measure: the device stages of CMake's own commands, with nothing built."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cudabuild._util import files
+from cudabuild._util.argv import word_after
+from cudabuild._util.errors import CompileError
+from cudabuild.compilers.step import NvccStep, Step
+from cudabuild.console import messages
+from cudabuild.engine import pool, steps
+from cudabuild.engine.reporting import Basis, Reporter
+from cudabuild.integrations.cmake import collection, uninstrumented
+from cudabuild.integrations.cmake.launcher import step_of
+from cudabuild.integrations.cmake.progress import Progress
+from cudabuild.integrations.cmake.project import Project, Target, Workspace
+from cudabuild.report.records import Record
+from cudabuild.settings.config import Config
+
+
+class _Listed(Struct):
+    """An entry of compile_commands.json."""
+
+    directory: str
+    command: str
+
+
+def measure(workspace: Workspace, project: Project, config: Config, configuration: str) -> None:
+    """A target with a device link has been built whole by now, and so may others have."""
+    progress, reporter = Progress(workspace), Reporter(config, project.owner)
+    began, targets = progress.began(), workspace.targets(project, configuration)
+    assert began
+    reporter.begin()
+    records: list[Record] = []
+    gaps = list(uninstrumented.gaps(workspace, targets))
+    for target in filter(progress.is_built, targets):
+        collection.collect(target, workspace, config, records, gaps)
+    rest = [target for target in targets if not progress.is_built(target)]
+    work = list(_steps(rest, workspace, project, config))
+    messages.warn(warning for step in work for warning in steps.check(step, config))
+
+    def on_done(done: pool.Done) -> None:
+        if status := messages.relay(done.outcome, f"measured {done.step.source}"):
+            raise CompileError(f"compiling {done.step.source} failed", status=status)
+        records.extend(done.outcome.records)
+
+    if work:
+        pool.run_all(work, config, pool.choose_jobs(work, config, None), on_done)
+    measured = {os.path.realpath(os.path.join(s.command.cwd, s.output)) for s in work}
+    for target in rest:
+        if any(path.endswith(".cu.o") and path not in measured for path in target.objects):
+            gaps += collection.unbuilt(target, workspace, config, project.binary_dir)
+    reporter.end(records, gaps, Basis(began.scripts, began.recipe))
+
+
+def _steps(
+    targets: list[Target], workspace: Workspace, project: Project, config: Config
+) -> Iterator[Step]:
+    owners = {path: target.name for target in targets for path in target.objects}
+    database = Path(project.binary_dir, "compile_commands.json")
+    for entry in files.load_cached(database, list[_Listed]) or ():
+        words, cwd = shlex.split(entry.command), entry.directory
+        output = os.path.join(cwd, word_after(words, "-o") or "")
+        if (target := owners.get(os.path.realpath(output))) and word_after(words, "-x") == "cu":
+            Path(output).parent.mkdir(parents=True, exist_ok=True)
+            with _working_in(cwd):  # response files are named from there
+                step = step_of(words, words[0], cwd, target, ["cuda"], workspace, project, config)
+            assert isinstance(step, NvccStep)
+            yield replace(step, device_only=True, launcher=[])
+
+
+@contextlib.contextmanager
+def _working_in(folder: str) -> Iterator[None]:
+    previous = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(previous)

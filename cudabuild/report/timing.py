@@ -1,0 +1,99 @@
+"""When each step of a build ran. This is kept apart, so that report.json holds no times."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cudabuild._util import files
+
+TRACE_JSON = "trace.json"
+# Every trace of ours has this in its first bytes.
+_MARK = {"format": "cudabuild-report-trace"}
+_MICRO = 1_000_000
+
+
+class Timed(Struct, frozen=True):
+    name: str
+    started: float
+    seconds: float
+
+
+class StepTimes(Struct, frozen=True):
+    whole: Timed
+    stages: list[Timed] = []
+    kernels: list[Timed] = []  # as ptxas counts them
+
+
+class Slow(NamedTuple):
+    name: str
+    seconds: float
+
+
+class Slowest(NamedTuple):
+    sources: list[Slow]
+    stages: list[Slow]
+    kernels: list[Slow]
+
+
+class _Event(Struct, frozen=True):
+    name: str
+    cat: str
+    ts: int
+    dur: int
+    tid: int
+    pid: int = 1
+    ph: str = "X"
+    args: dict[str, str] = {}
+
+
+class _Trace(Struct, frozen=True):
+    traceEvents: list[_Event]
+    kernelSeconds: list[tuple[str, float]] = []
+
+
+def as_trace(steps: Sequence[StepTimes]) -> dict[str, object]:
+    """In Chrome's trace format. Events that overlap need rows of their own."""
+    first = min((step.whole.started for step in steps), default=0)
+    events = []
+    for pid, category in enumerate(("step", "stage"), 1):
+        ends: list[float] = []
+        for timed, owner in sorted(_of_kind(steps, category), key=lambda pair: pair[0].started):
+            row = next((n for n, end in enumerate(ends) if end <= timed.started), len(ends))
+            ends[row : row + 1] = [timed.started + timed.seconds]
+            start, length = (int(t * _MICRO) for t in (timed.started - first, timed.seconds))
+            events.append(
+                _Event(timed.name, category, start, length, row, pid, args={"source": owner})
+            )
+    kernels = [(kernel.name, kernel.seconds) for step in steps for kernel in step.kernels]
+    return {**_MARK, "traceEvents": events, "kernelSeconds": kernels}
+
+
+def slowest_in(folder: Path, most: int) -> Slowest | None:
+    trace = files.load_cached(folder / TRACE_JSON, _Trace)
+    if not trace or not trace.traceEvents:
+        return None
+
+    def top(items: list[Slow]) -> list[Slow]:
+        return sorted(items, key=lambda slow: -slow.seconds)[:most]
+
+    events = trace.traceEvents
+    stages = (e for e in events if e.cat == "stage")
+    return Slowest(
+        top([Slow(e.name, e.dur / _MICRO) for e in events if e.cat == "step"]),
+        top(
+            [
+                Slow(f"{e.name} of {os.path.basename(e.args['source'])}", e.dur / _MICRO)
+                for e in stages
+            ]
+        ),
+        top([Slow(*pair) for pair in trace.kernelSeconds]),
+    )
+
+
+def _of_kind(steps: Sequence[StepTimes], category: str) -> Iterator[tuple[Timed, str]]:
+    for step in steps:
+        for timed in [step.whole] if category == "step" else step.stages:
+            yield timed, step.whole.name
