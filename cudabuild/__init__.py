@@ -7,8 +7,10 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from cudabuild._util.errors import CompileError, CudabuildError, PolicyError
-    from cudabuild.api.inspection import Inspection, checked_options, inspect_source
+    from cudabuild._util.errors import CompileError, CudabuildError, PolicyError, SpillWarning
+    from cudabuild.api.inspection import checked_options, inspect_source
+    from cudabuild.api.loading.load import load, load_inline
+    from cudabuild.api.result import Inspection
     from cudabuild.integrations.setuptools.build_ext import BuildExt
     from cudabuild.integrations.setuptools.extension import CudaExtension
 
@@ -19,8 +21,11 @@ __all__ = [
     "CudabuildError",
     "Inspection",
     "PolicyError",
+    "SpillWarning",
     "checked_options",
     "inspect_source",
+    "load",
+    "load_inline",
 ]
 
 # Loaded on first use: setuptools and scikit-build-core import this package in every build.
@@ -29,8 +34,11 @@ _HOMES = {
     "CompileError": "_util.errors",
     "CudaExtension": "integrations.setuptools.extension",
     "CudabuildError": "_util.errors",
-    "Inspection": "api.inspection",
+    "Inspection": "api.result",
     "PolicyError": "_util.errors",
+    "SpillWarning": "_util.errors",
+    "load": "api.loading.load",
+    "load_inline": "api.loading.load",
     "checked_options": "api.inspection",
     "inspect_source": "api.inspection",
 }

@@ -1,23 +1,46 @@
 """A stand-in for `torch.utils.cpp_extension`: change the import, and nothing else."""
 
-from importlib import import_module
-from typing import Any
+from importlib import import_module as _import
 
-from cudabuild.integrations.setuptools.pytorch import paths as _paths
-from cudabuild.integrations.setuptools.pytorch.build_extension import BuildExtension
-from cudabuild.integrations.setuptools.pytorch.extensions import CppExtension, CUDAExtension
-from cudabuild.integrations.setuptools.pytorch.paths import include_paths, library_paths
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from cudabuild.api.loading.pytorch import load, load_inline
+    from cudabuild.integrations.setuptools.pytorch.build_extension import BuildExtension
+    from cudabuild.integrations.setuptools.pytorch.extensions import CppExtension, CUDAExtension
+    from cudabuild.integrations.setuptools.pytorch.paths import include_paths, library_paths
 
-__all__ = ["BuildExtension", "CUDAExtension", "CppExtension", "include_paths", "library_paths"]
+    CUDA_HOME: str | None
+
+__all__ = [
+    "BuildExtension",
+    "CUDAExtension",
+    "CppExtension",
+    "include_paths",
+    "library_paths",
+    "load",
+    "load_inline",
+]
+
+# Loaded on first use, so that `load` does not wait for setuptools.
+_HOMES = {
+    "BuildExtension": "integrations.setuptools.pytorch.build_extension",
+    **dict.fromkeys(
+        ("CUDAExtension", "CppExtension"), "integrations.setuptools.pytorch.extensions"
+    ),
+    **dict.fromkeys(("include_paths", "library_paths"), "integrations.setuptools.pytorch.paths"),
+    **dict.fromkeys(("load", "load_inline"), "api.loading.pytorch"),
+}
 
 
-def __getattr__(name: str) -> Any:
-    """CUDA_HOME is looked for on first use. Any other name is torch's own."""
+def __getattr__(name: str) -> object:
+    """Any name that is not ours is torch's own."""
+    if name in _HOMES:
+        return getattr(_import(f"cudabuild.{_HOMES[name]}"), name)
     if name == "CUDA_HOME":
-        return globals().setdefault(name, _paths.cuda_home())
+        return globals().setdefault(
+            name, _import(f"cudabuild.{_HOMES['include_paths']}").cuda_home()
+        )
     if name.startswith("__"):
-        raise AttributeError(name)
-    from cudabuild.toolchain.torch import require_torch
-
-    require_torch(f"cudabuild.torch.{name}")
-    return getattr(import_module("torch.utils.cpp_extension"), name)
+        raise AttributeError(f"module 'cudabuild.torch' has no attribute {name!r}")
+    _import("cudabuild.toolchain.torch").require_torch(f"cudabuild.torch.{name}")
+    return getattr(_import("torch.utils.cpp_extension"), name)

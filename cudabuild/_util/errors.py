@@ -34,6 +34,10 @@ class CompileError(CudabuildError):
         self.exit_status = status
 
 
+class SpillWarning(UserWarning):
+    """A kernel of a loaded module spills registers."""
+
+
 def as_expected(error: CudabuildError | OSError) -> CudabuildError:
     if isinstance(error, CudabuildError):
         return error

@@ -1,44 +1,25 @@
 """Kernels held as strings: the same policy and the same rows as for files."""
 
-import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
 
-from cudabuild._util import files
-from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
+from cudabuild.api.result import Inspection
 from cudabuild.compilers import nvrtc
 from cudabuild.engine.strings import OPTIONS_ORIGIN, measure_with_nvcc, measure_with_nvrtc
 from cudabuild.flags import policy
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.measure.occupancy import with_occupancy
-from cudabuild.report.model import Function, Kernel, Report
+from cudabuild.report.model import Report
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, shell_args
 from cudabuild.settings.model import ArchList
 
 Backend = Literal["nvcc", "nvrtc"]
 Archs = str | int | float | Sequence[str | int | float]
-
-
-@dataclass(frozen=True)
-class Inspection:
-    """What `inspect_source` found. Rows have the fields of report.json as attributes."""
-
-    kernels: list[Kernel]
-    functions: list[Function]
-    log: str
-    options: tuple[str, ...]
-    _report: Report = field(repr=False)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a report that `cudabuild baseline` and `cudabuild check` read."""
-        files.write(Path(path), as_json(self._report))
 
 
 def checked_options(options: str | Sequence[str]) -> tuple[str, ...]:

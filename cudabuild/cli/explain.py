@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
         if (r.info.source, r.info.target) == (row.source, row.target)
     ]
     record = next((r for r in records if row.arch in r.info.archs), records[0])
-    result = explain(row, record, config)
+    result = explain(row, record, config, messages.say)
     rendered = as_json(answer.as_data(result)) if args.format == "json" else answer.as_text(result)
     messages.emit(rendered, args.output)
     return 0

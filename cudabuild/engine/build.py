@@ -19,11 +19,13 @@ from cudabuild.engine.device_link import device_link_step
 from cudabuild.engine.planning import Plan, for_measuring, plan_target
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.engine.target import Target
+from cudabuild.flags.host import untracked_flags
 from cudabuild.freshness import project
 from cudabuild.freshness.scripts import hash_scripts
-from cudabuild.freshness.tree import Tree
+from cudabuild.freshness.store import load_history
+from cudabuild.freshness.tree import Tree, watched_by
 from cudabuild.report.model import Gap, Report
-from cudabuild.report.naming import Naming
+from cudabuild.report.naming import Naming, real_source
 from cudabuild.report.records import UNVERIFIED, Record
 from cudabuild.settings.config import Config, matching_files
 
@@ -84,9 +86,9 @@ class Build:
                 yield
             except Exception as error:
                 with contextlib.suppress(CudabuildError, OSError):  # the first error matters more
-                    self._reporter.end(self._records(), self._gaps_of_a_failure(error))
+                    self._reporter.end(self.records(), self._gaps_of_a_failure(error))
                 raise
-            self.report = self._reporter.end(self._records(), self.gaps, self._basis_now())
+            self.report = self._reporter.end(self.records(), self.gaps, self._basis_now())
             slowest = sorted(self._timings, reverse=True)[:_SLOWEST_NAMED]
             named = ", ".join(f"{name} {seconds:.1f} s" for seconds, name in slowest)
             took = f"built in {time.monotonic() - started:.1f} s; slowest: {named}"
@@ -110,6 +112,23 @@ class Build:
             outcome = steps.run(link, self._config)
             if self._listener.relay(outcome, f"linking {link.target}"):
                 raise _failure(link, outcome)
+
+    def records(self) -> list[Record]:
+        return [record for _, records in self._done.values() for record in records]
+
+    def everything_read(self, target: Target) -> list[str]:
+        """Once it is linked: each file and folder whose change could matter, or none if unknown."""
+        plan = self._plan(target)
+        made = [step for step, _ in self._done.values()]
+        histories = [load_history(s) for s in (*(step.slot for step in made), plan.folder / "link")]
+        prints = [history.fingerprint for history in histories if history and history.fingerprint]
+        if len(prints) < len(histories) or any(untracked_flags(s.command.host_words) for s in made):
+            return []
+        tools = [*plan.cuda.toolkit.parts, plan.cuda.toolkit.nvcc] if plan.cuda else []
+        return [*tools, *(path for fingerprint in prints for path in watched_by(fingerprint))]
+
+    def folder_of(self, target: Target) -> Path:
+        return self._plan(target).folder
 
     def forget_removed_files(self) -> None:
         """For a build script that removes what it generated once the build has ended."""
@@ -171,9 +190,6 @@ class Build:
         if failed := next((done for done in finished if done.outcome.status), None):
             raise _failure(failed.step, failed.outcome)
 
-    def _records(self) -> list[Record]:
-        return [record for _, records in self._done.values() for record in records]
-
     def _basis_now(self) -> Basis:
         """The build may itself have made or removed what its patterns match."""
         plans = list(self._plans.values())
@@ -219,12 +235,18 @@ class Build:
 
 
 def _shown(step: Step) -> str:
-    is_ours = step.source and any(is_within(step.source, f) for f in (step.workspace or CSRC, CSRC))
-    return os.path.basename(step.source or "") if is_ours else step.source or "device link"
+    """As the user knows the file."""
+    if not step.source:
+        return "device link"
+    whole = os.path.join(step.command.cwd, step.source)
+    if (real := real_source(whole)) != whole:
+        return real if real.startswith("<") else os.path.relpath(real, step.command.cwd)
+    is_ours = is_within(whole, step.workspace or CSRC) or is_within(whole, CSRC)
+    return os.path.basename(whole) if is_ours else step.source
 
 
 def _failure(step: Step, outcome: Outcome) -> CompileError:
-    what = f"compiling {step.source}" if step.source else "the device link"
+    what = f"compiling {_shown(step)}" if step.source else "the device link"
     what = f"linking {step.target}" if isinstance(step, LinkStep) else what
     log = outcome.log or outcome.stdout + outcome.stderr
     cause = f"{what} failed; the compiler's messages are above"

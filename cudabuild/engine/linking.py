@@ -36,6 +36,7 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         *target.shared_library_dirs,
         *target.last_library_dirs,
     )
+    depths = None if target.package_depth is None else [target.package_depth]
     words = [
         *inherited,
         *objects,
@@ -51,7 +52,7 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         # Last, so that they also serve the user's own static libraries.
         *(library.path for library in cudas),
         *(f"-l{name}" for name in libraries.STATIC_RUNTIME_NEEDS),
-        *run_path_flags(libraries.runtime_paths(cudas, [target.package_depth], target.in_tree)),
+        *run_path_flags(libraries.runtime_paths(cudas, depths, target.in_tree)),
     ]
     return LinkStep(
         compiler=linker,

@@ -30,6 +30,7 @@ class Needs(Struct, kw_only=True):
     nvcc_flags: list[str] = []
     sources: list[str] = []
     # One source that all modules share, with its own flags.
+    runtime_name: str = ""
     runtime_source: str | None = None
     runtime_flags: list[str] = []
     libraries: list[str] = []  # files
@@ -43,7 +44,9 @@ def needs_of(extension: Extension, *, cuda: bool = True) -> Needs:
         _add_limited_api(needs, extension)
     if extension.torch:
         _add_torch(needs, extension, cuda)
-    if extension.bindings == "nanobind":
+    if extension.functions:
+        _add_functions(needs, extension)
+    elif extension.bindings == "nanobind":
         _add_nanobind(needs, extension)
     elif extension.bindings == "pybind11" and not extension.torch:  # torch brings its own
         import pybind11
@@ -99,6 +102,16 @@ def _add_torch(needs: Needs, extension: Extension, cuda: bool) -> None:
     needs.libraries += map(torch.library, [*names, *(["c10_cuda", "torch_cuda"] if cuda else [])])
 
 
+def _add_functions(needs: Needs, extension: Extension) -> None:
+    if extension.bindings == "nanobind":
+        raise CudabuildError(
+            f"the extension {extension.name} has both functions and nanobind", "keep one of them"
+        )
+    needs.runtime_name, needs.runtime_source = "functions", str(CSRC / "runtime/functions.cpp")
+    needs.runtime_flags += ["-O1", "-fvisibility=hidden"]  # a first load waits for this compile
+    needs.link_flags.append("-Wl,--wrap=__cudaPushCallConfiguration")
+
+
 def _add_nanobind(needs: Needs, extension: Extension) -> None:
     try:
         import nanobind
@@ -109,6 +122,6 @@ def _add_nanobind(needs: Needs, extension: Extension) -> None:
         ) from error
     top = os.path.dirname(nanobind.include_dir())
     needs.include_dirs += [f"{top}/include", f"{top}/ext/robin_map/include"]
-    needs.runtime_source = f"{top}/src/nb_combined.cpp"
+    needs.runtime_name, needs.runtime_source = "nanobind", f"{top}/src/nb_combined.cpp"
     needs.runtime_flags += _NANOBIND_OWN_FLAGS
     needs.link_flags.append("-Wl,--gc-sections")

@@ -17,6 +17,7 @@ from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.engine import host_flags
 from cudabuild.engine.build_header import write_build_header
 from cudabuild.engine.cuda_flags import CudaPlan, plan_cuda
+from cudabuild.engine.functions import with_bindings
 from cudabuild.engine.needs import Needs, needs_of
 from cudabuild.engine.target import C_SUFFIXES, HEADER_SUFFIXES, KNOWN_SUFFIXES, HostTools, Target
 from cudabuild.flags.additions import is_relocatable
@@ -33,7 +34,11 @@ class Plan(NamedTuple):
     compiles: list[Step]
     cwd: str
     workspace: Path
-    folder: Path  # the target's own, in the workspace
+    home: Path  # the target's own, in the workspace
+
+    @property
+    def folder(self) -> Path:
+        return self.home / "variants" / self.target.variant if self.target.variant else self.home
 
 
 def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Plan:
@@ -55,9 +60,11 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
     variant = f"{sysconfig.get_config_var('SOABI')}-{config.settings.profile or 'release'}"
     plan = Plan(target, needs, cuda, [], cwd, workspace, workspace / variant / _safe(name))
     version, archs = (cuda.toolkit.version, cuda.archs) if cuda else ("none", [])
-    write_build_header(plan.folder / "include", version, archs, config.settings)
+    write_build_header(plan.home / "include", version, archs, config.settings)
     stable = StablePaths(str(workspace), cwd)
     compiled = [source for source in sources if not source.endswith(HEADER_SUFFIXES)]
+    if functions := target.extension.functions:
+        compiled = with_bindings(name, functions, compiled, cwd, plan.home / "bindings")
     compiles = [_compile(s, plan, config) for s in (*compiled, *map(stable.path, needs.sources))]
     if needs.runtime_source:
         compiles.append(_runtime(stable.path(needs.runtime_source), plan, config))
@@ -74,7 +81,7 @@ def _compile(source: str, plan: Plan, config: Config) -> Step:
     target, cuda, cwd = plan.target, plan.cuda, plan.cwd
     slot = plan.folder / f"{_safe(os.path.basename(source))}-{files.digest(source)[:8]}"
     output = os.path.relpath(slot / f"{_safe(Path(source).stem)}.o", cwd)
-    generated = f"-I{os.path.relpath(plan.folder / 'include', cwd)}"
+    generated = f"-I{os.path.relpath(plan.home / 'include', cwd)}"
     # A name that starts with a dash or an @ would be read as an option.
     tail = [generated, "-c", f"./{source}" if source[0] in "-@" else source, "-o", output]
     launcher = caches.configured_launcher(config)
@@ -112,9 +119,10 @@ def _runtime(source: str, plan: Plan, config: Config) -> Step:
     """The same step for every module whose flags allow it."""
     prefix, program, inherited = split_invocation(plan.target.tools.cxx)
     flags = host_flags.runtime_flags(plan.target, plan.needs, inherited, config, plan.cwd)
-    name = plan.target.extension.bindings
+    flags += host_flags.cuda_header_flags(plan.cuda) if plan.cuda else []
+    name = plan.needs.runtime_name
     stable = list(map(StablePaths(str(plan.workspace), plan.cwd).argument, flags))
-    slot = plan.folder.with_name(f"{name}-{files.digest(stable)[:8]}")
+    slot = plan.home.with_name(f"{name}-{files.digest(stable)[:8]}")
     output = os.path.relpath(slot / f"{name}.o", plan.cwd)
     return HostStep(
         compiler=program,

@@ -38,7 +38,8 @@ class Target(Struct, frozen=True, kw_only=True):
     objects: list[str] = []  # prebuilt, or archives
     shared_library_dirs: list[str] = []  # of the whole build, so maybe another toolkit's
     last_library_dirs: list[str] = []  # never asked for CUDA's libraries
-    package_depth: int = 0
+    package_depth: int | None = 0  # none for a module that never leaves this environment
+    variant: str = ""  # keeps its objects apart from those of other contents of its sources
     in_tree: bool = False  # it is imported from where it is built
 
     @property

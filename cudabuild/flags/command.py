@@ -15,7 +15,13 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import absolute
 from cudabuild.flags import options
 from cudabuild.flags.host import with_response_files
-from cudabuild.flags.quoting import keep_host_commas, split_list, split_options_file
+from cudabuild.flags.quoting import (
+    forwarded,
+    keep_host_commas,
+    split_list,
+    split_options_file,
+    split_variable,
+)
 from cudabuild.settings.config import Arg, args_from
 from cudabuild.settings.loading import shell_args
 from cudabuild.toolchain.variables import PART_VARIABLES
@@ -84,9 +90,7 @@ class Command(Struct, frozen=True, kw_only=True, dict=True):
         own = [flag for flag in self.effective if flag.tool == "nvcc"]
         for flag in (flag for flag in _with_members(self.for_parts) if not flag.files):
             option = forwarders[flag.tool]
-            own.append(
-                Flag("nvcc", option, None, (f"{option}={' '.join(flag.words)}",), flag.origin)
-            )
+            own.append(Flag("nvcc", option, None, (forwarded(option, *flag.words),), flag.origin))
         return own
 
     def _everything(self) -> Iterator[Flag]:
@@ -157,7 +161,7 @@ def parse_command(
     repairs: list[str] = []
     opener = _Opener(str(cwd))
     before, after = (
-        parse_flags(args_from(name, *split_options_file(environ.get(name, ""), name)))
+        parse_flags(args_from(name, *split_variable(environ.get(name, ""), name)))
         for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     )
     for_parts = [

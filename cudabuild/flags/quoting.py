@@ -19,7 +19,7 @@ def split_list(value: str) -> list[str]:
 
 
 def split_options_file(text: str, origin: str) -> list[str]:
-    """Options files and flag variables know double quotes and backslashes, and no comments."""
+    """Options files know double quotes and backslashes, and no comments."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.quotes = True, "", '"'
     try:
@@ -28,9 +28,20 @@ def split_options_file(text: str, origin: str) -> list[str]:
         raise CudabuildError(f"cannot split {origin}: {error}", "balance its quotes") from error
 
 
+def split_variable(text: str, origin: str) -> list[str]:
+    """In NVCC_APPEND_FLAGS and its like, double quotes join words, and stay part of them."""
+    if text.count('"') % 2:
+        raise CudabuildError(f"cannot split {origin}: a quote is not closed", "balance its quotes")
+    return re.findall(r'(?:"[^"]*"|[^\s"])+', text)
+
+
 def for_host(flag: str) -> str:
     """One nvcc argument that gives the host compiler exactly `flag`."""
-    return "-Xcompiler=" + re.sub(r'([\\,"])', r"\\\1", shlex.quote(flag))
+    return forwarded("-Xcompiler", flag)
+
+
+def forwarded(option: str, *words: str) -> str:
+    return f"{option}=" + re.sub(r'([\\,"])', r"\\\1", shlex.join(words))
 
 
 def define(macro: str) -> str:

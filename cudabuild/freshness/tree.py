@@ -12,9 +12,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudabuild._util import files
+from cudabuild._util import files, process
 from cudabuild.freshness.fingerprint import Fingerprint
 from cudabuild.freshness.header_search import HeaderFinder
+from cudabuild.report.model import HeaderSearch
 from cudabuild.report.records import UNVERIFIED
 from cudabuild.toolchain.toolkit import program_stamp
 
@@ -53,6 +54,24 @@ def digests_since(paths: Iterable[str], started: float) -> dict[str, str]:
     """Each file's hash, unless it may differ from what the compiler read."""
     digests = {path: _identity(path) for path in paths}
     return {p: d if d and is_settled(p, started) else UNVERIFIED for p, d in digests.items()}
+
+
+def watched_by(fingerprint: Fingerprint) -> list[str]:
+    """The inputs, the programs, and each folder in which a new file could hide an input."""
+    search = fingerprint.search or HeaderSearch()
+    parts = {
+        tuple(os.path.dirname(path).split("/")) for path in (*fingerprint.inputs, *search.names)
+    }
+    endings = {each[start:] for each in parts for start in range(len(each))}
+    below = {"/".join(ending[:end]) for ending in endings for end in range(1, len(ending) + 1)}
+    folders = set(search.folders)
+    for folder in filter(os.path.isdir, search.folders):
+        names = {"..", *os.listdir(folder)}
+        folders.update(f"{folder}/{path}" for path in below if path.partition("/")[0] in names)
+    whole_names = filter(os.path.isabs, search.names)
+    programs = filter(None, map(process.which, fingerprint.programs))
+    every = (*fingerprint.inputs, *folders, *whole_names, *programs)
+    return [*every, *map(os.path.realpath, every)]
 
 
 def is_settled(path: str, started: float) -> bool:

@@ -5,12 +5,13 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from cudabuild._util import files
 from cudabuild._util.paths import user_cache
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 Kind = Literal["modules", "stages"]
 _SIZE = "size"  # a file whose time is that of the entry's last use
@@ -25,7 +26,7 @@ class Entry(NamedTuple):
 @contextlib.contextmanager
 def holding(folder: Path) -> Iterator[None]:
     """Nobody else builds in the folder or removes it meanwhile. A killed holder lets go."""
-    with _lock(folder):
+    with holding_lock(folder):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _SIZE).touch()
         yield
@@ -52,7 +53,9 @@ def entries(kind: Kind) -> list[Entry]:
 
 def remove(folder: Path) -> bool:
     """Unless it is in use."""
-    with contextlib.suppress(Timeout), _lock(folder).acquire(blocking=False):
+    from filelock import Timeout
+
+    with contextlib.suppress(Timeout), holding_lock(folder).acquire(blocking=False):
         shutil.rmtree(folder, ignore_errors=True)
         return True
     return False
@@ -68,7 +71,9 @@ def size_of(folder: Path) -> int:
     return sum(sizes.values())
 
 
-def _lock(folder: Path) -> FileLock:
+def holding_lock(folder: Path) -> "BaseFileLock":
     """Outside the folder, so that it outlives a removal."""
+    from filelock import FileLock
+
     (locks := folder.with_name("locks")).mkdir(parents=True, exist_ok=True)
     return FileLock(locks / files.digest(folder.name))

@@ -57,6 +57,16 @@ def report(report: Report, verdict: Verdict | None = None) -> str:
     )
 
 
+def fragment(report: Report) -> str:
+    """A bare table, for a notebook."""
+    headings = "".join(f"<th>{heading}</th>" for heading in ("kernel", "source", *cells.HEADINGS))
+    rows = "".join(map(_plain_row, worst_first(report.rows)))
+    notes = "".join(
+        f"<p>{escape(line)}</p>" for line in (*cells.caveats(report), cells.summary(report))
+    )
+    return f"<table><thead><tr>{headings}</tr></thead><tbody>{rows}</tbody></table>{notes}"
+
+
 def _curve(row: Function) -> tuple[tuple[int, float], ...]:
     return tuple(registers_curve(row)) if isinstance(row, Kernel) else ()
 

@@ -82,6 +82,7 @@ class Bundle(Struct, frozen=True, kw_only=True):
     whole_build: bool
     written: float = 0
     output: str | None = None  # of a single call
+    loaded: str | None = None  # the name of a module that was built at run time
     run: str | None = None  # the `cudabuild run` that it was made under
     asked: str | None = None  # a hash of what the settings and variables asked of a single call
     note: RunNote | None = None

@@ -53,6 +53,9 @@ class Extension(Table, frozen=True, kw_only=True):
     lto: Annotated[bool, _doc("Device link-time optimisation. Implies `rdc`.")] = False
     torch: Annotated[bool, _doc("Build against the installed PyTorch.")] = False
     bindings: Annotated[Bindings, _doc("`pybind11`, `nanobind` or `none`.")] = "pybind11"
+    functions: Annotated[
+        list[str], _doc("Plain C++ functions to expose, with no binding code.")
+    ] = []
     py_limited_api: Annotated[
         Annotated[str, Meta(pattern=r"^3\.[0-9]{1,2}$")] | None,
         _doc('The oldest Python of an abi3 module, such as `"3.12"`.'),

@@ -1,9 +1,12 @@
 """Ask the driver what is installed, from a child process that may hang without taking us along."""
 
+import contextlib
+import ctypes
 import glob
 import os
 import re
 import tempfile
+from ctypes import byref
 from pathlib import Path
 
 from msgspec import Struct
@@ -34,6 +37,25 @@ def driver_may_be_present() -> bool:
     return bool(glob.glob("/dev/nvidia[0-9]*")) or any(
         map(os.path.exists, ("/dev/dxg", *libraries))
     )
+
+
+def capabilities_here() -> list[int]:
+    """For a process that is about to use the GPU anyway: no child, and CUDA is not started."""
+    if not driver_may_be_present() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    count, device, major, minor = ctypes.c_uint(), ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
+    found = []
+    with contextlib.suppress(OSError, AttributeError):
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        failed = nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(byref(count))
+        for index in range(0 if failed else count.value):
+            if not (
+                nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device))
+                or nvml.nvmlDeviceGetCudaComputeCapability(device, byref(major), byref(minor))
+            ):
+                found.append(major.value * 10 + minor.value)
+        nvml.nvmlShutdown()
+    return found
 
 
 def probe(compiler: str, timeout: float = PROBE_SECONDS) -> Machine:

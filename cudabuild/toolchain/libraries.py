@@ -76,8 +76,10 @@ def from_a_wheel(name: str, toolkit: Toolkit) -> Library | None:
     return Library(path) if path else None
 
 
-def runtime_paths(libraries: Iterable[Library], depths: Iterable[int], in_tree: bool) -> list[str]:
-    """RUNPATH entries for a module that lies `depths` packages deep.
+def runtime_paths(
+    libraries: Iterable[Library], depths: Sequence[int] | None, in_tree: bool
+) -> list[str]:
+    """RUNPATH entries for a module that lies `depths` packages deep, or with None, stays here.
 
     A wheel's library is reached relative to the module, since the build's own copy is temporary.
     A module that stays `in_tree` also needs the environment that it is installed into.
@@ -88,7 +90,7 @@ def runtime_paths(libraries: Iterable[Library], depths: Iterable[int], in_tree: 
         if not library.loaded_at_run_time:
             continue
         folder = os.path.dirname(library.path)
-        if not (inside := split_installed(folder)):
+        if depths is None or not (inside := split_installed(folder)):
             paths.append(folder)
             continue
         paths += ["$ORIGIN/" + "../" * depth + inside[1] for depth in depths]

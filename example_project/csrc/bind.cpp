@@ -57,6 +57,7 @@ PYBIND11_MODULE(_core, module) {
   cudabuild::expose(module);
   module.def("matmul", matmul, py::arg("a"), py::arg("b"), "The product of two matrices.");
   module.def("softmax", softmax, py::arg("x"), "The softmax of each row of a matrix.");
+  module.def("softmax_", demo::softmax_on_gpu, py::arg("x"), "The same in place, on a GPU array.");
   module.def("sort", on_vector<demo::sort>, py::arg("x"), "A vector in ascending order.");
   module.def("cumsum", on_vector<demo::cumsum>, py::arg("x"), "The running sums of a vector.");
 }

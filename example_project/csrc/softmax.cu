@@ -1,5 +1,8 @@
 #include <cudabuild/device.h>
 
+#include <algorithm>
+#include <climits>
+
 #include "device_array.h"
 #include "ops.h"
 
@@ -37,6 +40,13 @@ void softmax(const float* input, float* output, int rows, int columns) {
   softmax_kernel<<<rows, kThreads>>>(values.data(), columns);
   CUDABUILD_CHECK_LAUNCH();
   values.copy_to(output);
+}
+
+void softmax_on_gpu(cudabuild::array<float, 2> values) {
+  if (values.empty()) return;
+  if (std::max(values.shape(0), values.shape(1)) > INT_MAX) throw std::invalid_argument("an axis is too long");
+  softmax_kernel<<<values.shape(0), kThreads, 0, cudabuild::stream()>>>(values.data(), values.shape(1));
+  CUDABUILD_CHECK_LAUNCH();
 }
 
 }  // namespace demo

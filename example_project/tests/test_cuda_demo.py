@@ -43,3 +43,5 @@ def test_wrong_shapes_are_refused():
         cuda_demo.matmul(np.ones((2, 3)), np.ones((2, 3)))
     with pytest.raises(ValueError, match="expected a 1-D array"):
         cuda_demo.sort(np.ones((2, 3)))
+    with pytest.raises(ValueError, match="must be on a CUDA GPU, but is on the CPU"):
+        cuda_demo.softmax_(np.ones((2, 3), np.float32))

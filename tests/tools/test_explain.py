@@ -96,3 +96,15 @@ def test_a_debug_build_is_not_said_to_be_free_of_spills_without_a_word(project):
     assert "-G turned optimisation off" in answer["notes"][0]
     now = promised(answer["kernel"]), answer["kernel"]["occupancy"]
     assert now not in [(promised(a), a["occupancy"]) for a in answer["alternatives"]]
+
+
+def test_a_name_that_ends_another_and_a_quoted_flag_from_a_variable(project):
+    kernels = kernel(4, "vec_add", "__launch_bounds__(64, 1)") + kernel(40, "add")
+    project.write(
+        "k.cu",
+        kernels.replace("__global__", 'extern "C" __global__')
+        + "static_assert(sizeof(TEXT) == 4);",
+    )
+    project.compile(NVCC_APPEND_FLAGS='-DTEXT="a b"')
+    said = project.cudabuild("explain", "add", saying="__launch_bounds__(1024, 2)")
+    assert "(64, 1)" not in said and "measured alternative 1 of" in said

@@ -1,11 +1,12 @@
-# cudabuild_add_module(<name> [RDC] [LTO] [TORCH] [NANOBIND] [STABLE_ABI] <source>...)
+# cudabuild_add_module(<name> [RDC] [LTO] [TORCH] [NANOBIND] [STABLE_ABI] <source>...
+#                      [FUNCTIONS <function>...])
 #
 # An instrumented extension module with the CUDA runtime linked statically.
 # RDC allows device calls across files; LTO also optimises across them.
 # TORCH builds against the installed PyTorch, NANOBIND takes the place of pybind11, and STABLE_ABI
-# makes an abi3 module.
+# makes an abi3 module. FUNCTIONS exposes plain C++ functions with no binding code.
 function(cudabuild_add_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "RDC;LTO;TORCH;NANOBIND;STABLE_ABI" "" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "RDC;LTO;TORCH;NANOBIND;STABLE_ABI" "" "FUNCTIONS")
   if(NOT CMAKE_CUDA_COMPILER_LOADED)
     message(FATAL_ERROR "cudabuild_add_module(${name}): CUDA is not enabled.\n"
                         "  fix: call cudabuild_enable_cuda() first")
@@ -22,9 +23,12 @@ function(cudabuild_add_module name)
   find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
   set(_cudabuild_name "${name}")
   _cudabuild_ask(needs _cudabuild_name arg_TORCH arg_NANOBIND arg_STABLE_ABI SKBUILD_SABI_VERSION
+                 arg_FUNCTIONS arg_UNPARSED_ARGUMENTS CMAKE_CURRENT_SOURCE_DIR
                  CMAKE_CUDA_COMPILER CMAKE_CUDA_HOST_COMPILER)
   include("${CMAKE_BINARY_DIR}/cudabuild.cache/needs.cmake")
-  Python_add_library("${name}" MODULE WITH_SOABI ${arg_UNPARSED_ARGUMENTS} ${_cudabuild_sources})
+  Python_add_library("${name}" MODULE WITH_SOABI ${_cudabuild_sources})
+  # The names of the functions' parameters are read from these.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${_cudabuild_bound_sources})
   if(arg_STABLE_ABI)
     set_target_properties("${name}" PROPERTIES SUFFIX ".abi3.so")
   endif()

@@ -94,7 +94,8 @@ class HostSide:
             > 1
         ):
             return False
-        expanded, digests = f"{self._folder}/expanded.ii", set()
+        expanded = f"{self._folder}/expanded.ii"
+        digests: set[str] = set()
         for command in commands:
             text = command.replace(" -S ", " -E ", 1).replace(
                 f'"{self._assembly}"', f'"{expanded}"'

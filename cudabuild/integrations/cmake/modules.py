@@ -2,9 +2,11 @@
 
 import contextlib
 import sysconfig
+from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.engine.cuda_flags import library_headers
+from cudabuild.engine.functions import with_bindings
 from cudabuild.engine.needs import Needs, needs_of, oldest_python
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.integrations.cmake.project import Project, Workspace
@@ -28,9 +30,25 @@ def module_needs(cmake: dict[str, str], project: Project, workspace: Workspace) 
             f"the wheel is tagged abi3, but the module {name} is for one Python only",
             "give it STABLE_ABI, or drop wheel.py-api",
         )
+    sources, functions = (
+        list(filter(None, cmake.get(f"arg_{n}", "").split(";")))
+        for n in ("UNPARSED_ARGUMENTS", "FUNCTIONS")
+    )
+    folder, bound = cmake["CMAKE_CURRENT_SOURCE_DIR"], []
+    if functions:
+        # Sources may follow the functions, and some exist only once CMake has generated them.
+        sources += [word for word in functions if Path(word).suffix]
+        functions = [word for word in functions if not Path(word).suffix]
+        present = [source for source in sources if Path(folder, source).is_file()]
+        wrapped = with_bindings(
+            name, functions, present, folder, workspace.path / "bindings" / name
+        )
+        bound = [source for source in present if source not in wrapped]
+        sources = [*wrapped, *(source for source in sources if source not in present)]
     extension = Extension(
         name=name,
         sources=[],
+        functions=functions,
         torch=torch,
         bindings="nanobind" if nanobind else "pybind11",
         py_limited_api=oldest if stable else None,
@@ -48,12 +66,13 @@ def module_needs(cmake: dict[str, str], project: Project, workspace: Workspace) 
         "library_headers": headers,
         "macros": needs.macros if torch else [flag[2:] for flag in limited],
         "nvcc_flags": needs.nvcc_flags,
-        "sources": list(map(path, needs.sources)),
+        "sources": [*sources, *map(path, needs.sources)],
+        "bound_sources": bound,
         "runtime_source": path(needs.runtime_source or ""),
         "runtime_flags": [*limited, *needs.runtime_flags],
-        "runtime_variant": "-abi3" if stable else "",
+        "runtime_name": needs.runtime_name + ("-abi3" if stable else ""),
         "libraries": needs.libraries,
-        "link_flags": needs.link_flags,
+        "link_flags": [flag.replace("-Wl,", "LINKER:") for flag in needs.link_flags],
     }
 
 

@@ -17,7 +17,7 @@ from cudabuild.settings.model import Extension
 if TYPE_CHECKING:
     from cudabuild.engine.target import Target
 
-_OWN_OPTIONS = ("nvcc_flags", "cxx_flags", "archs", "rdc", "lto", "torch", "bindings")
+_OWN_OPTIONS = ("nvcc_flags", "cxx_flags", "archs", "rdc", "lto", "torch", "bindings", "functions")
 
 
 class CudaExtension(setuptools.Extension):
@@ -56,6 +56,7 @@ class CudaExtension(setuptools.Extension):
         lto: bool = False,
         torch: bool = False,
         bindings: str | None = None,
+        functions: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
@@ -75,6 +76,7 @@ class CudaExtension(setuptools.Extension):
         self.lto = lto
         self.torch = torch
         self.bindings = bindings
+        self.functions = [functions] if isinstance(functions, str) else list(functions)
         for option in _OWN_OPTIONS if self._original else ():
             setattr(
                 self, option, getattr(self, option) or copy.copy(getattr(self._original, option))
@@ -117,6 +119,7 @@ def from_table(table: Extension) -> CudaExtension:
         lto=table.lto,
         torch=table.torch,
         bindings=table.bindings,
+        functions=table.functions,
         py_limited_api=table.py_limited_api or False,
         optional=table.optional,
         depends=list(table.depends),
@@ -155,6 +158,7 @@ def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[
         "lto": bool(ext.lto),
         "torch": bool(ext.torch),
         "bindings": ext.bindings or "pybind11",
+        "functions": ext.functions,
         "depends": _paths(ext.depends),
         "link-flags": list(ext.extra_link_args),
         "runtime-library-dirs": _paths(ext.runtime_library_dirs),

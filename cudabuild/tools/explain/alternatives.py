@@ -15,7 +15,6 @@ from cudabuild.toolchain.archs import arch_order
 SMEM_PRAGMA = r'asm volatile(".pragma \"enable_smem_spilling\";");'
 
 _DIRECTIVE = re.compile(r"^\.(maxntid|minnctapersm|maxnreg|maxclusterrank) (\d+)", re.MULTILINE)
-_LINE_MARKER = re.compile(r'# (\d+) "(.*)"')
 _LOOSER_CAPS = (48, 64, 96, 128, 168, occupancy.MAX_REGISTERS)
 _MOST_OF_A_KIND = 3
 
@@ -26,6 +25,7 @@ class Definition(NamedTuple):
     directives: dict[str, int]
     file: str
     line: int
+    around: tuple[str, str, str] = ("", "", "")  # the PTX before its head, the head, and the rest
 
 
 class Cap(Struct, frozen=True):
@@ -38,17 +38,18 @@ class Candidate(NamedTuple):
     edit: str
     flags: list[str] | None = None
     header: str = ""
-    preprocessed: str = ""
+    ptx: str = ""  # where the edit changes only a directive, so that ptxas alone need run
 
 
 def definition_in(ptx: str, symbol: str) -> Definition:
-    start = re.search(rf"\.(?:entry|func)\s[^\n;]*?{re.escape(symbol)}\([^;{{]*\{{", ptx)
+    start = re.search(rf"\.(?:entry|func)\s(?:[^\n;]*?[\s)])??{re.escape(symbol)}\([^;{{]*\{{", ptx)
     location = re.compile(r"\.loc\s+(\d+) (\d+)").search(ptx, start.end()) if start else None
     file = re.search(rf'\.file\s+{location[1]} "(.*?)"', ptx) if location else None
     directives = {name: int(value) for name, value in _DIRECTIVE.findall(start[0] if start else "")}
+    around = (ptx[: start.start()], start[0], ptx[start.end() :]) if start else ("", "", "")
     if not location or not file:
-        return Definition(directives, "", 0)
-    return Definition(directives, os.path.normpath(file[1]), int(location[2]))
+        return Definition(directives, "", 0, around)
+    return Definition(directives, os.path.normpath(file[1]), int(location[2]), around)
 
 
 def register_cap(row: Function, definition: Definition, command: Command) -> Cap:
@@ -93,42 +94,34 @@ def candidates(
             text = _bounds(*new, directives)
             launch = f", and launch at most {new[0]} threads a block" if new[0] < threads else ""
             edit = f"change {_bounds(threads, blocks, directives)} to {text} at {where}{launch}"
-            yield Candidate(
-                edit, header=_redefined("launch_bounds", text[text.index("(") + 1 : -1])
-            )
+            if new[0] == threads and blocks:
+                before, head, after = definition.around
+                head = re.sub(r"(?<=\.minnctapersm )\d+", str(new[1]), head)
+                yield Candidate(edit, ptx=before + head + after)
+            else:
+                yield Candidate(
+                    edit, header=_redefined("launch_bounds", text[text.index("(") + 1 : -1])
+                )
     else:
-        yield from _flag_candidates(row, cap, command, looser)
+        yield from _flag_candidates(row, cap, command, looser, "".join(definition.around))
 
 
-def shared_memory_spilling(
-    definition: Definition, preprocessed: str, where: str
-) -> Candidate | None:
-    """The preprocessed source with the pragma as the kernel's first statement."""
-    file, number, offset = "", 0, 0
-    for text in preprocessed.splitlines(keepends=True):
-        if marker := _LINE_MARKER.match(text):
-            file, number = marker[2], int(marker[1]) - 1
-        elif (number := number + 1) == definition.line and _same_file(file, definition.file):
-            depth = 0
-            for token in re.compile(r"[(){]").finditer(preprocessed, offset):
-                depth += {"(": 1, ")": -1, "{": 0}[token[0]]
-                if token[0] == "{" and depth <= 0:
-                    edited = preprocessed[: token.end()] + SMEM_PRAGMA + preprocessed[token.end() :]
-                    edit = f"add {SMEM_PRAGMA} as the first statement of the kernel at {where}"
-                    return Candidate(edit, preprocessed=edited)
-        offset += len(text)
-    return None
+def shared_memory_spilling(definition: Definition, where: str) -> Candidate | None:
+    before, head, after = definition.around
+    edit = f"add {SMEM_PRAGMA} as the first statement of the kernel at {where}"
+    ptx = f'{before}{head}\n.pragma "enable_smem_spilling";{after}'
+    return Candidate(edit, ptx=ptx) if head.startswith(".entry") else None
 
 
 def _flag_candidates(
-    row: Function, cap: Cap, command: Command, looser: list[int]
+    row: Function, cap: Cap, command: Command, looser: list[int], ptx: str
 ) -> Iterator[Candidate]:
     rest = command.without("-maxrregcount").argv
     if cap.kind == "-maxrregcount":
         if command.find("-maxrregcount", tool="ptxas"):  # ptxas keeps the last of its own
             for registers in looser:
                 edit = f"change ptxas's {cap.text} to -maxrregcount={registers}"
-                yield Candidate(edit, [*rest, f"-Xptxas=-maxrregcount={registers}"])
+                yield Candidate(edit, [*rest, f"-Xptxas=-maxrregcount={registers}"], ptx=ptx)
             return
         for registers in looser[:-1]:
             edit = f"change {cap.text} to -maxrregcount={registers}"
@@ -154,7 +147,3 @@ def _redefined(attribute: str, arguments: str) -> str:
         f"#include <cuda_runtime.h>\n#undef {macro}\n"
         f"#define {macro}(...) __attribute__(({attribute}({arguments})))\n"
     )
-
-
-def _same_file(spelled: str, absolute: str) -> bool:
-    return f"/{absolute}".endswith("/" + os.path.normpath(spelled).lstrip("./"))

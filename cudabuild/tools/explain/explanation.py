@@ -3,8 +3,8 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from msgspec import Struct
@@ -64,10 +64,13 @@ def choose_row(query: str, rows: Sequence[Function]) -> Function:
     return worst_first(found)[0]
 
 
-def explain(recorded: Function, record: Record, config: Config) -> Explanation:
+def explain(
+    recorded: Function, record: Record, config: Config, say: Callable[[str], None]
+) -> Explanation:
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as folder:
         scratch = Scratch(recorded, record, config, Path(folder))
         nvdisasm = disassembly.find_nvdisasm(scratch.toolkit)
+        say(f"compiling {recorded.source} again for {recorded.arch}")
         base = scratch.compile()
         row = _with_occupancy(base.row, config)
         listing = disassembly.disassemble(nvdisasm, str(base.folder / "out.cubin"))
@@ -85,13 +88,14 @@ def explain(recorded: Function, record: Record, config: Config) -> Explanation:
             and not row.shared_spill
             and scratch.toolkit.release >= _FIRST_WITH_SMEM_SPILLING
         ):
-            pragma = alternatives.shared_memory_spilling(
-                definition, _kept(base, "*.cpp1.ii"), where
-            )
+            pragma = alternatives.shared_memory_spilling(definition, where)
             candidates += [pragma] if pragma else []
         jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
         with ThreadPoolExecutor(jobs) as pool:
-            measured = list(pool.map(lambda c: _measure(c, scratch, config), candidates))
+            futures = [pool.submit(_measure, each, scratch, config) for each in candidates]
+            for number, _ in enumerate(as_completed(futures), 1):
+                say(f"measured alternative {number} of {len(futures)}")
+        measured = [future.result() for future in futures]
     notes = _notes(recorded, row, record)
     if row.shared_spill:
         notes.append(f"{row.shared_spill} bytes of its shared memory hold spilled registers")
@@ -113,7 +117,7 @@ def explain(recorded: Function, record: Record, config: Config) -> Explanation:
 def _measure(candidate: Candidate, scratch: Scratch, config: Config) -> Alternative | None:
     with contextlib.suppress(CompileError):  # an edit that does not compile is no alternative
         measured = scratch.compile(
-            flags=candidate.flags, header=candidate.header, preprocessed=candidate.preprocessed
+            flags=candidate.flags, header=candidate.header, ptx=candidate.ptx
         )
         return Alternative(candidate.edit, _with_occupancy(measured.row, config))
     return None

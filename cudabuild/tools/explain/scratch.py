@@ -25,7 +25,7 @@ from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 class Measured(NamedTuple):
     row: Function
     symbol: str  # as mangled in this compile
-    folder: Path  # holds the cubin, the PTX and the preprocessed source
+    folder: Path  # holds the cubin and the PTX
 
 
 class Scratch:
@@ -52,19 +52,19 @@ class Scratch:
         self.toolkit = _toolkit(replay.nvcc, record.info.toolkit, host, config)
 
     def compile(
-        self, *, flags: Sequence[str] | None = None, header: str = "", preprocessed: str = ""
+        self, *, flags: Sequence[str] | None = None, header: str = "", ptx: str = ""
     ) -> Measured:
-        """`header` is included first; `preprocessed` takes the place of the source."""
+        """`header` is included first; `ptx` takes the place of the source."""
         row, folder = self._row, self._folder / str(next(self._numbers))
         folder.mkdir()
         source, words = self.source, list(self.command.argv if flags is None else flags)
         if header:
             (folder / "edit.h").write_text(header)
             words = ["-include", str(folder / "edit.h"), *words]
-        if preprocessed:
-            source = str(folder / "edited.cup")
-            Path(source).write_bytes(os.fsencode(preprocessed))
-            words = self.command.without("-x", "-include").argv
+        if ptx:
+            source = str(folder / "edited.ptx")
+            Path(source).write_bytes(os.fsencode(ptx))
+            words = parse_command(args_from("", *words), self.cwd, {}).without("-x").argv
         arch, virtual = row.arch or "", row.virtual_arch or ""
         words += [f"-gencode=arch={virtual},code={arch}", "-cubin", "-Xptxas=-v", "-w"]
         words += [] if self.command.find("-G", "-lineinfo") else ["-lineinfo"]

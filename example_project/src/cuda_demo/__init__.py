@@ -1,5 +1,5 @@
-"""GPU routines for NumPy arrays. Inputs are converted to float32; results are new arrays."""
+"""GPU routines. softmax_ changes a GPU array; the others take NumPy arrays and return new ones."""
 
-from cuda_demo._core import CudaError, build_info, cumsum, matmul, softmax, sort
+from cuda_demo._core import CudaError, build_info, cumsum, matmul, softmax, softmax_, sort
 
-__all__ = ["CudaError", "build_info", "cumsum", "matmul", "softmax", "sort"]
+__all__ = ["CudaError", "build_info", "cumsum", "matmul", "softmax", "softmax_", "sort"]

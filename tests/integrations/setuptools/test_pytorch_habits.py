@@ -22,14 +22,14 @@ def project(project):
 
 
 def test_lists_dicts_options_subclasses_and_plain_extensions(project):
-    value = 'extern "C" int {}() {{ return N + sizeof(STR(TORCH_EXTENSION_NAME)); }}'
+    value = 'extern "C" int {}() {{ return BASE + sizeof(STR(TORCH_EXTENSION_NAME)); }}'
     text = "#define SPELL(x) #x\n#define STR(x) SPELL(x)\n"
     project.write("k.cu", kernel(4) + text + value.format("value"))
     project.write("v.cpp", text + value.format("host"))
     extensions = """
-        CUDAExtension('a', ['k.cu', 'v.cpp'], extra_compile_args=['-DN=10', '-Dmy_arch'], with_cuda=True),
+        CUDAExtension('a', ['k.cu', 'v.cpp'], extra_compile_args=['-DBASE=10', '-Dmy_arch'], with_cuda=True),
         setuptools.Extension('bb', ['k.cu', 'v.cpp'], extra_compile_args={
-            'cxx': ['-DN=20'], 'nvcc': ['-DN=30', '-gencode', 'arch=compute_90,code=sm_90']})"""
+            'cxx': ['-DBASE=20'], 'nvcc': ['-DBASE=30', '-gencode', 'arch=compute_90,code=sm_90']})"""
     subclass = (
         "class Mine(BuildExtension.with_options(no_python_abi_suffix=True, use_ninja=False)): pass"
     )

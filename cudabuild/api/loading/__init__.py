@@ -1,0 +1,1 @@
+"""Build a module in the user's cache, and import it."""

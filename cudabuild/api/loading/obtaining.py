@@ -1,0 +1,116 @@
+"""A load that goes through the engine."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from cudabuild._util import files
+from cudabuild._util.errors import CudabuildError
+from cudabuild.api.loading import importing
+from cudabuild.api.loading.building import Built, Inline, built
+from cudabuild.api.loading.keywords import Request, request_from
+from cudabuild.api.loading.receipt import Receipt
+from cudabuild.api.result import Inspection
+from cudabuild.gate import limits
+from cudabuild.report.model import Function, Report
+from cudabuild.settings.config import Config
+from cudabuild.settings.loading import Override, load_config
+
+T = TypeVar("T")
+Source = str | os.PathLike[str]
+
+_OWN_MODULE = re.compile(
+    r"^\s*(?:PYBIND11_MODULE|NB_MODULE)\s*\(\s*(\w+)|\bPyInit_(\w+)\s*\(", re.MULTILINE
+)
+
+
+def inline_request(source: str, name: str | None, keywords: dict[str, Any]) -> Request:
+    if not isinstance(source, str):
+        raise CudabuildError(
+            f"the source is a {type(source).__name__}, not a string", "for files, use load"
+        )
+    request = request_from(name or "inline", keywords)
+    functions, own = request.extension.functions, _OWN_MODULE.search(source)
+    if not functions and not own:
+        raise CudabuildError(
+            "the source has no PYBIND11_MODULE or NB_MODULE, and no function is named",
+            'name the host functions to expose, as in functions=["scale"]',
+        )
+    declared = own and (own[1] or own[2])
+    if not name:
+        by_functions = "_".join(f.rpartition("::")[2] for f in functions[:3])
+        name = declared if declared and not declared.isupper() else by_functions or "inline"
+        request = request_from(name if name.isidentifier() else "inline", keywords)
+    return request
+
+
+def with_sources(request: Request, sources: Source | Iterable[Source]) -> Request:
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = [os.fspath(source) for source in listed]
+    return request._replace(extension=replace(request.extension, sources=paths))
+
+
+def obtain(
+    request: Request,
+    strings: Mapping[str, Inline],
+    use: Callable[[str, Built], T],
+    *,
+    receipt: Receipt | None = None,
+    verbose: bool = False,
+    cache: Path | None = None,
+) -> T:
+    config = load_config([Override("verbose", "1", "verbose=True")] if verbose else [])
+    name = request.extension.name
+    publishes = config.settings.report or config.is_override("report-dir")
+    with built(request, strings, config, cache) as result:
+        if publishes:
+            from cudabuild.api.loading.publishing import publish
+
+            publish(name, result, config)
+        made = use(name, result)
+        others = list(dict.fromkeys([*config.warnings, *result.listener.warnings]))
+        spills = _spills(result.report.rows, config)
+        if receipt and not publishes and not config.settings.verbose and result.watched:
+            files.save(report := result.file.with_suffix(".json"), result.report)
+            receipt.write(
+                name, result.file, report, [*result.watched, str(config.baseline)], others, spills
+            )
+    importing.warn(others, spills, depth=4)
+    return made
+
+
+def imported(name: str, result: Built) -> ModuleType:
+    module = importing.import_file(name, str(result.file))
+    vars(module)["__cudabuild__"] = inspection_of(result.report, result.listener.log)
+    return module
+
+
+def inspection_of(report: Report, log: str = "") -> Inspection:
+    log = log or "".join(f"{line}\n" for info in report.objects for line in info.warnings)
+    flags = tuple(report.objects[0].flags if report.objects else ())
+    return Inspection(report.kernels, report.functions, log, flags, report)
+
+
+def saved_inspection(text: bytes) -> Inspection:
+    return inspection_of(msgspec.json.decode(text, type=Report))
+
+
+def _spills(rows: Sequence[Function], config: Config) -> list[str]:
+    """One for each kernel, at its worst arch. A limit that allows the spill silences it."""
+    rules, messages = limits.Limits(config.settings.limits), {}
+    for row in sorted((row for row in rows if row.worst_spill), key=lambda row: row.worst_spill):
+        allowed = {k: bound for k, bound in rules.bounds(row).items() if k == limits.SPILL_KEY}
+        if not allowed or any(limits.breaches(row, allowed)):
+            stores, loads = max(part.spills for part in (row, *row.callees))
+            shared = f", and {row.shared_spill} into shared memory" if row.shared_spill else ""
+            messages[row.name] = (
+                f"{row.name} in {row.source} spills on {row.arch}: "
+                f"{stores} bytes stored, {loads} loaded{shared}"
+            )
+    return list(messages.values())

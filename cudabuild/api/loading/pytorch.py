@@ -1,0 +1,142 @@
+"""load and load_inline with the arguments of torch.utils.cpp_extension."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cudabuild._util.errors import CudabuildError
+from cudabuild.api.loading.building import Built, Inline
+from cudabuild.api.loading.keywords import Request, request_from
+from cudabuild.api.loading.obtaining import Source, imported, obtain, with_sources
+from cudabuild.settings.loading import shell_args
+from cudabuild.toolchain.torch import require_torch
+
+Flags = Sequence[str] | None
+Texts = str | Sequence[str] | None
+
+_CPP_PRELUDE = "#include <torch/extension.h>\n"
+_CUDA_PRELUDE = "#include <torch/types.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
+
+
+def load(
+    name: str,
+    sources: Source | Iterable[Source],
+    extra_cflags: Flags = None,
+    extra_cuda_cflags: Flags = None,
+    extra_sycl_cflags: Flags = None,
+    extra_ldflags: Flags = None,
+    extra_include_paths: Flags = None,
+    build_directory: Source | None = None,
+    verbose: bool = False,
+    with_cuda: bool | None = None,
+    with_sycl: bool | None = None,
+    is_python_module: bool = True,
+    is_standalone: bool = False,
+    keep_intermediates: bool = True,
+) -> Any:
+    """The module or, if it is no Python module, the path of what was built."""
+    _refuse_sycl(with_sycl)
+    if is_standalone and is_python_module:
+        raise CudabuildError("a program cannot be a Python module", "add is_python_module=False")
+    # A program has no Python, so torch_python must drop out.
+    linking = [*(extra_ldflags or ()), *(["-Wl,--as-needed"] if is_standalone else [])]
+    request = with_sources(
+        _request(name, extra_cflags, extra_cuda_cflags, linking, extra_include_paths), sources
+    )
+    has_cuda = any(source.endswith(".cu") for source in request.extension.sources)
+    request = request._replace(needs_cuda=has_cuda or bool(with_cuda), is_program=is_standalone)
+    use = imported if is_python_module else _path_of if is_standalone else _registered
+    return obtain(request, {}, use, verbose=verbose, cache=_cache(build_directory))
+
+
+def load_inline(
+    name: str,
+    cpp_sources: Texts,
+    cuda_sources: Texts = None,
+    sycl_sources: Texts = None,
+    functions: str | Sequence[str] | Mapping[str, str] | None = None,
+    extra_cflags: Flags = None,
+    extra_cuda_cflags: Flags = None,
+    extra_sycl_cflags: Flags = None,
+    extra_ldflags: Flags = None,
+    extra_include_paths: Flags = None,
+    build_directory: Source | None = None,
+    verbose: bool = False,
+    with_cuda: bool | None = None,
+    with_sycl: bool | None = None,
+    is_python_module: bool = True,
+    with_pytorch_error_handling: bool = True,
+    keep_intermediates: bool = True,
+    use_pch: bool = False,
+    no_implicit_headers: bool = False,
+) -> Any:
+    _refuse_sycl(with_sycl or sycl_sources)
+    module = "" if functions is None else _module(functions, with_pytorch_error_handling)
+    strings = {
+        ".cpp": Inline(_joined(cpp_sources) + module, "" if no_implicit_headers else _CPP_PRELUDE)
+    }
+    if cuda_sources:
+        strings[".cu"] = Inline(_joined(cuda_sources), "" if no_implicit_headers else _CUDA_PRELUDE)
+    request = _request(name, extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths)
+    request = request._replace(needs_cuda=bool(cuda_sources or with_cuda))
+    use = imported if is_python_module else _registered
+    return obtain(request, strings, use, verbose=verbose, cache=_cache(build_directory))
+
+
+def _request(name: str, cxx: Flags, nvcc: Flags, link: Flags, include_dirs: Flags) -> Request:
+    torch = require_torch(f"the module {name}")
+    import torch as _  # noqa: F401 (its libraries must be loaded before the module is)
+
+    def words(flags: Flags) -> list[str]:  # torch pastes them into a shell command
+        return [
+            arg.text for flag in flags or () for arg in shell_args(flag, f"the flags of {name}")
+        ]
+
+    keywords = {
+        "torch": True,
+        "extra_compile_args": {"cxx": words(cxx), "nvcc": words(nvcc)},
+        "extra_link_args": words(link),
+        "include_dirs": [os.path.abspath(str(folder).strip()) for folder in include_dirs or ()],
+        "library_dirs": [torch.folder / "lib"],
+    }
+    return request_from(name, keywords)
+
+
+def _module(functions: str | Sequence[str] | Mapping[str, str], handles_errors: bool) -> str:
+    names = [functions] if isinstance(functions, str) else functions
+    documented = functions if isinstance(functions, Mapping) else {name: name for name in names}
+    wrap = "torch::wrap_pybind_function({})" if handles_errors else "{}"
+    quoted = partial(json.dumps, ensure_ascii=False)
+    lines = (
+        f"  m.def({quoted(name)}, {wrap.format(name)}, {quoted(text)});\n"
+        for name, text in documented.items()
+    )
+    return f"\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{\n{''.join(lines)}}}\n"
+
+
+def _joined(texts: Texts) -> str:
+    return texts if isinstance(texts, str) else "\n".join(texts or ())
+
+
+def _cache(build_directory: Source | None) -> Path | None:
+    named = build_directory or os.environ.get("TORCH_EXTENSIONS_DIR")
+    return Path(named, "cudabuild") if named else None
+
+
+def _path_of(name: str, result: Built) -> str:
+    return str(result.file.with_name(name))
+
+
+def _registered(name: str, result: Built) -> str:
+    import torch
+
+    torch.ops.load_library(str(result.file))
+    return str(result.file)
+
+
+def _refuse_sycl(asked: object) -> None:
+    if asked:
+        raise CudabuildError("cudabuild builds no SYCL", "use torch.utils.cpp_extension for that")

@@ -1,0 +1,34 @@
+"""What was measured of a string or a loaded module."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cudabuild._util import files
+from cudabuild._util.documents import as_json
+from cudabuild.report.model import Function, Kernel, Report
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Rows have the fields of report.json as attributes."""
+
+    kernels: list[Kernel]
+    functions: list[Function]
+    log: str
+    options: tuple[str, ...]
+    _report: Report = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a report that `cudabuild baseline` and `cudabuild check` read."""
+        files.write(Path(path), as_json(self._report))
+
+    def __str__(self) -> str:
+        from cudabuild.render import text
+
+        return text.report(self._report).rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        from cudabuild.render import html
+
+        return html.fragment(self._report)

@@ -1,0 +1,19 @@
+"""`cudabuild new`."""
+
+from pathlib import Path
+
+from cudabuild.cli import arguments
+from cudabuild.tools.new.project import package_name, project_files, write_project
+
+
+def main(argv: list[str]) -> int:
+    parser = arguments.parser_for("new")
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="its name is the package's")
+    parser.add_argument("--cmake", action="store_true", help="build with CMake, not setuptools")
+    parser.add_argument("--torch", action="store_true", help="build against PyTorch")
+    args = arguments.parse(parser, argv)
+    texts = project_files(package_name(args.folder), cmake=args.cmake, torch=args.torch)
+    write_project(args.folder, texts)
+    print(*(f"wrote {args.folder / name}" for name in texts), sep="\n")
+    print("README.md has the commands to install it, test it and accept its first baseline.")
+    return 0

@@ -1,0 +1,1 @@
+"""`cudabuild new`: a small project to start from."""
