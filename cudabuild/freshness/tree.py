@@ -62,7 +62,8 @@ def watched_by(fingerprint: Fingerprint) -> list[str]:
     parts = {
         tuple(os.path.dirname(path).split("/")) for path in (*fingerprint.inputs, *search.names)
     }
-    endings = {each[start:] for each in parts for start in range(len(each))}
+    endings = {each[n:] for each in parts for n in range(len(each)) if each[n] != ".."}
+    endings |= {tuple(os.path.dirname(name).split("/")) for name in search.names}
     below = {"/".join(ending[:end]) for ending in endings for end in range(1, len(ending) + 1)}
     folders = set(search.folders)
     for folder in filter(os.path.isdir, search.folders):

@@ -47,7 +47,9 @@ FUNCTIONS = [
 
 @pytest.fixture(scope="module")
 def module():
-    return cudabuild.load_inline(SOURCE, functions=FUNCTIONS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+        return cudabuild.load_inline(SOURCE, functions=FUNCTIONS)
 
 
 @pytest.fixture
