@@ -52,7 +52,10 @@ inline bool driver_fits() {
     machine = (has_gpu ? std::string(gpu.name) + " (sm_" + arch + ")" : "no usable GPU") +
               ", driver " + driver_version() + " for CUDA " + release;
   }
-  if (!driver_fits()) {
+  if (code == cudaErrorStubLibrary) {
+    machine = "the toolkit's stub of libcuda, in place of a driver";
+    fix = "take the stubs folder off LD_LIBRARY_PATH";
+  } else if (!driver_fits()) {
     fix = std::string("install a driver ") + build_info().requires_driver;
   } else if (cuda && code == cudaErrorInsufficientDriver) {
     fix = "update the driver, or rebuild with CUDA " + release + " or older";

@@ -20,6 +20,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 class Context(msgspec.Struct, frozen=True, kw_only=True):
     run: Run | None = None
     inside_compile: bool = False  # so a stand-in nvcc must not wrap the call again
+    only_source: str | None = None  # the one file that a measuring build is asked about
 
 
 def inherited() -> Context:

@@ -1,6 +1,25 @@
 """The errors that we expect. Anything else is a bug, and keeps its traceback."""
 
+import errno
 from typing import NamedTuple
+
+_FIXES = {
+    (errno.EACCES, errno.EPERM): "check its permissions, or choose another place",
+    (errno.EROFS,): "choose a writable place; XDG_CACHE_HOME moves the cache",
+    (errno.ENOSPC, errno.EDQUOT): "free some space there",
+    (errno.ENOENT, errno.ELOOP): "correct the path",
+    (errno.EISDIR,): "name a file, not a folder",
+    (
+        errno.ENOTDIR,
+        errno.EEXIST,
+    ): "a file stands where a folder is needed: move it, or choose another place",
+    (errno.ENAMETOOLONG,): "use a shorter path",
+    (errno.EMFILE, errno.ENFILE): "raise the limit on open files (ulimit -n), or run fewer jobs",
+    (errno.ENOMEM, errno.EAGAIN): "run fewer jobs: CUDABUILD_JOBS=1",
+    (errno.E2BIG,): "move flags into an options file, or shorten the environment",
+    (errno.ENOEXEC,): "use a program for this machine, or start the script with #!",
+    (errno.ENOLCK, errno.ENOSYS): "build on a file system that has locks",
+}
 
 
 class Advice(NamedTuple):
@@ -42,5 +61,8 @@ def as_expected(error: CudabuildError | OSError) -> CudabuildError:
     if isinstance(error, CudabuildError):
         return error
     where = f"{error.filename}: " if error.filename else ""
-    fix = "check the path, its permissions and the free space"
-    return CudabuildError(f"{where}{error.strerror or error}", fix)
+    return CudabuildError(f"{where}{error.strerror or error}", fix_for(error))
+
+
+def fix_for(error: OSError) -> str:
+    return next((fix for codes, fix in _FIXES.items() if error.errno in codes), "")

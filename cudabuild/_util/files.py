@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from cudabuild._util.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError, fix_for
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise CudabuildError(
             f"cannot write {path}: {error.strerror}",
-            "make its folder writable, free some space, or choose another place for it",
+            fix_for(error),
         ) from error
     finally:
         with contextlib.suppress(OSError):

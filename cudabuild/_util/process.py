@@ -1,7 +1,6 @@
 """The only module that starts programs. None of them outlives us."""
 
 import contextlib
-import ctypes
 import os
 import selectors
 import shutil
@@ -14,11 +13,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
 
-from cudabuild._util.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError, fix_for
+from cudabuild._util.undertaker import UNDERTAKER
 
 T = TypeVar("T")
 
-_PR_SET_PDEATHSIG = 1
 # nvcc passes no signal on to cicc or ptxas, and a SIGKILL gives us no chance to. This shell leads
 # the compiler's process group, and ends all of it when the compiler ends or when we do.
 _GUARD = (
@@ -28,8 +27,6 @@ _GUARD = (
     'status=$?; trap "" TERM; kill 0; exit $status',
     "sh",
 )
-# Looked up now: between fork and exec, another thread may hold the loader's lock.
-_prctl = getattr(ctypes.CDLL(None), "prctl", None) if os.name == "posix" else None
 
 
 class Finished(NamedTuple):
@@ -110,10 +107,10 @@ def run(
             stdout=pipe,
             stderr=pipe,
             start_new_session=capture,  # the terminal stays with an interactive one
-            preexec_fn=_end_with_parent,
         )
     except OSError as error:
-        raise _cannot_start(argv[0], error.strerror) from error
+        raise _cannot_start(argv[0], error.strerror, error) from error
+    UNDERTAKER.note(child.pid, running=True)
     try:
         with current_crew().holding(child):
             streams = _read(child, timeout) if capture else ("", "")
@@ -127,6 +124,8 @@ def run(
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(timeout=5)
         raise
+    finally:
+        UNDERTAKER.note(child.pid, running=False)
     code = child.returncode = os.waitstatus_to_exitcode(ending)
     return Finished(code if code >= 0 else 128 - code, *streams, usage.ru_maxrss * 1024)
 
@@ -137,7 +136,7 @@ def become(argv: Sequence[str]) -> NoReturn:
     try:
         os.execvp(argv[0], list(argv))
     except OSError as error:
-        raise _cannot_start(argv[0], error.strerror) from error
+        raise _cannot_start(argv[0], error.strerror, error) from error
 
 
 def _read(child: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[str, str]:
@@ -162,11 +161,7 @@ def _terminate(child: "subprocess.Popen[bytes]") -> None:
     os.kill(child.pid, signal.SIGTERM)
 
 
-def _end_with_parent() -> None:
-    """Have the kernel send SIGTERM to this process when its parent dies, even by SIGKILL."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
-
-
-def _cannot_start(program: str, reason: str | None) -> CudabuildError:
-    return CudabuildError(f"cannot run {program}: {reason}", "install it, or give its full path")
+def _cannot_start(program: str, reason: str | None, error: OSError | None = None) -> CudabuildError:
+    is_missing = not error or isinstance(error, FileNotFoundError)
+    fix = fix_for(error) if error and not is_missing else "install it, or give its full path"
+    return CudabuildError(f"cannot run {program}: {reason}", fix)

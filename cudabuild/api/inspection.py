@@ -12,7 +12,7 @@ from cudabuild.compilers import nvrtc
 from cudabuild.engine.strings import OPTIONS_ORIGIN, measure_with_nvcc, measure_with_nvrtc
 from cudabuild.flags import policy
 from cudabuild.flags.command import Command, parse_command
-from cudabuild.measure.occupancy import with_occupancy
+from cudabuild.measure.derived import with_derived
 from cudabuild.report.model import Report
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, shell_args
@@ -49,7 +49,7 @@ def inspect_source(
         report, log = measure_with_nvrtc(text, name, command, wanted, config, name_expressions)
     else:
         report, log = measure_with_nvcc(text, name, command, wanted, config, name_expressions)
-    report = with_occupancy(_from_source(report, f"<{name}>"), config.settings.block_size)
+    report = with_derived(_from_source(report, f"<{name}>"), config.settings)
     repaired = tuple(nvrtc.one_word_options(command))
     return Inspection(report.kernels, report.functions, log, repaired, report)
 

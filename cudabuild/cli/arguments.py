@@ -3,15 +3,17 @@
 import argparse
 import os
 
+from cudabuild._util.errors import CudabuildError
 from cudabuild.cli.main import COMMANDS
 from cudabuild.cli.output import output_path, refuse_to_overwrite
 from cudabuild.console import messages
-from cudabuild.report.reports import Selection
+from cudabuild.report.model import Report
+from cudabuild.report.reports import Selection, missing_archs
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import Override, load_config
 from cudabuild.toolchain.archs import sm_names
 
-INPUT_HELP = "a report folder, a report.json, a build log (- for standard input) or a .cu file"
+INPUT_HELP = "a report folder, a report.json, a wheel, a compiled file, a log (or -) or a .cu file"
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
@@ -58,6 +60,14 @@ def selection_of(args: argparse.Namespace) -> Selection:
     return Selection(sm_names(args.arch, "--arch"), [os.path.normpath(g) for g in args.source])
 
 
+def require_archs(report: Report, selection: Selection) -> None:
+    """Where none of the selected archs was built."""
+    missing = list(missing_archs(report, selection))
+    if (report.rows or report.from_binary) and missing and len(missing) == len(selection.archs):
+        raise CudabuildError(f"no kernel matches --arch: {missing[0].cause}", missing[0].fix)
+    messages.warn(map(str, missing if report.rows else ()))
+
+
 def config_of(args: argparse.Namespace) -> Config:
     """A path typed on the command line starts at the working folder, as it does for any command."""
     named = getattr(args, "baseline", None)
@@ -70,5 +80,5 @@ def config_of(args: argparse.Namespace) -> Config:
 
 
 def _inputs_of(args: argparse.Namespace) -> list[str]:
-    single = (getattr(args, name, None) for name in ("input", "old", "new"))
+    single = (getattr(args, name, None) for name in ("input", "old", "new", "against"))
     return [*getattr(args, "inputs", ()), *filter(None, single)]

@@ -6,7 +6,11 @@ from cudabuild._util.paths import user_cache
 from cudabuild.cli import arguments
 from cudabuild.freshness.user_cache import Kind, entries, remove
 
-_HOLDS = {"modules": "modules of load and load_inline", "stages": "sources of run and nvcc"}
+_HOLDS = {
+    "modules": "modules of load and load_inline",
+    "stages": "sources of run and nvcc",
+    "refs": "commits of check --against",
+}
 
 
 def main(argv: list[str]) -> int:

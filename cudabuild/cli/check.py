@@ -12,6 +12,9 @@ def main(argv: list[str]) -> int:
     arguments.add_inputs(parser)
     against = parser.add_mutually_exclusive_group()
     arguments.add_baseline(against)
+    against.add_argument(
+        "--against", metavar="REF|INPUT", help="compare with a git ref or a build, not a baseline"
+    )
     against.add_argument("--no-baseline", action="store_true", help="check only the limits")
     arguments.add_selection(parser)
     parser.add_argument("--trust-log", action="store_true", help="let a log pass the gate")
@@ -28,12 +31,20 @@ def main(argv: list[str]) -> int:
             trust_log=args.trust_log,
             strict=args.strict,
         )
-        verdict = gating.judge(read_inputs(args.inputs, config), config, options)
+        if args.against is not None:
+            from cudabuild.console.against import judge
+
+            verdict = judge(args.inputs, args.against, config, options)
+        else:
+            report = read_inputs(args.inputs, config, options.selection.has_arch)
+            verdict = gating.judge(report, config, options)
     except (CudabuildError, OSError) as caught:
         error = as_expected(caught)
         # CI must get a result in its format even so, and never an older run's file.
         if args.format != "text" or args.output:
             gating.show_refusal(error, args.format, args.output)
         raise CudabuildError(error.cause, error.fix) from caught
-    gating.show_verdict(verdict, config, args.inputs, args.format, args.output)
+    gating.show_verdict(
+        verdict, config, args.inputs, args.format, args.output, has_file=not args.against
+    )
     return verdict.exit_status

@@ -1,35 +1,42 @@
 """`cudabuild diff`."""
 
+import argparse
 from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.console import gating, messages
-from cudabuild.console.inputs import read_inputs
-from cudabuild.gate.diff import Diff, diff
+from cudabuild.console import gating, messages, refs
+from cudabuild.console.inputs import Inputs
+from cudabuild.gate.diff import Change, Diff, change_of, diff, paired
 from cudabuild.render import ci, markdown, text
-from cudabuild.report.model import Report
-from cudabuild.report.reports import select
+from cudabuild.report.model import Function, Report
+from cudabuild.report.reports import Selection, select
+from cudabuild.tools import machine_code
+from cudabuild.tools.explain.explanation import rows_named
 
 
 def main(argv: list[str]) -> int:
     parser = arguments.parser_for("diff")
-    parser.add_argument("old", metavar="OLD", help=arguments.INPUT_HELP)
+    parser.add_argument("old", metavar="OLD", help=f"{arguments.INPUT_HELP}; or a git ref")
     parser.add_argument("new", metavar="NEW")
+    parser.add_argument(
+        "--code", metavar="KERNEL", help="show how this kernel's instructions changed"
+    )
     arguments.add_selection(parser)
     arguments.add_output(parser, "text", "json", "markdown", "junit")
     args = arguments.parse(parser, argv)
-    config = arguments.config_of(args)
-
-    def measured(name: str) -> Report:
-        report = select(read_inputs([name], config), arguments.selection_of(args))
-        if not report.rows:
-            why = "".join(f": {gap}" for gap in report.unmeasured[:1])
-            raise CudabuildError(f"{name} has no kernels to compare{why}", "give a measured build")
-        return report
-
-    result = diff(measured(args.old), measured(args.new))
+    config, selection = arguments.config_of(args), arguments.selection_of(args)
+    ref = refs.Ref(args.old, config) if refs.is_ref(args.old) else None
+    with Inputs(config, selection.has_arch) as olds, Inputs(config, selection.has_arch) as news:
+        new = _measured(args.new, news, selection)
+        old = _measured(str(ref.measure(new, news.records())) if ref else args.old, olds, selection)
+        result = diff(old, new)
+        if args.code:
+            changes, unchanged = _of_one_kernel(args, (old, new), (olds, news))
+            result = replace(result, changes=changes, unchanged=unchanged, size_bytes=None)
     formats: dict[str, Callable[[Diff], str]] = {
         "text": text.diff,
         "json": as_json,
@@ -39,3 +46,36 @@ def main(argv: list[str]) -> int:
     messages.emit(formats[args.format](result), args.output)
     gating.add_to_step_summary(markdown.diff(result))
     return 0
+
+
+def _measured(name: str, inputs: Inputs, selection: Selection) -> Report:
+    whole = inputs.read([name])
+    arguments.require_archs(whole, selection)
+    if not (report := select(whole, selection)).rows:
+        why = "".join(f": {gap}" for gap in report.unmeasured[:1])
+        raise CudabuildError(f"{name} has no kernels to compare{why}", "give a measured build")
+    return report
+
+
+def _of_one_kernel(
+    args: argparse.Namespace, reports: tuple[Report, Report], inputs: tuple[Inputs, Inputs]
+) -> tuple[list[Change], int]:
+    def located(row: Function | None, side: int) -> machine_code.Located | None:
+        if row and not (found := machine_code.locate(row, inputs[side].units())):
+            raise CudabuildError(
+                f"{(args.old, args.new)[side]} has the figures of {row.name}, but not its code",
+                "give a module, a wheel or a .cu file, or a report folder whose objects are there",
+            )
+        return found if row else None
+
+    chosen = set(map(id, rows_named(args.code, [*reports[0].rows, *reports[1].rows])))
+    pairs = [pair for pair in paired(*reports) if not chosen.isdisjoint(map(id, pair))]
+    changes = []
+    for old, new in pairs:
+        change = change_of(old, new)
+        if change.code_changed is not False:
+            lines = machine_code.difference(located(old, 0), located(new, 1), (args.old, args.new))
+            changes.append(replace(change, code_diff=lines))
+        elif change.figures:
+            changes.append(change)
+    return changes, len(pairs) - len(changes)

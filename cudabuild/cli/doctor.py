@@ -12,6 +12,7 @@ from cudabuild.console.inputs import read_inputs
 from cudabuild.flags.command import parse_command
 from cudabuild.render import cells
 from cudabuild.report.model import Report
+from cudabuild.report.reports import Selection
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import parse_arch, split_archs
@@ -44,15 +45,16 @@ def main(argv: list[str]) -> int:
             f"--timeout is {args.timeout:g}", f"give seconds above 0, up to {_LONGEST_TIMEOUT}"
         )
     config = arguments.config_of(args)
-    is_module = args.input and args.input.endswith(".so")
-    report = read_inputs([args.input], config) if args.input and not is_module else None
+    no_figures = Selection(["none"]).has_arch
+    report = read_inputs([args.input], config, no_figures) if args.input else None
+    marks = _torch_marks(args.input, report, config)
     command = parse_command(config.nvcc_args, config.root)
     machine = _described(args.driver, args.gpu)
     if not (args.driver and args.gpu):
-        here = gpus.probe(doctor.host_compiler(command).path, args.timeout)
+        here = gpus.probe(args.timeout)
         driver = machine if args.driver else here
         machine = gpus.Machine(
-            driver.driver, driver.driver_cuda, machine.gpus or here.gpus, here.problem
+            driver.driver, driver.driver_cuda, machine.gpus or here.gpus, here.problem, here.fix
         )
     toolchain = list(doctor.toolchain_checks(config, command, machine))
     if report:
@@ -63,8 +65,10 @@ def main(argv: list[str]) -> int:
         ]
     requires_driver = (report and report.requires_driver) or config.settings.requires_driver
     checks = [*toolchain, *doctor.machine_checks(machine, requires_driver)]
-    checks += doctor.build_checks(report, machine) if report else ()
-    checks += torch_fit.torch_checks(_torch_marks(args.input, report, config))
+    checks += (
+        doctor.build_checks(report, machine) if report and (report.objects or not marks) else ()
+    )
+    checks += torch_fit.torch_checks(marks)
     status = doctor.exit_status(checks)
     answer = {"ok": not status, "checks": checks}
     messages.emit(as_json(answer) if args.format == "json" else _as_text(checks), args.output)
@@ -73,8 +77,8 @@ def main(argv: list[str]) -> int:
 
 def _torch_marks(name: str | None, report: Report | None, config: Config) -> set[str]:
     """With no input, of the project's last build."""
-    if name and name.endswith(".so"):
-        return torch_fit.marks_in_module(Path(name))
+    if name and report and report.from_binary:
+        return torch_fit.marks_in_binaries(Path(name))
     if not report and find_torch():
         with contextlib.suppress(CudabuildError):
             report = read_inputs([], config)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.gate.baseline_file import BASELINE_FORMAT
+from cudabuild.measure.binaries.containers import is_binary
 from cudabuild.report.storage import REPORT_JSON, ReportFolder
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
@@ -29,6 +30,8 @@ def _precious(output: Path, inputs: list[str], is_report: bool) -> str | None:
     )
     if any(path.is_file() and path.samefile(output) for path in read):
         return "an input"
+    if is_binary(output):
+        return "a compiled file"
     if output.name.endswith(_SOURCE_ENDINGS):
         return "a source file or a build script"
     with output.open("rb") as stream:

@@ -23,8 +23,10 @@ def main(argv: list[str]) -> int:
     )
     args = arguments.parse(parser, argv)
     config = arguments.config_of(args)
-    whole = read_inputs(args.inputs, config, args.backend)
-    report = select(whole, arguments.selection_of(args))
+    selection = arguments.selection_of(args)
+    whole = read_inputs(args.inputs, config, selection.has_arch, args.backend)
+    arguments.require_archs(whole, selection)
+    report = select(whole, selection)
     if whole.rows and not report.rows:
         raise CudabuildError(
             "no kernel matches --arch and --source", f"the input has {cells.summary(whole)}"

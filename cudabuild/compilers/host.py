@@ -6,8 +6,10 @@ import tempfile
 from pathlib import Path
 
 from cudabuild._util import process
-from cudabuild.compilers import caches, diagnosis
+from cudabuild.compilers import caches
 from cudabuild.compilers.step import HostStep, Outcome
+from cudabuild.diagnosis.recogniser import Circumstances
+from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags.host import HostCommand
 from cudabuild.freshness.dependencies import read_depfile
 from cudabuild.freshness.lookups import Lookups
@@ -36,7 +38,7 @@ def run_host(step: HostStep, config: Config) -> Outcome:
         peak_bytes=done.peak_bytes,
     )
     if done.status:
-        outcome.advice = diagnosis.diagnose(done.status, done.output, None)
+        outcome.advice = diagnose(done.output, Circumstances(done.status))
     elif Path(cwd, depfile).exists():
         outcome.dependencies = read_depfile(depfile, cwd)
         outcome.search = _lookups(step.command, outcome.dependencies).search()

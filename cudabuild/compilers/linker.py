@@ -5,16 +5,22 @@ import re
 from pathlib import Path
 
 from cudabuild._util import process
-from cudabuild.compilers import diagnosis
+from cudabuild._util.errors import Advice
+from cudabuild.compilers import prebuilt
+from cudabuild.compilers.import_check import ImportCheck
 from cudabuild.compilers.step import LinkStep, Outcome
+from cudabuild.diagnosis.recogniser import Circumstances
+from cudabuild.diagnosis.table import diagnose
 from cudabuild.freshness.link_inputs import read_by_link
+from cudabuild.settings.config import Config
+from cudabuild.settings.model import Level
 
 # The linker adds these to the compiler's own folders.
 _LINKERS_FOLDERS = ("/usr/local/lib64", "/usr/local/lib")
 _MOVES_THE_SEARCH = ("--sysroot", "--target", "--gcc-toolchain", "-B", "-m")
 
 
-def run_linker(step: LinkStep) -> Outcome:
+def run_linker(step: LinkStep, config: Config) -> Outcome:
     command = step.command
     output = Path(command.cwd, step.output)
     output.unlink(missing_ok=True)  # or a failed link would leave the last module standing
@@ -24,10 +30,31 @@ def run_linker(step: LinkStep) -> Outcome:
         status=done.status, stdout=done.stdout, stderr=done.stderr, peak_bytes=done.peak_bytes
     )
     if done.status:
-        outcome.advice = diagnosis.diagnose(done.status, done.output, None)
+        outcome.advice = diagnose(done.output, Circumstances(done.status))
     else:
         outcome.dependencies, outcome.search = read_by_link(command, _searched_unasked(step))
+        outcome.records = list(prebuilt.records_of_link(step, config))
+        _check_the_import(step, outcome, config.settings.rules.undefined_symbols)
+    if outcome.status:
+        output.unlink(missing_ok=True)
     return outcome
+
+
+def _check_the_import(step: LinkStep, outcome: Outcome, level: Level) -> None:
+    if step.module_of is None or level == "off":
+        return
+    check = ImportCheck(
+        os.path.join(step.command.cwd, step.output), outcome.dependencies, step.module_of
+    )
+    problems = list(check.problems())
+    outcome.warnings += (f"{step.target}: {advice}" for advice in check.out_of_reach())
+    listed = "".join(f"\n  {cause}\n    fix: {fix}" for cause, fix in problems)
+    if problems and level == "error" and not check.unfound:
+        hint = 'if it is meant to get them at run time: rules = { undefined-symbols = "off" }'
+        cause = f"{step.target} would fail to import [undefined-symbols]{listed}"
+        outcome.status, outcome.advice = 2, Advice(f"{cause}\n  {hint}")
+    elif problems:
+        outcome.warnings.append(f"{step.target} may fail to import [undefined-symbols]{listed}")
 
 
 def _searched_unasked(step: LinkStep) -> list[str]:

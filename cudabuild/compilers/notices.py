@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from cudabuild.flags.command import Command
+from cudabuild.flags.policy import register_caps
 from cudabuild.measure.attribution import Attributed
 from cudabuild.report.records import SHARED_SPILL
 from cudabuild.settings.model import Settings
@@ -14,7 +15,7 @@ _FEWEST_REGISTERS = 24
 def about_figures(
     command: Command, figures: Attributed | None, injected: list[str], settings: Settings
 ) -> Iterator[str]:
-    caps = command.find("-maxrregcount") or command.find("-maxrregcount", tool="ptxas")
+    caps = register_caps(command)
     cap = int(caps[-1].value or 0) if caps and (caps[-1].value or "").isdigit() else 0
     checks_cap = cap and settings.rules.overridden_flag != "off"
     ptxas_warns = "-Xptxas=-warn-spills" in injected or command.find("-warn-spills", tool="ptxas")

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,13 +14,15 @@ from cudabuild._util import process
 from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.paths import user_cache
 from cudabuild._util.seats import Seats
-from cudabuild.compilers import caches, diagnosis, notices
+from cudabuild.compilers import arch_trials, caches, notices
 from cudabuild.compilers.header_list import HeaderList
 from cudabuild.compilers.recording import Recorder
 from cudabuild.compilers.stages.compile import Staged, compile_in_stages
 from cudabuild.compilers.stages.eligibility import why_not_in_stages
 from cudabuild.compilers.stages.plan import Unrecognised
 from cudabuild.compilers.step import NvccStep, Outcome
+from cudabuild.diagnosis.recogniser import Circumstances
+from cudabuild.diagnosis.table import MIXED_VERSIONS, diagnose
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command
 from cudabuild.freshness.stable_paths import StablePaths
@@ -97,7 +100,7 @@ class _Call:
             measured_only=bool(staged and self.step.device_only),
         )
         if finished.status:
-            return self.failed(outcome, trace)
+            return self.failed(outcome, trace, staged.failed_on_device if staged else True)
         cached_apart = caches.has(launch.prefix, "sccache")
         in_order = bool(staged) or not (
             threads or cached_apart or command.last("-t") not in (None, "1")
@@ -145,15 +148,23 @@ class _Call:
         self.notes += staged.notes
         return staged
 
-    def failed(self, outcome: Outcome, trace: Trace) -> Outcome:
+    def failed(self, outcome: Outcome, trace: Trace, on_device: bool = False) -> Outcome:
+        """`on_device`, unless the failure is known not to be in one arch's stages."""
         ptxas_version = None
-        if diagnosis.mixes_versions(outcome.log):
+        if re.search(MIXED_VERSIONS, outcome.log):
             asked = process.run(
                 [f"{trace.variables['_HERE_']}/ptxas", "--version"], cwd=self.command.cwd
             )
             ptxas_version = next(iter(re.findall(r"V(\d+\.\d+\.\d+)", asked.output)), None)
-        advice = diagnosis.diagnose(outcome.status, outcome.log, trace.version, ptxas_version)
-        outcome.warnings, outcome.advice = self.warnings, advice
+        trials = cache(lambda: arch_trials.try_archs(self.argv[0], self.command, trace))
+        known = Circumstances(
+            outcome.status,
+            trace.version,
+            ptxas_version,
+            self.command,
+            trials if on_device else None,
+        )
+        outcome.warnings, outcome.advice = self.warnings, diagnose(outcome.log, known)
         return outcome
 
     def _with_what_the_trace_adds(self, trace: Trace) -> Command:

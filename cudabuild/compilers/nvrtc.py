@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from cudabuild._util.errors import CompileError, CudabuildError
+from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags.command import Command, parse_flags
 from cudabuild.flags.quoting import split_list
 from cudabuild.settings.loading import shell_args
@@ -14,9 +15,6 @@ _INSTALL = (
     'install the nvrtc extra: pip install "cuda-bindings>=13,<14" "nvidia-cuda-nvrtc>=13,<14"'
 )
 _ERROR_LINE = re.compile(r"^(.*)\((\d+)\): ((?:catastrophic )?error.*)$", re.MULTILINE)
-_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
-_UNKNOWN_OPTION = re.compile(r"unrecognized option (\S+)")
-_HOST_CODE = re.compile(r"host (?:functions|variables) are not allowed in JIT mode")
 _FIRST_WITH_CACHE = (12, 9)
 
 
@@ -92,15 +90,8 @@ def _failure(log: str, text: str, name: str) -> CompileError:
         shown.append(f"{file}({number}): {message}")
         if file == name and 0 < int(number) <= len(lines):
             shown.append(f"  {number} | {lines[int(number) - 1].rstrip()}")
-    fix = ""
-    if header := _MISSING_HEADER.search(log):
-        fix = (
-            f"NVRTC, unlike nvcc, has no host or toolkit headers. Pass -I with the folder of "
-            f'{header[1]}, use <cuda/std/...> for a standard header, or use backend="nvcc"'
-        )
-    elif option := _UNKNOWN_OPTION.search(log):
-        fix = f'NVRTC has no option {option[1]}. Drop it, or, if nvcc has it, use backend="nvcc"'
-    elif _HOST_CODE.search(log):
-        fix = 'NVRTC, unlike nvcc, takes no host code. Mark it __device__, or use backend="nvcc"'
-    detail = "\n".join(shown) or log.strip()
-    return CompileError(f"NVRTC could not compile {name}:\n{detail}", fix, log=log)
+    advice = diagnose(log)
+    detail = "\n".join([*(shown or [log.strip()]), *([advice.cause] if advice else [])])
+    return CompileError(
+        f"NVRTC could not compile {name}:\n{detail}", advice.fix if advice else "", log=log
+    )

@@ -13,7 +13,7 @@ from cudabuild.flags.command import Command
 from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PER_SOURCE_PHASES, PHASES
 from cudabuild.freshness import link_inputs
 from cudabuild.freshness.lookups import Lookups, with_passed_over
-from cudabuild.measure import cubin, names, ptxas, rows
+from cudabuild.measure import completion, names, ptxas, rows
 from cudabuild.measure.attribution import Attributed
 from cudabuild.report.model import Gap, HeaderSearch, ObjectInfo
 from cudabuild.report.naming import Naming, real_source
@@ -34,8 +34,8 @@ _UNREADABLE = Gap(
     fix="make sure that no wrapper around nvcc swallows or reorders its output",
 )
 _HIDDEN_SPILLS = Gap(
-    reason="it may spill into shared memory, which compressed device code does not show",
-    fix="compile it with -Xfatbin=-compress=false",
+    reason="it may spill into shared memory, and its output cannot be read to see that",
+    fix="compile it to an object, a fatbin or a cubin, or upgrade cudabuild",
 )
 _TILE_CODE = Gap(
     reason="it was compiled with --enable-tile, and tile kernels have no figures",
@@ -102,7 +102,8 @@ class Recorder:
         gaps = [] if figures else [_UNREADABLE]
         gaps += [_TILE_CODE] if unit.has_tile_code else []
         runs = figures.by_source[source] if figures else []
-        cubin.complete(runs, binary)
+        compiled = completion.Compiled(binary)
+        compiled.complete(runs)
         gaps += [_HIDDEN_SPILLS] if self._may_hide_spills(runs, digests or {}) else []
         if digests is None:
             gaps.append(Gap(reason="nvcc could not list its headers", fix="compile it on its own"))
@@ -120,6 +121,9 @@ class Recorder:
             constant_bytes={
                 a: sum(rows.constant_banks(m).values()) for a, m in sorted(memory.items())
             },
+            images=[]
+            if self._trace.linked_archs and additions.is_relocatable(command)
+            else compiled.sizes,
             warnings=self._warnings,
             inputs=inputs,
             header_search=self._project_search(name, inputs, lookups, started),
@@ -143,11 +147,11 @@ class Recorder:
             output=output,
             output_digest=files.bytes_digest(binary),
             figures=runs,
-            launch_bounds=cubin.launch_bounds(binary),
+            launch_bounds=compiled.launch_bounds,
             gaps=[Gap(reason=g.reason, fix=g.fix, source=name, target=info.target) for g in gaps],
             relocatable=additions.is_relocatable(command),
             lto_archs=sorted(set(unit.lto)),
-            lto_names=cubin.registered_names(binary) if unit.lto else [],
+            lto_names=completion.registered_names(binary) if unit.lto else [],
             link_flags=additions.device_link_flags(command.written),
             replay=replay,
         )
@@ -159,7 +163,8 @@ class Recorder:
         folders = [os.path.join(cwd, folder) for folder in command.paths("-L")]
         archives = link_inputs.static_libraries(command.paths("-l"), folders)
         binary = Path(output).read_bytes() if os.path.isfile(output) else b""
-        cubin.complete(figures.linked if figures else (), binary)
+        compiled = completion.Compiled(binary)
+        compiled.complete(figures.linked if figures else ())
         return Record(
             kind="link",
             info=ObjectInfo(
@@ -167,10 +172,11 @@ class Recorder:
                 toolkit=self._trace.version,
                 archs=self._trace.linked_archs,
                 unoptimized_by=unoptimized_by,
+                images=compiled.sizes,
             ),
             output=output,
             figures=figures.linked if figures else [],
-            launch_bounds=cubin.launch_bounds(binary),
+            launch_bounds=compiled.launch_bounds,
             gaps=[] if figures else [_UNREADABLE],
             lto_archs=self._trace.linked_archs if "-dlto" in self._trace.link_options else [],
             # The output stands for the sources that this same call compiled.

@@ -39,6 +39,8 @@ class HostStep(_Step, frozen=True, kw_only=True):
 
 class LinkStep(_Step, frozen=True, kw_only=True):
     command: HostCommand
+    prebuilt: list[str] = []  # the objects and archives that this build did not compile
+    module_of: dict[str, str] | None = None  # for a Python module, the source of each object
 
 
 Step = NvccStep | HostStep | LinkStep

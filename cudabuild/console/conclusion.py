@@ -18,7 +18,7 @@ from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, gpus
 
 
-def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:
+def conclude(report: Report, config: Config) -> int:
     """After a successful build: warn, show the report and run the gate, as the settings ask."""
     from_sdist = is_unpacked_sdist(config.root) and not config.checkout
     if config.settings.report:
@@ -32,7 +32,7 @@ def conclude(report: Report, config: Config, host_compiler: str = "g++") -> int:
             ["this is a debug or unoptimised build: its figures and speed are not a release's"]
         )
     if gpus.driver_may_be_present():
-        messages.warn(_gpus_left_out(report, gpus.probe(host_compiler)))
+        messages.warn(_gpus_left_out(report, gpus.probe()))
     return _gate(report, config, from_sdist) if config.settings.check else 0
 
 
@@ -85,7 +85,12 @@ def _gpus_left_out(report: Report, machine: gpus.Machine) -> Iterable[str]:
     for gpu in machine.gpus:
         for info in (info for info in report.objects if info.toolkit):
             outcome = compatibility.will_run(
-                info.archs, info.ptx, info.toolkit or "", gpu.capability, driver
+                info.archs,
+                info.ptx,
+                info.toolkit or "",
+                gpu.capability,
+                driver,
+                compressed=info.needs_zstd,
             )
             if outcome.route == "no":
                 cause = f"this build will not run on this machine's {gpu.name}: {outcome.reason}"

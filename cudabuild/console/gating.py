@@ -15,6 +15,7 @@ from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.baseline_file import encode_baseline, load_baseline
 from cudabuild.gate.verdict import Verdict, cannot_judge
+from cudabuild.measure.binaries.containers import is_binary
 from cudabuild.render import cells, ci, markdown, text
 from cudabuild.report.model import Report
 from cudabuild.settings.config import Config
@@ -33,8 +34,11 @@ def show_verdict(
     inputs: Sequence[str] = (),
     format: str = "text",
     output: Path | None = None,
+    *,
+    has_file: bool = True,
 ) -> None:
-    steps = _next_steps(verdict, config, inputs)
+    """Without a baseline file, there is nothing to accept a change into."""
+    steps = next_steps(verdict, config, inputs, has_file=has_file)
     _show(verdict, steps, _repository_prefix(config), format, output)
 
 
@@ -102,16 +106,26 @@ def _existing_baseline(config: Config) -> Baseline | None:
     return load_baseline(config.baseline) if config.baseline.exists() else None
 
 
-def _next_steps(verdict: Verdict, config: Config, inputs: Sequence[str]) -> list[tuple[str, str]]:
+def next_steps(
+    verdict: Verdict, config: Config, inputs: Sequence[str], *, has_file: bool = True
+) -> list[tuple[str, str]]:
     if not inputs and config.is_override("report-dir"):
         inputs = [shown(config.report_dir)]
     named = ["--baseline", shown(config.baseline)] if config.is_override("baseline") else []
-    folders = [name for name in inputs if os.path.isdir(name) or name.endswith((".json", ".cu"))]
-    return cells.next_steps(verdict, ["cudabuild", "baseline", *inputs, *named], folders[:1])
+    with_code = [
+        n for n in inputs if os.path.isdir(n) or n.endswith((".json", ".cu")) or is_binary(Path(n))
+    ]
+    accept = ["cudabuild", "baseline", *inputs, *named] if has_file else []
+    return cells.next_steps(verdict, accept, with_code[:1])
 
 
 def _repository_prefix(config: Config) -> str:
-    top = os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or config.root)
+    """Annotations start at the repository's top, wherever in the workspace that was checked out."""
+    checkouts = (
+        folder for folder in (config.root, *config.root.parents) if (folder / ".git").is_dir()
+    )
+    workspace = os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or config.root)
+    top = next((str(folder) for folder in checkouts if is_within(folder, workspace)), workspace)
     return (
         f"{os.path.relpath(config.root, top)}/".removeprefix("./")
         if is_within(config.root, top)

@@ -1,8 +1,10 @@
-"""Read what a command is given: report folders, reports, logs and .cu files."""
+"""Read what a command is given: report folders, reports, binaries, logs and .cu files."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,48 +15,110 @@ from cudabuild.console import messages
 from cudabuild.engine.reporting import read_folder
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
+from cudabuild.freshness.standing import current_bundles
+from cudabuild.measure.binaries import containers
+from cudabuild.measure.binaries.containers import Unit
+from cudabuild.measure.binaries.reading import WantsArch, read_binaries
+from cudabuild.measure.derived import with_derived
 from cudabuild.measure.logs import read_log
-from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.report.model import Report
+from cudabuild.report.records import Record
 from cudabuild.report.reports import merge
-from cudabuild.report.storage import load_report
+from cudabuild.report.storage import REPORT_JSON, ReportFolder, load_report
 from cudabuild.settings.config import Config
 
-
-def read_inputs(names: Sequence[str], config: Config, backend: str = "nvcc") -> Report:
-    """With no names, the project's report folder."""
-    reports = [_read(name, config, backend) for name in names] or [
-        read_folder(config.report_dir, config)
-    ]
-    return with_occupancy(merge(reports), config.settings.block_size)
+KINDS = "a report folder, a report.json, a wheel, a compiled file, a build log or a .cu file"
 
 
-def _read(name: str, config: Config, backend: str) -> Report:
-    path = Path(name)
-    if name == "-":
-        return read_log(sys.stdin.buffer, "standard input")
-    if path.is_dir():
-        return read_folder(path, config)
-    if not path.exists():
-        raise CudabuildError(
-            f"{name} does not exist",
-            "give a report folder, a report.json, a build log or a .cu file",
-        )
-    if path.suffix.lower() == ".json":
-        return load_report(path)
-    if path.suffix == ".cu":
-        return _with_nvrtc(path, config) if backend == "nvrtc" else _with_nvcc(path, config)
-    with path.open("rb") as stream:
-        return read_log(stream, path.name)
+class Inputs:
+    """What is read through one of these stays within reach until it is closed."""
+
+    def __init__(self, config: Config, wants: WantsArch = bool, backend: str = "nvcc") -> None:
+        """Of a binary, only the archs that it `wants` are read."""
+        self._config, self._wants, self._backend = config, wants, backend
+        self._stack = contextlib.ExitStack()
+        self._records: list[Record] = []
+        self._folders: list[ReportFolder] = []
+        self._binaries: list[Path] = []
+
+    def __enter__(self) -> "Inputs":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def read(self, names: Sequence[str]) -> Report:
+        """With no names, the project's report folder."""
+        reports = list(map(self._read, names)) or [self._folder(self._config.report_dir)]
+        return with_derived(merge(reports), self._config.settings)
+
+    def units(self) -> Iterator[Unit]:
+        """The device code behind what was read, as far as its files are still there."""
+        for path in self._binaries:
+            yield from self._stack.enter_context(containers.units_of(path))
+        for output in dict.fromkeys(record.output for record in self.records()):
+            with contextlib.suppress(CudabuildError, OSError):
+                yield from containers.units_in_file(Path(output), output)
+
+    def records(self) -> list[Record]:
+        """Of the compiles behind what was read."""
+        bundles = (b for f in self._folders for b in current_bundles(f, self._config.root))
+        return [*self._records, *(record for bundle in bundles for record in bundle.records)]
+
+    def _read(self, name: str) -> Report:
+        path = Path(name)
+        if name == "-":
+            return read_log(sys.stdin.buffer, "standard input")
+        if not path.exists():
+            raise CudabuildError(f"{name} does not exist", f"give {KINDS}")
+        if path.is_dir() and (ReportFolder(path).exists() or not containers.binaries_in(path)):
+            return self._folder(path)
+        if path.is_dir() or containers.is_binary(path):
+            self._binaries.append(path)
+            return read_binaries(path, self._wants, _progress(name))
+        if path.suffix.lower() == ".json":
+            self._folders += [ReportFolder(path.parent)] if path.name == REPORT_JSON else []
+            return load_report(path)
+        if path.suffix == ".cu":
+            return (
+                _with_nvrtc(path, self._config)
+                if self._backend == "nvrtc"
+                else self._compiled(path)
+            )
+        with path.open("rb") as stream:
+            return read_log(stream, path.name)
+
+    def _folder(self, path: Path) -> Report:
+        self._folders.append(ReportFolder(path))
+        return read_folder(path, self._config)
+
+    def _compiled(self, path: Path) -> Report:
+        from cudabuild.engine.single_file import measure_file
+
+        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="cudabuild-"))
+        report, outcome = measure_file(path, self._config, Path(scratch))
+        outcome.stdout, outcome.stderr = "", outcome.stdout + outcome.stderr
+        messages.relay(outcome)
+        self._records += outcome.records
+        return report
 
 
-def _with_nvcc(path: Path, config: Config) -> Report:
-    from cudabuild.engine.single_file import measure_file
+def read_inputs(
+    names: Sequence[str], config: Config, wants: WantsArch = bool, backend: str = "nvcc"
+) -> Report:
+    with Inputs(config, wants, backend) as inputs:
+        return inputs.read(names)
 
-    report, outcome = measure_file(path, config)
-    outcome.stdout, outcome.stderr = "", outcome.stdout + outcome.stderr
-    messages.relay(outcome)
-    return report
+
+def _progress(name: str) -> Callable[[int, int], None]:
+    shown = {0}
+
+    def say(done: int, total: int) -> None:
+        if (tenths := 10 * done // total) not in shown:
+            shown.add(tenths)
+            messages.say(f"read {tenths * 10}% of the machine code in {name}")
+
+    return say
 
 
 def _with_nvrtc(path: Path, config: Config) -> Report:

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Protocol
 
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import CSRC, is_within
+from cudabuild.compilers import prebuilt
 from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
 from cudabuild.engine import journal, linking, pool, steps
 from cudabuild.engine.device_link import device_link_step
@@ -62,13 +64,13 @@ class Build:
         self._measuring = measuring
         self.gaps: list[Gap] = []
         self.report: Report | None = None
-        self.host_compiler = "g++"
         self._config, self._listener, self._reporter = config, listener, Reporter(config, owner)
         self._folder, self._workspace = os.path.realpath(folder), workspace.resolve()
         self._jobs, self._force = jobs, force
         self._targets: dict[str, Target] = {}
         self._plans: dict[str, Plan] = {}
         self._done: dict[str | None, tuple[Step, list[Record]]] = {}  # by slot
+        self._prebuilt: dict[str, list[Record]] = {}  # by target
         self._scripts: dict[str, str] = {}
         self._matched: set[str] = set()
         self._said: set[str] = set()
@@ -104,17 +106,29 @@ class Build:
         device_link = device_link_step(plan, records, linking.prebuilt_inputs(plan))
         makers = [*plan.compiles, *filter(None, [device_link])]
         self._bring_up_to_date(makers)
-        if self._measuring:
+        if self._only_measures(plan):
             return
+        if self._measuring:
+            plan = plan._replace(
+                target=replace(plan.target, module=str(plan.folder / "measured.so"))
+            )
         objects = [step.output for step in makers]
         link = linking.link_step(plan, objects, relocatable=bool(device_link))
-        if self._force or not steps.look_up(link, self._config, Tree()):
+        if history := None if self._force else steps.look_up(link, self._config, Tree()):
+            brought = history.records
+        else:
             outcome = steps.run(link, self._config)
             if self._listener.relay(outcome, f"linking {link.target}"):
                 raise _failure(link, outcome)
+            brought = outcome.records
+        self._prebuilt[target.extension.name], warnings = prebuilt.under_the_rule(
+            brought, self._config
+        )
+        self._listener.warn(self._unsaid(warnings))
 
     def records(self) -> list[Record]:
-        return [record for _, records in self._done.values() for record in records]
+        own = (records for _, records in self._done.values())
+        return [record for records in (*own, *self._prebuilt.values()) for record in records]
 
     def everything_read(self, target: Target) -> list[str]:
         """Once it is linked: each file and folder whose change could matter, or none if unknown."""
@@ -140,19 +154,27 @@ class Build:
         if self._targets.get(name) == target:
             return self._plans[name]
         plan = plan_target(target, self._config, self._folder, self._workspace)
-        plan = plan._replace(compiles=for_measuring(plan.compiles)) if self._measuring else plan
+        plan = (
+            plan._replace(compiles=for_measuring(plan.compiles))
+            if self._only_measures(plan)
+            else plan
+        )
         warnings = [w for step in plan.compiles for w in steps.check(step, self._config)]
         self._plans[name], self._targets[name] = plan, target
         self._matched |= self._matches([plan])
         torch, cuda = plan.needs.torch, plan.cuda
         choices = [f"torch {torch.version} at {torch.folder}"] if torch else []
         if cuda:
-            self.host_compiler = cuda.toolkit.host_compiler
             choices += [cuda.nvcc_choice, cuda.arch_choice]
         for choice in self._unsaid(choices):
             self._listener.say(choice)
         self._listener.warn(self._unsaid([*(cuda.warnings if cuda else ()), *warnings]))
         return plan
+
+    def _only_measures(self, plan: Plan) -> bool:
+        """Only a link shows which members of a prebuilt library count."""
+        paths = (os.path.join(plan.cwd, path) for path in linking.prebuilt_inputs(plan))
+        return self._measuring and not prebuilt.with_device_code(list(paths))
 
     def _bring_up_to_date(self, wanted: Sequence[Step]) -> None:
         tree, stale = Tree(), []
@@ -249,5 +271,5 @@ def _failure(step: Step, outcome: Outcome) -> CompileError:
     what = f"compiling {_shown(step)}" if step.source else "the device link"
     what = f"linking {step.target}" if isinstance(step, LinkStep) else what
     log = outcome.log or outcome.stdout + outcome.stderr
-    cause = f"{what} failed; the compiler's messages are above"
+    cause = f"{what} failed; the messages are above"
     return CompileError(cause, log=log, status=outcome.status)

@@ -10,7 +10,7 @@ from cudabuild.flags import additions, quoting
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.gate.baseline_file import load_baseline
-from cudabuild.report.model import UNKNOWN, release_name
+from cudabuild.report.model import PREBUILT, UNKNOWN, release_name
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain import arch_choice, discovery, libraries
@@ -49,6 +49,7 @@ def plan_cuda(
     ]
     command = parse_command(own, cwd)
     nvcc = discovery.find_nvcc(config, major=needs.torch.cuda_major if needs.torch else None)
+    command = command.through_a_script(nvcc.path)
     host = command.named_host_compiler or discovery.choose_host_compiler(cxx).path
     toolkit = identify(nvcc.path, host, workspace)
     warnings = check_version(toolkit.version, config)
@@ -90,6 +91,7 @@ def plan_cuda(
         *args_from(
             f"define-macros of {owner}", *map(quoting.define, [*needs.macros, *extension.macros])
         ),
+        *additions.preprocessor_args(),
         *args_from(choice.reason, *gencode),
     ]
     command = command.preceded_by(args)
@@ -125,7 +127,10 @@ def baseline_archs(config: Config, toolkit: Toolkit) -> Callable[[], list[str]]:
             return []  # the gate will say what is wrong with it
         sections = baseline.sections_like(release_name(toolkit.version) or UNKNOWN)
         buildable = tuple(f"sm_{number}" for number in toolkit.gpu_codes)
-        return [arch for arch, _ in sections if arch.rstrip("af") in buildable]
+        own = (
+            a for a, section in sections if not all(s.startswith(PREBUILT) for s in section or [""])
+        )
+        return [arch for arch in own if arch.rstrip("af") in buildable]
 
     return archs
 

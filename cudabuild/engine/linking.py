@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudabuild._util.argv import linker_words, run_path_flags, split_invocation, values_of
+from cudabuild._util.paths import absolute
 from cudabuild.compilers.step import LinkStep
 from cudabuild.engine.planning import Plan
 from cudabuild.flags.host import parse_host_command
 from cudabuild.freshness.link_inputs import static_libraries
+from cudabuild.report.naming import real_source
 from cudabuild.toolchain import libraries
 
 _TORCH_LOADS = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse", "nvrtc")
@@ -62,6 +64,11 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         slot=str(plan.folder / "link"),
         output=target.module,
         depends=extension.depends,
+        module_of={
+            absolute(s.output, plan.cwd): real_source(absolute(s.source or "", plan.cwd))
+            for s in plan.compiles
+        },
+        prebuilt=[*prebuilt_inputs(plan), *(lib.path for lib in cudas if lib.path.endswith(".a"))],
     )
 
 

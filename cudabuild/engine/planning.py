@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cudabuild._util import files
+from cudabuild._util import context, files
 from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
 from cudabuild.compilers import caches
@@ -23,6 +23,7 @@ from cudabuild.engine.target import C_SUFFIXES, HEADER_SUFFIXES, KNOWN_SUFFIXES,
 from cudabuild.flags.additions import is_relocatable
 from cudabuild.flags.host import parse_host_command
 from cudabuild.freshness.stable_paths import StablePaths
+from cudabuild.report.naming import real_source
 from cudabuild.settings.config import Config, args_from, expand_sources
 from cudabuild.toolchain.masquerade import as_one_program
 
@@ -73,8 +74,16 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
 
 def for_measuring(compiles: Sequence[Step]) -> list[Step]:
     """A device link keeps only the kernels that host code launches, so it needs whole objects."""
-    cudas = (step for step in compiles if isinstance(step, NvccStep))
-    return [replace(step, device_only=not is_relocatable(step.command)) for step in cudas]
+    cudas = [step for step in compiles if isinstance(step, NvccStep)]
+    asked = list(filter(is_asked_about, cudas))
+    needed = cudas if any(is_relocatable(step.command) for step in asked) else asked
+    return [replace(step, device_only=not is_relocatable(step.command)) for step in needed]
+
+
+def is_asked_about(step: Step) -> bool:
+    """A measuring build may be asked about one file alone."""
+    source = real_source(os.path.join(step.command.cwd, step.source or ""))
+    return context.inherited().only_source in (None, os.path.realpath(source))
 
 
 def _compile(source: str, plan: Plan, config: Config) -> Step:

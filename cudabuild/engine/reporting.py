@@ -14,7 +14,7 @@ from cudabuild.engine import journal
 from cudabuild.freshness import standing
 from cudabuild.freshness.project import without_removed_inputs
 from cudabuild.measure.assemble import assemble
-from cudabuild.measure.occupancy import with_occupancy
+from cudabuild.measure.derived import with_derived
 from cudabuild.report.model import Gap, Report
 from cudabuild.report.records import Bundle, Record
 from cudabuild.report.reports import incomplete
@@ -99,7 +99,7 @@ class Reporter:
 
 
 def current_report(config: Config) -> Report:
-    return with_occupancy(read_folder(config.report_dir, config), config.settings.block_size)
+    return with_derived(read_folder(config.report_dir, config), config.settings)
 
 
 def read_folder(path: Path, config: Config) -> Report:

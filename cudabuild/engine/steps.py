@@ -107,7 +107,7 @@ def _start(step: Step, config: Config, seats: Seats | None, earlier: store.Cost 
             seats = Seats(Path(step.workspace or Path(step.stages).parent, "seats"), jobs.number)
         return run_nvcc(step, config, seats)
     with seats.take() if seats else contextlib.nullcontext():
-        return run_host(step, config) if isinstance(step, HostStep) else run_linker(step)
+        return run_host(step, config) if isinstance(step, HostStep) else run_linker(step, config)
 
 
 def _asked(step: Step, config: Config) -> Fingerprint:
@@ -121,6 +121,7 @@ def _asked(step: Step, config: Config) -> Fingerprint:
         workspace = Path(step.workspace) if step.workspace else None
         identity = toolkit.identify(step.compiler, host, workspace).fingerprint
     is_native = any(word.rpartition("=")[2] == "native" for word in words)
+    rule = config.settings.rules.undefined_symbols
     return Fingerprint(
         toolkit=identity,
         programs={host: toolkit.program_stamp(host)},
@@ -130,6 +131,7 @@ def _asked(step: Step, config: Config) -> Fingerprint:
             "the project's folder": files.digest(command.cwd, config.root_folder),
             "the target": step.target or "",
             "depends": files.digest(list(map(stable.path, step.depends))),
+            "the rule undefined-symbols": rule if isinstance(step, LinkStep) else "",
             "the machine": platform.node() if is_native else "",
         },
     )

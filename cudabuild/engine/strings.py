@@ -15,7 +15,7 @@ from cudabuild.engine.single_file import measure
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.measure import cubin
+from cudabuild.measure import completion
 from cudabuild.measure.assemble import assemble
 from cudabuild.measure.attribution import one_run
 from cudabuild.report.model import ObjectInfo, Report
@@ -62,9 +62,9 @@ def measure_with_nvrtc(
             raise CudabuildError(
                 f"NVRTC gave no figures for {name}:\n{compiled.log}", "use the nvcc backend"
             )
-        cubin.complete([found], compiled.cubin)
+        (made := completion.Compiled(compiled.cubin)).complete([found])
         figures.append(found)
-        bounds |= cubin.launch_bounds(compiled.cubin)
+        bounds |= made.launch_bounds
     info = ObjectInfo(
         source=name,
         toolkit=compiler.version,
@@ -108,9 +108,10 @@ def measure_with_nvcc(
     config: Config,
     expressions: Sequence[str],
 ) -> tuple[Report, str]:
-    own_host = command.named_host_compiler
+    nvcc = discovery.find_nvcc(config).path
+    own_host = command.through_a_script(nvcc).named_host_compiler
     host = own_host or discovery.choose_host_compiler(discovery.cxx_outside_a_build()).path
-    toolkit = identify(discovery.find_nvcc(config).path, host)
+    toolkit = identify(nvcc, host)
     gencode = gencode_flags(_archs(command, archs, config, toolkit))
     uses = "".join(f"\nvoid* cudabuild_use_{n} = (void*)({e});" for n, e in enumerate(expressions))
     quoted = name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")

@@ -1,5 +1,6 @@
 """The flags that we add: the user's settings, the profile, and our request for figures."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import quoting
 from cudabuild.flags.command import Command, Flag
 from cudabuild.settings.config import Arg, Config, args_from
+from cudabuild.settings.loading import shell_args
 
 STANDARD = "-std=c++17"
 
@@ -24,6 +26,13 @@ _LINK_OPTIONS = (
     "-Xnvlink",
     "-Xfatbin",
 )
+
+_FOLDERS = ("-I", "-isystem", "-iquote")
+_FOR_THE_PREPROCESSOR = {
+    "CPPFLAGS": (*_FOLDERS, "-D", "-U", "-include"),
+    "CXXFLAGS": _FOLDERS,
+    "CFLAGS": _FOLDERS,
+}
 
 _NVCC_PROFILES = {"release": [], "lineinfo": ["-lineinfo"], "debug": ["-g", "-G"]}
 _HOST_PROFILES = {"release": [], "lineinfo": [], "debug": ["-g", "-O0"]}
@@ -53,6 +62,20 @@ def host_settings_flags(config: Config, cwd: str) -> list[str]:
 def host_args_for_nvcc(args: Sequence[Arg]) -> list[Arg]:
     kept = (arg for arg in args if not arg.text.startswith(_NOT_FOR_NVCC_HOST))
     return [Arg(quoting.for_host(arg.text), arg.origin) for arg in kept]
+
+
+def preprocessor_args() -> list[Arg]:
+    """Of the variables that reach C++ files: header folders, and the macros in CPPFLAGS."""
+    kept = []
+    for variable, wanted in _FOR_THE_PREPROCESSOR.items():
+        words = iter(arg.text for arg in shell_args(os.environ.get(variable, ""), variable))
+        for word in words:
+            if option := next((o for o in wanted if word.startswith(o)), None):
+                value = word.removeprefix(option) or next(words, "")
+                spelled = {"-D": [quoting.define(value)], "-iquote": [f"-I{value}"]}
+                joined = f"{option}{'=' * (len(option) > 2)}{value}"
+                kept += args_from(variable, *spelled.get(option, [joined]))
+    return kept
 
 
 def standard_of(cxx_flags: Sequence[str]) -> str:

@@ -24,6 +24,7 @@ from cudabuild.flags.quoting import (
 )
 from cudabuild.settings.config import Arg, args_from
 from cudabuild.settings.loading import shell_args
+from cudabuild.toolchain.toolkit import own_host_compiler
 from cudabuild.toolchain.variables import PART_VARIABLES
 
 MAX_OPTIONS_FILE_DEPTH = 15
@@ -118,6 +119,12 @@ class Command(Struct, frozen=True, kw_only=True, dict=True):
         added = (flag for flag in _read(args, self.cwd, repairs) if flag.name not in but)
         return replace(self, written=[*self.written, *added], repairs=repairs)
 
+    def through_a_script(self, nvcc: str) -> "Command":
+        """With the host compiler that this nvcc, if it is a script, passes by itself."""
+        if self.named_host_compiler or not (host := own_host_compiler(nvcc)):
+            return self
+        return replace(self, before=[*self.before, *parse_flags(args_from(nvcc, "-ccbin", host))])
+
     def preceded_by(self, args: Sequence[Arg]) -> "Command":
         repairs = list(self.repairs)
         added = _read(args, self.cwd, repairs)
@@ -210,8 +217,17 @@ def keep_whole(flag: Flag) -> Flag:
     return Flag(flag.tool, flag.name, value, (f"-Xcompiler={value}",), flag.origin)
 
 
+def _as_nvcc_spells(flag: Flag) -> Flag:
+    if flag.name != "-std" or flag.value not in options.DRAFT_STANDARDS:
+        return flag
+    value = options.DRAFT_STANDARDS[flag.value]
+    return replace(flag, value=value, words=(f"-std={value}",))
+
+
 def _read(args: Sequence[Arg], cwd: str, repairs: list[str]) -> list[Flag]:
-    return _Opener(cwd).open([keep_whole(flag) for flag in parse_flags(args, "nvcc", repairs)])
+    return _Opener(cwd).open(
+        [_as_nvcc_spells(keep_whole(flag)) for flag in parse_flags(args, "nvcc", repairs)]
+    )
 
 
 def _with_members(flags: Sequence[Flag]) -> Iterator[Flag]:

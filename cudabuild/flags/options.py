@@ -77,6 +77,14 @@ FREE_TEXT = frozenset(
     {"-D", "-U", "-I", "-L", "-o", "-include", "-isystem", "-ccbin", "-odir", "-optf", "-MF", "-MT"}
     | {"-keep-dir", "-Xcompiler", "-Xlinker", "-Xptxas", "-Xnvlink", "-Xcudafe", "-run-args"}
 )
+# nvcc knows each standard only by its final name.
+DRAFT_STANDARDS = {
+    "c++0x": "c++11",
+    "c++1y": "c++14",
+    "c++1z": "c++17",
+    "c++2a": "c++20",
+    "c++2b": "c++23",
+}
 ARCH_OPTIONS = ("-arch", "-code", "-gencode")
 DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MF", "-MT", "-MP")
 # These name files or choose a phase, and do not shape the code. "" stands for an input file.

@@ -32,12 +32,15 @@ def debug_with_lineinfo(command: Command, settings: Settings) -> Iterator[Advice
 
 def overridden_flag(command: Command, settings: Settings) -> Iterator[Advice]:
     groups = [command.find(n, tool=tool) for tool, names in _LAST_WINS.items() for n in names]
-    groups.append(
-        command.find("-maxrregcount")[-1:] + command.find("-maxrregcount", tool="ptxas")[-1:]
-    )
+    groups.append(register_caps(command))
     for flags in groups:
         if losers := [flag for flag in flags if flag.value != flags[-1].value]:
             yield Advice(f"{flags[-1]} overrides {_listed(losers)}", "keep one of them")
+
+
+def register_caps(command: Command) -> list[Flag]:
+    """The last one wins: nvcc hands ptxas its own flag after those of -Xptxas."""
+    return command.find("-maxrregcount", tool="ptxas")[-1:] + command.find("-maxrregcount")[-1:]
 
 
 def joined_flag(command: Command, settings: Settings) -> Iterator[Advice]:

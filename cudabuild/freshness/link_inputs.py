@@ -2,17 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cudabuild._util import files
+from cudabuild._util import archives, elf, files
 from cudabuild._util.argv import files_named_by, linker_words, values_of
 from cudabuild.flags.host import HostCommand, with_response_files
 from cudabuild.report.model import HeaderSearch
 
-_ARCHIVE = b"!<arch>\n"
-_THIN_ARCHIVE = b"!<thin>\n"
-_HEADER_BYTES = 60
 _NAME_AN_OUTPUT = ("-o", "-Map", "--Map", "--dependency-file")
 _LARGEST_SCRIPT = 1 << 20
 _SCRIPT_COMMAND = re.compile(r"\b(?:INPUT|GROUP|INCLUDE)\b")
@@ -61,8 +58,8 @@ def with_thin_members(paths: Iterable[str]) -> list[str]:
     everything = []
     for path in paths:
         everything.append(path)
-        if _start(path) == _THIN_ARCHIVE:
-            everything += _thin_members(Path(path))
+        if _start(path) == archives.THIN_MAGIC:
+            everything += (str(p) for p in archives.thin_members(Path(path)) if p.is_file())
     return everything
 
 
@@ -71,9 +68,8 @@ def object_digests(paths: Iterable[str]) -> list[str]:
     digests: set[str] = set()
     for path in filter(os.path.isfile, with_thin_members(paths)):
         content = Path(path).read_bytes()
-        members = (
-            [member for _, member in _members(content)] if content.startswith(_ARCHIVE) else []
-        )
+        listed = archives.members(memoryview(content)) if content.startswith(archives.MAGIC) else ()
+        members = (content[start:end] for _, start, end in listed)
         digests.update(map(files.bytes_digest, (content, *members)))
     return sorted(digests)
 
@@ -86,7 +82,7 @@ def _library_path() -> list[str]:
     return list(filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep)))
 
 
-def _start(path: str, length: int = len(_ARCHIVE)) -> bytes:
+def _start(path: str, length: int = len(archives.MAGIC)) -> bytes:
     if not os.path.isfile(path):
         return b""
     with open(path, "rb") as stream:
@@ -95,25 +91,9 @@ def _start(path: str, length: int = len(_ARCHIVE)) -> bytes:
 
 def _script_words(path: str, folders: Sequence[str]) -> list[str]:
     """A library can be a linker script that names others, as libc.so is."""
-    if _start(path).startswith((b"\x7fELF", _ARCHIVE, _THIN_ARCHIVE)):
+    if _start(path).startswith((elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC)):
         return []
     text = os.fsdecode(_start(path, _LARGEST_SCRIPT))
     words = map("".join, _SCRIPT_WORD.findall(text) if _SCRIPT_COMMAND.search(text) else ())
     places = ("", os.path.dirname(path), *folders)
     return [os.path.join(place, word) for word in dict.fromkeys(words) for place in places]
-
-
-def _thin_members(archive: Path) -> list[str]:
-    for name, content in _members(archive.read_bytes()):
-        if name == b"//":
-            paths = (archive.parent / os.fsdecode(member) for member in content.split(b"/\n"))
-            return [str(path) for path in paths if path.is_file()]
-    return []
-
-
-def _members(archive: bytes) -> Iterator[tuple[bytes, bytes]]:
-    position = len(_ARCHIVE)
-    while (size := archive[position + 48 : position + 58].strip()).isdigit():
-        start = position + _HEADER_BYTES
-        yield archive[position : position + 16].rstrip(), archive[start : start + int(size)]
-        position = start + int(size) + int(size) % 2

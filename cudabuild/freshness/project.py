@@ -1,7 +1,7 @@
 """The share of a fingerprint that a report carries, and the project that it is held against."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -33,7 +33,9 @@ class ProjectTree(Tree):
     def __init__(self, config: Config) -> None:
         super().__init__(config.root)
         self._root, self._home, self._recipe = config.root, config.home, recipe(config)
-        self.is_deleted = cache(lambda source: bool(source) and is_deleted(source, config.root))
+        self.is_deleted: Callable[[str], bool] = cache(
+            lambda source: bool(source) and is_deleted(source, config.root)
+        )
 
     def since_build(self, report: Report) -> list[Difference]:
         then = Fingerprint(settings={_RECIPE: report.recipe or self._recipe}, inputs=report.inputs)

@@ -1,4 +1,4 @@
-"""The bounded part of the user's cache: loaded modules, and the stages of wrapped builds."""
+"""The bounded part of the user's cache: loaded modules, stages of wrapped builds, and git refs."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from cudabuild._util.paths import user_cache
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-Kind = Literal["modules", "stages"]
+Kind = Literal["modules", "stages", "refs"]
 _SIZE = "size"  # a file whose time is that of the entry's last use
 
 

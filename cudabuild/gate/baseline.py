@@ -1,16 +1,18 @@
 """The baseline: the spills that a project accepts, by toolkit, arch and source."""
 
-from collections import Counter
-from collections.abc import Container, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from cudabuild.measure.names import identity
 from cudabuild.measure.occupancy import MAX_BLOCK_SIZE
 from cudabuild.report.model import UNKNOWN, Function, Kernel, Report
 
-NO_SOURCE = ""  # rows from a log
+NO_SOURCE = ""  # rows from a log or a binary
+RANK = "#"  # in a variant, before a lambda's place among its namesakes
 
 Bytes = Annotated[int, Meta(ge=0)]
 
@@ -31,8 +33,13 @@ class Entry(Spills, frozen=True, kw_only=True):
     shared_spill_bytes: Bytes = 0
     function: bool = False
     target: str = ""  # only where several targets build the source
+    variant: str = ""  # only among namesakes: which compile of the source, and which lambda
     max_block_size: int = MAX_BLOCK_SIZE
     callees: list[Spills] = []
+
+    @property
+    def total(self) -> int:
+        return sum(sum(part.spills) for part in (self, *self.callees)) + self.shared_spill_bytes
 
     @property
     def spills_anywhere(self) -> bool:
@@ -58,7 +65,25 @@ class Baseline(Struct, frozen=True, kw_only=True):
 
 def shared_sources(report: Report) -> set[str | None]:
     targets = Counter(source for source, _ in {(row.source, row.target) for row in report.rows})
-    return {source for source, count in targets.items() if count > 1}
+    return {source for source, count in targets.items() if source and count > 1}
+
+
+def entries_of(rows: Sequence[Function], shared: Container[str | None]) -> list[Entry]:
+    """Lambdas of one signature are told apart by their order."""
+    entries = [entry_of(row, shared) for row in rows]
+    namesakes = defaultdict(list)
+    for index, (row, entry) in enumerate(zip(rows, entries, strict=True)):
+        if "'lambda'" in entry.name or "'unnamed'" in entry.name:
+            namesakes[entry.name, row.source, row.target, row.variant, section_key(row)].append(
+                index
+            )
+    for group in namesakes.values():
+        names = sorted({rows[index].name for index in group}, key=lambda name: (len(name), name))
+        ranks = {name: rank for rank, name in enumerate(names, 1)}
+        for index in group if len(names) > 1 else ():
+            variant = f"{entries[index].variant}{RANK}{ranks[rows[index].name]}"
+            entries[index] = replace(entries[index], variant=variant)
+    return entries
 
 
 def entry_of(row: Function, shared: Container[str | None] = ()) -> Entry:
@@ -77,6 +102,7 @@ def entry_of(row: Function, shared: Container[str | None] = ()) -> Entry:
         function=not is_kernel,
         # Without its package, which CMake's target names lack.
         target=(row.target or "").rpartition(".")[2] if row.source in shared else "",
+        variant=row.variant or "",
         max_block_size=getattr(row, "max_block_size", None) or MAX_BLOCK_SIZE,
         callees=sorted(callees, key=_order),
     )

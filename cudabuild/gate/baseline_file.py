@@ -32,6 +32,7 @@ class SpillFree(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     name: str | None = None
     function: bool = False
     target: str = ""
+    variant: str = ""
     max_block_size: int = MAX_BLOCK_SIZE
 
 

@@ -4,20 +4,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import evidence, limits, matching
 from cudabuild.gate.baseline import (
     NO_SOURCE,
+    RANK,
     Baseline,
     Entry,
     Section,
     Spills,
+    entries_of,
     entry_of,
     section_key,
     shared_sources,
 )
 from cudabuild.gate.verdict import Finding, Severity, Verdict, about, cannot_judge
+from cudabuild.measure.limit_table import LimitTable
 from cudabuild.measure.names import identity
 from cudabuild.report.model import UNKNOWN, Function, Report
 from cudabuild.report.reports import Selection, select
@@ -38,18 +42,21 @@ def check(
     tree: ProjectTree,
     options: Options,
 ) -> Verdict:
+    unbuilt = list(evidence.unbuilt(report, options.selection))
     report = select(report, options.selection)
     rows, findings = evidence.weigh(report, tree)
-    findings += evidence.unbuilt(report, options.selection)
-    rules = limits.Limits(settings.limits)
+    findings += unbuilt
+    table = LimitTable(settings.limits)
     waived = set()
     for row in rows:
-        bounds = rules.bounds(row)
-        findings += limits.breaches(row, bounds)
-        findings += limits.block_size_breach(row, settings.block_size)
-        if limits.SPILL_KEY in bounds:
+        stated = table.about(row)
+        findings += limits.breaches(row, stated)
+        findings += limits.launch_breach(row, stated)
+        if "block-size" not in stated:
+            findings += limits.block_size_breach(row, settings.block_size)
+        if limits.SPILL_KEY in stated:
             waived.add(id(row))
-    findings += rules.unmatched() if rows else ()
+    findings += limits.unmatched(table) if rows else ()
     if options.limits_only:
         if not settings.limits and not settings.block_size:
             message = "no limit is set, so --no-baseline checks only that the build was measured"
@@ -59,6 +66,7 @@ def check(
         findings.append(cannot_judge("no-baseline", "there is no baseline", fix))
     else:
         findings += evidence.uncovered(report, baseline, tree, options.selection)
+        findings += evidence.not_in_binary(report, baseline, tree, options.selection)
         comparison = _Comparison(report, tree, options, settings.spill_tolerance_bytes, waived)
         findings += comparison.against(baseline, rows)
     if report.from_log:
@@ -141,20 +149,25 @@ class _Comparison:
                 yield about(row, "cannot-judge", "no-section", message, fix)
 
     def _with_section(self, section: Section, arch: str, rows: list[Function]) -> Iterator[Finding]:
-        now = [matching.Item(row.source or NO_SOURCE, entry_of(row, self.shared)) for row in rows]
+        entries = zip(rows, entries_of(rows, self.shared), strict=True)
+        now = [matching.Item(row.source or NO_SOURCE, entry) for row, entry in entries]
         partners, gone = matching.pair(matching.items_of(section), now, self.tolerance)
         for row, (_, entry), partner in zip(rows, now, partners, strict=True):
             before = partner.entry if partner else None
             if before == entry:
                 continue
             if id(row) not in self.waived:
-                yield from self._spill_changes(row, entry, before)
+                source = row.source or (partner.source if partner else None) or None
+                old = before.total if before else 0
+                for finding in self._spill_changes(row, entry, before):
+                    yield replace(finding, source=source, before=old, after=entry.total)
             if before and entry.max_block_size < before.max_block_size:
                 message = (
                     f"its largest block shrank from {before.max_block_size} to "
                     f"{entry.max_block_size} threads; a larger launch now fails"
                 )
                 yield about(row, "warning", "block-shrank", message)
+        yield from self._possible_trades(section, arch, now)
         for source, entry in gone if not self.report.from_log else ():
             if self.options.selection.has_source(source):
                 yield Finding(
@@ -165,6 +178,26 @@ class _Comparison:
                     source=source or None,
                     arch=arch,
                 )
+
+    def _possible_trades(
+        self, section: Section, arch: str, now: list[matching.Item]
+    ) -> Iterator[Finding]:
+        """A binary does not say which of several namesakes came from which source."""
+        sides = (matching.items_of(section), now)
+        if self.report.from_log or all(item.source for side in sides for item in side):
+            return
+        figures = defaultdict(set)
+        for _, entry in (item for item in sides[0] if RANK not in item.entry.variant):
+            figures[entry.name].add(entry.total)
+        for name in (name for name, totals in figures.items() if len(totals) > 1):
+            yield Finding(
+                severity="warning",
+                kind="namesakes",
+                message="several kernels have this name, and a binary does not say which is which",
+                fix="gate the build as well, so that they cannot trade spills unseen",
+                kernel=name,
+                arch=arch,
+            )
 
     def _spill_changes(self, row: Function, now: Entry, before: Entry | None) -> Iterator[Finding]:
         callees = zip(
@@ -207,4 +240,11 @@ def _improvement(before: Entry, now: Entry) -> str:
 
 
 def _order(finding: Finding) -> tuple[str, ...]:
-    return (finding.source or "", finding.kernel or "", finding.arch or "", finding.message)
+    return (
+        finding.source or "",
+        finding.kernel or "",
+        finding.arch or "",
+        finding.message,
+        finding.target or "",
+        finding.variant or "",
+    )

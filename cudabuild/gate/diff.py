@@ -1,7 +1,7 @@
 """Every figure that differs between two reports, whichever toolkits made them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -26,6 +26,8 @@ class Change(Struct, frozen=True, kw_only=True):
     source: str | None
     arch: str | None
     figures: dict[str, tuple[Figure, Figure]]  # before and after
+    code_changed: bool | None = None  # none unless both sides show their machine code
+    code_diff: list[str] | None = None  # in unified form, where it was asked for
 
 
 class Diff(Struct, frozen=True, kw_only=True):
@@ -34,23 +36,30 @@ class Diff(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     changes: list[Change]
     unchanged: int
+    size_bytes: tuple[int, int] | None = None  # of all device code, before and after
 
 
 def diff(old: Report, new: Report) -> Diff:
-    groups: dict[tuple[str, str | None], tuple[list[Function], list[Function]]]
-    groups = defaultdict(lambda: ([], []))
-    for side, report in enumerate((old, new)):
-        for row in report.rows:
-            groups[identity(row.name), row.arch][side].append(row)
-    changes = [_change(a, b) for before, after in groups.values() for a, b in _pairs(before, after)]
-    shown = [change for change in changes if change.figures or change.status != "changed"]
+    changes = [change_of(before, after) for before, after in paired(old, new)]
+    shown = [c for c in changes if c.figures or c.code_changed or c.status != "changed"]
     return Diff(
         old_toolkit=old.toolkit.version if old.toolkit else None,
         new_toolkit=new.toolkit.version if new.toolkit else None,
         warnings=[*_caveats("OLD", old), *_caveats("NEW", new)],
         changes=sorted(shown, key=_worst_first),
         unchanged=len(changes) - len(shown),
+        size_bytes=(old.size.bytes, new.size.bytes) if old.size and new.size else None,
     )
+
+
+def paired(old: Report, new: Report) -> Iterator[tuple[Function | None, Function | None]]:
+    groups: dict[tuple[str, str | None], tuple[list[Function], list[Function]]]
+    groups = defaultdict(lambda: ([], []))
+    for side, report in enumerate((old, new)):
+        for row in report.rows:
+            groups[identity(row.name), row.arch][side].append(row)
+    for before, after in groups.values():
+        yield from _pairs(before, after)
 
 
 def _caveats(side: str, report: Report) -> Iterator[str]:
@@ -64,7 +73,19 @@ def _pairs(
 ) -> Iterator[tuple[Function | None, Function | None]]:
     """Among namesakes, pair the unchanged first, then those in one file, then the rest."""
     before, after = (sorted(rows, key=lambda row: row.worst_spill) for rows in (before, after))
-    keys = (lambda r: (r.source, *_figures(r).items()), lambda r: r.source, lambda r: None)
+    if len(before) == len(after) == 1:
+        yield before[0], after[0]
+        return
+    have_sources = all(row.source for row in (*before, *after))
+    keys: tuple[Callable[[Function], object], ...] = (
+        lambda r: (
+            (r.source, r.target, r.variant) if r.variant and r.name == identity(r.name) else id(r)
+        ),
+        lambda r: (have_sources and r.source, r.code_hash or id(r)),
+        lambda r: (have_sources and r.source, *_figures(r).items()),
+        lambda r: r.source,
+        lambda r: None,
+    )
     for key in keys if before and after else ():
         waiting = defaultdict(list)
         for row in reversed(before):
@@ -80,12 +101,17 @@ def _pairs(
     yield from ((None, row) for row in after)
 
 
-def _change(old: Function | None, new: Function | None) -> Change:
+def change_of(old: Function | None, new: Function | None) -> Change:
     row = new or old
     assert row
     before, after = (_figures(side) if side else {} for side in (old, new))
     figures = {name: (before.get(name), after.get(name)) for name in before | after}
+    sizes = [side.code_bytes if side else None for side in (old, new)]
+    if None not in sizes or not (old and new):  # a log or an older report has none to compare
+        figures["code_bytes"] = sizes[0], sizes[1]
+    hashes = [side and side.code_hash for side in (old, new)]
     return Change(
+        code_changed=hashes[0] != hashes[1] if all(hashes) else None,
         status="changed" if old and new else "added" if new else "removed",
         kernel=row.name,
         source=row.source,

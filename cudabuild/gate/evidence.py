@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from cudabuild.freshness.fingerprint import Cause, Difference
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate.baseline import NO_SOURCE, Baseline
+from cudabuild.gate.baseline import NO_SOURCE, Baseline, section_key
 from cudabuild.gate.verdict import Finding, cannot_judge
+from cudabuild.measure.names import identity
 from cudabuild.report.model import UNKNOWN, Function, ObjectInfo, Report, release_name
-from cudabuild.report.reports import Selection
+from cudabuild.report.reports import Selection, missing_archs
 
 _REBUILD = "build again"
 _REBUILD_ALL = (
@@ -71,13 +72,31 @@ def measured(report: Report) -> dict[str, dict[str, set[str]]]:
 
 
 def unbuilt(report: Report, selection: Selection) -> Iterator[Finding]:
-    built = (
-        {arch for archs in measured(report).values() for arch in archs} if selection.archs else ()
-    )
-    for arch in (arch for arch in selection.archs if arch not in built):
-        yield cannot_judge(
-            "arch-missing", f"{arch} was not built", "build it, or drop it from --arch"
-        )
+    return (cannot_judge("arch-missing", *advice) for advice in missing_archs(report, selection))
+
+
+def not_in_binary(
+    report: Report, baseline: Baseline, tree: ProjectTree, selection: Selection
+) -> Iterator[Finding]:
+    """A binary names no sources, so one counts as built if any of its kernels is there."""
+    present = defaultdict(set)
+    for row in report.rows if report.from_binary else ():
+        present[section_key(row)].add(identity(row.name))
+    for (toolkit, arch), names in present.items():
+        section = baseline.section(toolkit, arch) or {}
+        # Away from the project, a file that is not there proves nothing.
+        is_in_project = not all(map(tree.is_deleted, (s for s in section if s[:1] not in "<")))
+        for source, entries in section.items():
+            kernels = {entry.name for entry in entries if not entry.function}
+            is_wanted = selection.has_source(source) and not (
+                is_in_project and tree.is_deleted(source)
+            )
+            if source and kernels and is_wanted and kernels.isdisjoint(names):
+                message = (
+                    f"it is in the baseline, but the binary has none of its kernels for {arch}"
+                )
+                fix = "give every binary, judge a part with --source GLOB, or update the baseline"
+                yield cannot_judge("source-missing", message, fix, source)
 
 
 def uncovered(

@@ -1,72 +1,33 @@
 """Budgets and waivers."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
-
-from msgspec import Struct
+from collections.abc import Iterator
 
 from cudabuild.gate.verdict import Finding, about
-from cudabuild.measure.occupancy import largest_block
-from cudabuild.measure.patterns import Patterns
+from cudabuild.measure.limit_table import LimitTable, Stated
+from cudabuild.measure.occupancy import LAUNCH_KEYS, largest_block
 from cudabuild.report.model import Function, Kernel
-from cudabuild.settings.model import Limit
-from cudabuild.toolchain.archs import sm_names
 
 SPILL_KEY = "max-spill-bytes"
 _STACK_KEY = "max-stack-bytes"
-_KEYS = (SPILL_KEY, "max-registers", _STACK_KEY, "max-shared-bytes", "min-occupancy")
+_CODE_KEY = "max-code-bytes"
+_BOUNDS = (SPILL_KEY, "max-registers", _STACK_KEY, "max-shared-bytes", "min-occupancy", _CODE_KEY)
 
 
-class Bound(Struct, frozen=True):
-    value: float
-    limit: Limit
+def unmatched(table: LimitTable) -> Iterator[Finding]:
+    for limit, archs in table.unmatched():
+        where = f" on {', '.join(archs)}" if archs else ""
+        yield Finding(
+            severity="warning",
+            kind="limit-unmatched",
+            message=f"the limit on {limit.kernel!r} matches no kernel{where}",
+            fix="correct its pattern (`cudabuild report` shows the names), or remove it",
+        )
 
 
-class Limits:
-    """The limits in force, and which of them have matched so far."""
-
-    def __init__(self, limits: Sequence[Limit]) -> None:
-        self._limits = [
-            (
-                limit,
-                None
-                if limit.arch is None
-                else sm_names(limit.arch, f"the limit on {limit.kernel}"),
-            )
-            for limit in limits
-        ]
-        self._matched: set[int] = set()
-        self._matching = cache(Patterns([limit.kernel for limit in limits]).matching)
-
-    def bounds(self, row: Function) -> dict[str, Bound]:
-        if not self._limits:
-            return {}
-        bounds = {}
-        for index in self._matching(row.name):
-            limit, archs = self._limits[index]
-            if archs is None or row.arch in archs or (row.arch or "").rstrip("af") in archs:
-                self._matched.add(index)
-                for key in _KEYS:
-                    if (value := getattr(limit, key.replace("-", "_"))) is not None:
-                        bounds[key] = Bound(value, limit)
-        return bounds
-
-    def unmatched(self) -> Iterator[Finding]:
-        for index, (limit, archs) in enumerate(self._limits):
-            if index not in self._matched:
-                where = f" on {', '.join(archs)}" if archs else ""
-                yield Finding(
-                    severity="warning",
-                    kind="limit-unmatched",
-                    message=f"the limit on {limit.kernel!r} matches no kernel{where}",
-                    fix="correct its pattern (`cudabuild report` shows the names), or remove it",
-                )
-
-
-def breaches(row: Function, bounds: dict[str, Bound]) -> Iterator[Finding]:
-    for key, bound in bounds.items():
+def breaches(row: Function, stated: dict[str, Stated]) -> Iterator[Finding]:
+    for key, bound in (item for item in stated.items() if item[0] in _BOUNDS):
         why = f" ({bound.limit.reason})" if bound.limit.reason else ""
-        rule = f"{key} = {bound.value:g} of the limit on {bound.limit.kernel!r}{why}"
+        rule = f"{key} = {bound.value:.10g} of the limit on {bound.limit.kernel!r}{why}"
         if key == _STACK_KEY and isinstance(row, Kernel) and row.unknown_stack:
             message = f"its stack has no bound, as under recursion, so it may break {rule}"
             fix = "remove the recursion, or narrow the limit to other kernels"
@@ -78,7 +39,25 @@ def breaches(row: Function, bounds: dict[str, Bound]) -> Iterator[Finding]:
                     row, "cannot-judge", "limit-unmeasured", f"no {label} figure for {rule}", fix
                 )
             elif figure < bound.value if key.startswith("min") else figure > bound.value:
-                yield about(row, "failure", "limit", f"{label} {figure:g} breaks {rule}")
+                yield about(row, "failure", "limit", f"{label} {figure:.10g} breaks {rule}")
+
+
+def launch_breach(row: Function, stated: dict[str, Stated]) -> Iterator[Finding]:
+    """A kernel must be able to launch as its limit says that it does."""
+    if not isinstance(row, Kernel) or row.discarded or stated.keys().isdisjoint(LAUNCH_KEYS):
+        return
+    launch = f"{row.block_size} threads and {row.dynamic_shared_bytes or 0} dynamic shared bytes"
+    if row.occupancy is None:
+        message = "its occupancy is unknown, so the launch that its limit states cannot be checked"
+        yield about(row, "cannot-judge", "limit-unmeasured", message, "run the device link")
+    elif (row.block_size or 0) > (row.max_block_size or 0):
+        message = (
+            f"it allows {row.max_block_size} threads a block, and its limit says {row.block_size}"
+        )
+        yield about(row, "failure", "block-size", message)
+    elif not row.blocks_per_sm:
+        message = f"it cannot launch with {launch}, for lack of {row.occupancy_limited_by[0]}"
+        yield about(row, "failure", "block-size", message)
 
 
 def block_size_breach(row: Function, block_size: int | None) -> Iterator[Finding]:
@@ -94,7 +73,7 @@ def block_size_breach(row: Function, block_size: int | None) -> Iterator[Finding
             f"fewer than block-size = {block_size}"
         )
         if row.launch_bounds is None:
-            fix = "gate a build with uncompressed device code, which shows its launch bounds"
+            fix = "gate a build or its binary, which show launch bounds"
             yield about(row, "cannot-judge", "limit-unmeasured", message, fix)
         else:
             yield about(row, "failure", "block-size", message)
@@ -108,6 +87,8 @@ def _figures(row: Function, key: str) -> Iterator[tuple[str, float | None]]:
                 (f"{prefix}spill stores", f"{prefix}spill loads"), part.spills, strict=True
             )
         yield "spills into shared memory", row.shared_spill
+    elif key == _CODE_KEY:
+        yield "code", row.code_bytes
     elif not isinstance(row, Kernel):
         if key == _STACK_KEY:
             yield "stack", row.stack_bytes

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cudabuild.gate.baseline import NO_SOURCE, Entry, Section, Spills
+from cudabuild.gate.baseline import NO_SOURCE, RANK, Entry, Section, Spills
 
 
 class Item(NamedTuple):
@@ -70,6 +70,10 @@ def pair(before: Sequence[Item], now: Sequence[Item], tolerance: int) -> Pairing
         if len(old) == len(new) == 1:
             partners[new[0]] = before[old[0]]
             continue
+        for n, o in _by_variant({o: before[o] for o in old}, {n: now[n] for n in new}).items():
+            partners[n] = before[o]
+            old.remove(o)
+            new.remove(n)
         old.sort(key=lambda index: _costliest_first(before[index]))
         new.sort(key=lambda index: _costliest_first(now[index]))
         matched = _pair_namesakes([before[o] for o in old], [now[n] for n in new], tolerance)
@@ -78,6 +82,26 @@ def pair(before: Sequence[Item], now: Sequence[Item], tolerance: int) -> Pairing
         taken = set(matched.values())
         gone += [before[index] for o, index in enumerate(old) if o not in taken]
     return Pairing(partners, gone)
+
+
+def _by_variant(old: dict[int, Item], new: dict[int, Item]) -> dict[int, int]:
+    """The pairs that leave no choice, so that two variants or lambdas cannot trade spills."""
+    has_places = all(item.source for side in (old, new) for item in side.values())
+
+    def key(item: Item) -> tuple[object, str]:
+        return item.place if has_places else None, item.entry.variant
+
+    sizes = [Counter(key(item)[0] for item in side.values()) for side in (old, new)]
+    counts = [Counter(map(key, side.values())) for side in (old, new)]
+    olds = {key(item): o for o, item in old.items()}
+    pairs = {}
+    for n, item in new.items():
+        place, variant = known = key(item)
+        # A lambda that comes or goes moves the ranks of the others.
+        is_steady = RANK not in variant or sizes[0][place] == sizes[1][place]
+        if variant and is_steady and counts[0][known] == counts[1][known] == 1:
+            pairs[n] = olds[known]
+    return pairs
 
 
 def _pair_namesakes(old: list[Item], new: list[Item], tolerance: int) -> dict[int, int]:
@@ -150,5 +174,4 @@ def _largest_matching(
 def _costliest_first(item: Item) -> tuple[object, ...]:
     entry = item.entry
     callees = tuple((c.name, c.spills) for c in entry.callees)
-    total = sum(entry.spills) + entry.shared_spill_bytes + sum(sum(spills) for _, spills in callees)
-    return -total, entry.spills, callees, item.place, entry.max_block_size
+    return -entry.total, entry.spills, callees, item.place, entry.max_block_size

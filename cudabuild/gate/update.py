@@ -13,7 +13,7 @@ from cudabuild.gate.baseline import (
     Baseline,
     Entry,
     Section,
-    entry_of,
+    entries_of,
     section_key,
     shared_sources,
 )
@@ -33,16 +33,15 @@ def updated(old: Baseline | None, report: Report, tree: ProjectTree, *, prune: b
             "; ".join(dict.fromkeys(doubt.fix for doubt in doubts if doubt.fix)),
         )
     entries: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
-    shared = shared_sources(report)
-    for row in rows:
+    for row, entry in zip(rows, entries_of(rows, shared_sources(report)), strict=True):
         place = (*section_key(row), row.source or NO_SOURCE)
-        entries[place].append(entry_of(row, shared))
+        entries[place].append(entry)
     toolkits = {toolkit: dict(archs) for toolkit, archs in (old.toolkits if old else {}).items()}
     for toolkit, built in evidence.measured(report).items():
         sections = toolkits.setdefault(toolkit, {})
         anywhere = set().union(*built.values())
         for arch, sources in built.items():
-            # A log names no sources, so it stands for its whole section.
+            # A log or a binary names no sources, so it stands for its whole section.
             replaces_all = prune or NO_SOURCE in sources
             kept = {} if replaces_all else sections.get(arch, {})
             sections[arch] = {
@@ -54,6 +53,12 @@ def updated(old: Baseline | None, report: Report, tree: ProjectTree, *, prune: b
             if not sections[arch]:
                 del sections[arch]
     return Baseline(toolkits=toolkits)
+
+
+def standing_in(report: Report, tree: ProjectTree) -> Baseline:
+    """A baseline from a build of another time, whose files need not be as they were."""
+    objects = [replace(info, inputs={}, header_search=None) for info in report.objects]
+    return updated(None, replace(report, recipe=None, inputs={}, objects=objects), tree, prune=True)
 
 
 def _built_part(report: Report) -> Report:

@@ -17,6 +17,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     kernel: str | None = None
     source: str | None = None
     arch: str | None = None
+    target: str | None = None
+    variant: str | None = None
+    before: int | None = None  # spill bytes of the row in the baseline, all told
+    after: int | None = None
 
 
 class Verdict(Struct, frozen=True):
@@ -40,6 +44,8 @@ def about(row: Function, severity: Severity, kind: str, message: str, fix: str =
         kernel=row.name,
         source=row.source,
         arch=row.arch,
+        target=row.target,
+        variant=row.variant,
     )
 
 

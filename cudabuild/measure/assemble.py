@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from cudabuild.measure import cubin, rows
+from cudabuild.measure import completion, rows
+from cudabuild.measure.variants import variant_names
 from cudabuild.report.model import (
     Function,
     Gap,
@@ -17,6 +18,7 @@ from cudabuild.report.model import (
 )
 from cudabuild.report.records import Block, Bundle, Figures, Record
 from cudabuild.report.reports import agreed, agreed_inputs, normalised
+from cudabuild.report.size import summed
 
 
 def assemble(bundles: Sequence[Bundle]) -> Report:
@@ -28,12 +30,12 @@ def assemble(bundles: Sequence[Bundle]) -> Report:
     kernels: list[Kernel] = []
     functions: list[Function] = []
     objects = []
-    for record in compiles:
+    for record, variant in zip(compiles, variant_names(compiles), strict=True):
         own_links = [link for link in links if _links(link, record)]
         for figures in record.figures:
-            place = _place(record.info, figures)
+            place = _place(record.info, figures, variant)
             kernels += [_kernel(b, place, record, own_links, finals) for b in figures.kernels]
-            functions += [rows.function_row(block, place) for block in figures.functions]
+            functions += [_function(b, place, own_links, finals) for b in figures.functions]
         objects.append(_as_linked(record, own_links, gaps))
     for link in links:
         for row in _lto_rows(link, [r for r in compiles if r.lto_archs and _links(link, r)]):
@@ -41,6 +43,7 @@ def assemble(bundles: Sequence[Bundle]) -> Report:
                 kernels.append(row)
             else:
                 functions.append(row)
+    _add_linked_code(objects, compiles, links)
     versions = {info.toolkit for info in objects if info.toolkit}
     report = Report(
         complete=not gaps,
@@ -56,6 +59,16 @@ def assemble(bundles: Sequence[Bundle]) -> Report:
     return normalised(report)
 
 
+def _add_linked_code(
+    objects: list[ObjectInfo], compiles: list[Record], links: list[Record]
+) -> None:
+    """A device link's code ships beside the relocatable code, and counts with its first source."""
+    for link in links:
+        members = [n for n, record in enumerate(compiles) if _links(link, record)]
+        for n in sorted(members, key=lambda n: objects[n].source or "")[:1]:
+            objects[n] = replace(objects[n], images=summed([*objects[n].images, *link.info.images]))
+
+
 def _links(link: Record, record: Record) -> bool:
     """Whether this link took in this very object, and made machine code of any LTO code."""
     only_lto = record.lto_archs and not record.info.archs
@@ -68,7 +81,7 @@ def _final_figures(links: Sequence[Record]) -> dict[tuple[int, str, str], Block]
         (id(link), figures.arch, block.mangled): block
         for link in links
         for figures in link.figures
-        for block in figures.linked
+        for block in (*figures.linked, *figures.linked_functions)
     }
 
 
@@ -93,6 +106,18 @@ def _kernel(
     return rows.with_linked_figures(kernel, Block(block.mangled, fields=worst))
 
 
+def _function(
+    block: Block,
+    place: rows.Place,
+    links: Sequence[Record],
+    finals: dict[tuple[int, str, str], Block],
+) -> Function:
+    linked = (finals.get((id(link), place["arch"] or "", block.mangled)) for link in links)
+    return replace(
+        rows.function_row(block, place), **rows.code_of(next(filter(None, linked), block))
+    )
+
+
 def _as_linked(record: Record, links: Sequence[Record], gaps: list[Gap]) -> ObjectInfo:
     """Relocatable code ships as its device link made it."""
     info = record.info
@@ -113,6 +138,7 @@ def _as_linked(record: Record, links: Sequence[Record], gaps: list[Gap]) -> Obje
             if record.lto_archs
             else ("it was built as PTX only, which has no figures", "add a real arch, such as 80")
         )
+        reason = reason if info.source else f"{info.target}: {reason}"
         gaps.append(Gap(reason=reason, fix=fix, source=info.source, target=info.target))
     return info
 
@@ -139,15 +165,16 @@ def _lto_rows(link: Record, members: Sequence[Record]) -> Iterator[Function]:
 
 
 def _bounds(record: Record, arch: str, block: Block) -> int | None:
-    return record.launch_bounds.get(cubin.bounds_key(arch, block.mangled))
+    return record.launch_bounds.get(completion.bounds_key(arch, block.mangled))
 
 
-def _place(info: ObjectInfo, figures: Figures) -> rows.Place:
+def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> rows.Place:
     return rows.Place(
         source=info.source,
         target=info.target,
         arch=figures.arch,
         virtual_arch=figures.virtual_arch,
+        variant=variant,
         toolkit=release_name(info.toolkit),
         optimized=not info.unoptimized_by,
     )

@@ -8,6 +8,8 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
+from cudabuild.diagnosis.recogniser import Circumstances
+from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import policy
 from cudabuild.measure import ptxas, rows
 from cudabuild.report.model import (
@@ -26,6 +28,7 @@ from cudabuild.toolchain.trace import version_in, words_of
 
 MAX_LINE_LENGTH = 1 << 20
 
+_LINES_OF_AN_ERROR, _MOST_ERROR_LINES, _LONGEST_ERROR_LINE = 4, 2000, 2000
 _WORTH_READING = re.compile(
     r"ptxas|nvlink|bytes|nvcc|egister|function|Function|NVIDIA|release|#\$|\x00"
 )
@@ -46,7 +49,11 @@ _FAILURE = re.compile(
     """,
     re.VERBOSE,
 )
-_MAY_BE_A_FAILURE = re.compile(r"[eE]rror|fatal|FAILED|Failed|stopped|\*\*\*|Killed|\0")
+_MAY_BE_A_FAILURE = re.compile(
+    r"[eE]rror|fatal|FAILED|Failed|stopped|\*\*\*|Killed|\0"
+    r"|undefined|relocation|cannot (?:find|open)|definition of|No space|Segmentation|died due"
+    r"|not found|no kernel|of memory"
+)
 _DEBUG_NOTICE = "'--device-debug (-G)' overrides"
 _RECAPTURE = "capture the whole log of a serial build (-j1), or build with cudabuild"
 
@@ -66,9 +73,15 @@ def read_log(stream: BinaryIO, name: str) -> Report:
     contexts: list[_Context] = []
     gaps: list[Gap] = []
     breaches: dict[str, None] = {}
+    errors: list[str] = []
+    following = 0
     for raw in _lines(stream):
-        if not gaps and _MAY_BE_A_FAILURE.search(raw):
-            gaps += _failure(ptxas.clean(raw), name)
+        if _MAY_BE_A_FAILURE.search(raw):
+            gaps += [] if gaps else _failure(ptxas.clean(raw), name)
+            following = _LINES_OF_AN_ERROR
+        if following and len(errors) < _MOST_ERROR_LINES:
+            errors.append(ptxas.clean(raw)[:_LONGEST_ERROR_LINE])
+            following -= 1
         if not _WORTH_READING.search(raw):
             continue
         line = ptxas.clean(raw)
@@ -82,6 +95,13 @@ def read_log(stream: BinaryIO, name: str) -> Report:
     versions = {c.version for c in contexts if c.version}
     only_version = next(iter(versions)) if len(versions) == 1 else None
     kernels, functions = _rows(parsed, only_version)
+    # Where a build went on to print figures and did not fail, an error in its log was survived.
+    if (gaps or not (kernels or functions)) and (
+        advice := diagnose("\n".join(errors), Circumstances(version=only_version))
+    ):
+        gaps = [
+            Gap(reason=f"the build in {name} failed: {advice.cause}", fix=advice.fix, failed=True)
+        ]
     gaps += [Gap(reason=f"in {name}, {damage}", fix=_RECAPTURE) for damage in parsed.damage]
     gaps += [
         Gap(reason=f"in {name}, only nvlink speaks of {k.name}", fix="compile with -Xptxas -v")
@@ -113,7 +133,7 @@ def read_log(stream: BinaryIO, name: str) -> Report:
 def _failure(line: str, name: str) -> Iterator[Gap]:
     if failure := _FAILURE.search(line):
         said = re.sub(r"^[(:][\d,): ]+", "", failure[0])[:200]
-        yield Gap(reason=f"the build in {name} failed: {said}", fix="fix the build")
+        yield Gap(reason=f"the build in {name} failed: {said}", fix="fix the build", failed=True)
 
 
 def _lines(stream: BinaryIO) -> Iterator[str]:
@@ -150,6 +170,7 @@ def _rows(parsed: ptxas.Parsed, only_version: str | None) -> tuple[list[Kernel],
             target=None,
             arch=arch or context.arch,
             virtual_arch=None,
+            variant=None,
             toolkit=release_name(context.version or only_version),
             optimized=not context.unoptimized_by,
         )

@@ -21,6 +21,7 @@ _CLONE = re.compile(r"(?:\$\d+)+$")
 _VERSION_NAMESPACE = re.compile(r"::(?:(?:CUB|THRUST|_V)_\d{5,}\w*|__\d)(?=::)")
 _STATIC_NAMESPACE = re.compile(r"_INTERNAL::(?<!\w_INTERNAL::)")
 _NUMBERED = re.compile(r"'(lambda|unnamed)\d+'")
+_GNU_LAMBDA = re.compile(r"\{lambda(\([^{}]*\))#(\d{1,6})\}")
 _BRACKETS = re.compile(r"[()<>]")
 _WORD_CHARACTERS = string.ascii_letters + string.digits + "_"
 ANONYMOUS = "(anonymous namespace)"
@@ -47,10 +48,10 @@ def readable(mangled: str) -> str:
     """The qualified name and parameters, without a kernel's `void` or version namespaces."""
     plain = _CLONE.sub("", mangled)
     # Anything else is extern "C"; the demangler would read `f` as the type float.
-    if not plain.startswith("_Z") or len(plain) > MAX_MANGLED_LENGTH:
+    if (not plain.startswith("_Z") and "(" not in plain) or len(plain) > MAX_MANGLED_LENGTH:
         return plain
     try:
-        name = pycxxfilt.itanium_demangle(plain) or plain
+        name = _from_cxxfilt(plain) if "(" in plain else pycxxfilt.itanium_demangle(plain) or plain
     except ValueError:
         return plain
     return _STATIC_NAMESPACE.sub("", _VERSION_NAMESPACE.sub("", name.removeprefix("void ")))
@@ -119,6 +120,18 @@ def shorten_all(names: Iterable[str], width: int) -> dict[str, str]:
         head = re.split(r"[<(]", label)[0].rpartition("::")[2][: width - 11] + "..."
         short |= {name: (head + name[common:])[:width] for name in group}
     return short
+
+
+def _from_cxxfilt(name: str) -> str:
+    """In the spelling of our own demangler."""
+    name = re.sub(r"(?<=>) (?=>)", "", re.sub(r"_INTERNAL_\w+::", "", name))
+    while (plain := _GNU_LAMBDA.sub(_as_llvm_lambda, name)) != name:
+        name = plain
+    return name
+
+
+def _as_llvm_lambda(found: re.Match[str]) -> str:
+    return f"'lambda{int(found[2]) - 2 if found[2] != '1' else ''}'{found[1]}"
 
 
 def _collapse(name: str, keep: int) -> str:

@@ -1,19 +1,22 @@
 """Theoretical occupancy, by the rules of CUDA 13.5's cuda_occupancy.h.
 
-Dynamic shared memory is chosen at launch, so it is not counted.
+Dynamic shared memory is chosen at launch, so it counts only where a limit states it.
 """
 
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cudabuild.report.model import Kernel, Report
+from cudabuild.measure.limit_table import LimitTable, Stated
+from cudabuild.report.model import BlockOrigin, Kernel, Report
+from cudabuild.settings.model import Limit, Settings
 from cudabuild.toolchain.archs import arch_order
 
 DEFAULT_BLOCK_SIZE = 256
 MAX_REGISTERS = 255
 MAX_BLOCK_SIZE = 1024
+LAUNCH_KEYS = ("block-size", "dynamic-shared-bytes")
 
 _WARP = 32
 _REGISTERS_PER_SM = 65536
@@ -55,9 +58,15 @@ class Occupancy(NamedTuple):
     limited_by: tuple[str, ...]
 
 
+class NextLevel(NamedTuple):
+    fraction: float
+    fewer_registers: int
+    fewer_shared_bytes: int
+
+
 @lru_cache(maxsize=1 << 14)
 def occupancy(
-    capability: int, registers: int, shared: int, barriers: int, block_size: int
+    capability: int, registers: int, shared: int, barriers: int, block_size: int, dynamic: int = 0
 ) -> Occupancy | None:
     if (sm := MULTIPROCESSORS.get(capability)) is None:
         return None
@@ -65,8 +74,8 @@ def occupancy(
     limits = {"warps": sm.threads // _WARP // warps, "blocks": sm.blocks}
     if registers > 0:
         limits["registers"] = _resident_warps(registers) // warps
-    reserved, unit = (1024, 128) if capability >= 80 else (0, 256)
-    if allocated := _round_up(max(shared, 0) + reserved, unit):
+    reserved, unit = _shared_rounding(capability)
+    if allocated := _round_up(max(shared, 0) + dynamic + reserved, unit):
         fits = shared <= _STATIC_SHARED_LIMIT
         limits["shared memory"] = sm.shared_kib * 1024 // allocated if fits else 0
     if sm.barriers and barriers > 0:
@@ -81,6 +90,7 @@ def largest_block(registers: int) -> int:
     return min(MAX_BLOCK_SIZE, _resident_warps(max(registers, 1)) * _WARP)
 
 
+@lru_cache(maxsize=1 << 10)
 def most_registers(threads: int, blocks: int) -> int:
     """The most registers a thread can have if that many blocks are to be resident."""
     warps = -(-threads // _WARP) * blocks
@@ -93,19 +103,62 @@ def registers_curve(kernel: Kernel) -> list[tuple[int, float]]:
     if kernel.occupancy is None or not kernel.block_size:
         return []
     capability = arch_order(kernel.arch)[0]
-    return _steps(capability, kernel.shared_bytes or 0, kernel.barriers or 0, kernel.block_size)
+    shared, dynamic = kernel.shared_bytes or 0, kernel.dynamic_shared_bytes or 0
+    return _steps(capability, shared, kernel.barriers or 0, kernel.block_size, dynamic)
 
 
-def with_occupancy(report: Report, block_size: int | None) -> Report:
-    return replace(report, kernels=[kernel_with_occupancy(k, block_size) for k in report.kernels])
+def with_occupancy(report: Report, settings: Settings) -> Report:
+    table = LimitTable([limit for limit in settings.limits if _states_a_launch(limit)])
+    kernels = [_with_occupancy(k, settings.block_size, table.about(k)) for k in report.kernels]
+    return replace(report, kernels=kernels)
 
 
-def kernel_with_occupancy(kernel: Kernel, block_size: int | None) -> Kernel:
+def kernel_with_occupancy(kernel: Kernel, settings: Settings) -> Kernel:
+    return with_occupancy(Report(complete=True, kernels=[kernel]), settings).kernels[0]
+
+
+def next_level(kernel: Kernel) -> NextLevel | None:
+    """What must go for one more resident block, if registers and shared memory decide that."""
+    limits = set(kernel.occupancy_limited_by)
+    if (
+        kernel.blocks_per_sm is None
+        or not kernel.block_size
+        or limits - {"registers", "shared memory"}
+    ):
+        return None
+    capability, blocks = arch_order(kernel.arch)[0], kernel.blocks_per_sm + 1
+    registers = min(most_registers(kernel.block_size, blocks), kernel.registers or 0)
+    reserved, unit = _shared_rounding(capability)
+    room = MULTIPROCESSORS[capability].shared_kib * 1024 // blocks // unit * unit - reserved
+    shared = min(room, used := _all_shared(kernel))
+    after = occupancy(capability, registers, 0, kernel.barriers or 0, kernel.block_size, shared)
+    if not after or after.blocks < blocks or not registers:
+        return None
+    return NextLevel(after.fraction, (kernel.registers or 0) - registers, used - shared)
+
+
+def _states_a_launch(limit: Limit) -> bool:
+    return limit.block_size is not None or limit.dynamic_shared_bytes is not None
+
+
+def _all_shared(kernel: Kernel) -> int:
+    return (kernel.shared_bytes or 0) + (kernel.dynamic_shared_bytes or 0)
+
+
+def _shared_rounding(capability: int) -> tuple[int, int]:
+    """What each block reserves, and the unit in which it is given out."""
+    return (1024, 128) if capability >= 80 else (0, 256)
+
+
+def _with_occupancy(kernel: Kernel, block_size: int | None, stated: dict[str, Stated]) -> Kernel:
     capability = arch_order(kernel.arch)[0]
     if kernel.registers is None or kernel.provisional or capability not in MULTIPROCESSORS:
         return kernel
-    origin: Literal["launch bounds", "block-size", "default"]
-    if kernel.launch_bounds:
+    threads, bytes_at_launch = map(stated.get, LAUNCH_KEYS)
+    origin: BlockOrigin
+    if threads:
+        size, origin = int(threads.value), "limit"
+    elif kernel.launch_bounds:
         size, origin = kernel.launch_bounds, "launch bounds"
     elif block_size:
         size, origin = block_size, "block-size"
@@ -113,16 +166,18 @@ def kernel_with_occupancy(kernel: Kernel, block_size: int | None) -> Kernel:
         size, origin = kernel.block_size, kernel.block_size_from
     else:
         size, origin = DEFAULT_BLOCK_SIZE, "default"
-    shared, barriers = kernel.shared_bytes or 0, kernel.barriers or 0
-    result = occupancy(capability, kernel.registers, shared, barriers, size)
+    dynamic = int(bytes_at_launch.value) if bytes_at_launch else kernel.dynamic_shared_bytes
+    launch = (kernel.shared_bytes or 0, kernel.barriers or 0, size, dynamic or 0)
+    result = occupancy(capability, kernel.registers, *launch)
     assert result
-    steps = _steps(capability, shared, barriers, size)
+    steps = _steps(capability, *launch)
     ceiling = next((most for most, _ in steps if most >= kernel.registers), MAX_REGISTERS)
     return replace(
         kernel,
         max_block_size=min(largest_block(kernel.registers), kernel.launch_bounds or MAX_BLOCK_SIZE),
         block_size=size,
         block_size_from=origin,
+        dynamic_shared_bytes=dynamic,
         occupancy=result.fraction,
         blocks_per_sm=result.blocks,
         occupancy_limited_by=list(result.limited_by),
@@ -131,10 +186,12 @@ def kernel_with_occupancy(kernel: Kernel, block_size: int | None) -> Kernel:
 
 
 @lru_cache(maxsize=1 << 12)
-def _steps(capability: int, shared: int, barriers: int, block_size: int) -> list[tuple[int, float]]:
+def _steps(
+    capability: int, shared: int, barriers: int, block_size: int, dynamic: int
+) -> list[tuple[int, float]]:
     most: dict[float, int] = {}
     for registers in (*range(8, MAX_REGISTERS, 8), MAX_REGISTERS):
-        if result := occupancy(capability, registers, shared, barriers, block_size):
+        if result := occupancy(capability, registers, shared, barriers, block_size, dynamic):
             most[result.fraction] = registers
     return [(registers, fraction) for fraction, registers in most.items()]
 

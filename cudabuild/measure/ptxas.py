@@ -13,12 +13,15 @@ from cudabuild.report.records import UNKNOWN_STACK, Block
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00\u200b\ufeff]")
 _QUOTE = r"""['"`\u2018\u2019\u201c\u201d]"""
-_NAME = r"[\w$.]+"
+_MANGLED = r"[\w$.]+"
+# A log may have been through c++filt.
+_NAME = r"[^'`\"\u2018\u2019\u201c\u201d]+"
+_UNQUOTED = rf"(?!_Z)(?=[^(]*[\w>\]]\(|.*\(anonymous)[\w(].*\)(?:\ const)?|{_MANGLED}"
 _LINE = re.compile(
     rf"""
     Compiling\ entry\ function\ ?{_QUOTE}(?P<entry>{_NAME}){_QUOTE}
         \ ?for\ ?{_QUOTE}(?P<arch>sm_\w+){_QUOTE}
-    | Function\ properties\ for\ (?:{_QUOTE}(?P<linked>{_NAME}){_QUOTE}|(?P<properties>{_NAME}))
+    | Function\ properties\ for\ (?:{_QUOTE}(?P<linked>{_NAME}){_QUOTE}|(?P<properties>{_UNQUOTED}))
     | (?P<frame>\ bytes\ stack\ frame)
     | (?P<used>[Uu]sed\ \d+\ registers?)
     | (?P<gmem>\ bytes\ gmem)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cudabuild.measure import names
 from cudabuild.report.model import Callee, Function, Kernel
-from cudabuild.report.records import SHARED_SPILL, UNKNOWN_STACK, Block
+from cudabuild.report.records import CODE_BYTES, CODE_HASH, SHARED_SPILL, UNKNOWN_STACK, Block
 from cudabuild.toolchain.archs import arch_order
 
 # For sm_90 alone, nvlink counts the shared memory that the driver reserves in each block.
@@ -19,7 +19,13 @@ class Place(TypedDict):
     arch: str | None
     virtual_arch: str | None
     toolkit: str | None
+    variant: str | None
     optimized: bool
+
+
+class _Code(TypedDict):
+    code_bytes: int | None
+    code_hash: str | None
 
 
 class _Frame(TypedDict):
@@ -34,11 +40,11 @@ def kernel_row(
     block: Block, place: Place, *, provisional: bool = False, launch_bounds: int | None = None
 ) -> Kernel:
     fields, banks = block.fields, constant_banks(block.fields)
-    callees = (Callee(**_frame(callee, is_kernel=False)) for callee in block.callees)
     return Kernel(
         **_frame(block, is_kernel=True),
         **place,
-        callees=sorted(callees, key=lambda callee: (callee.name, callee.mangled, callee.spills)),
+        **code_of(block),
+        callees=_callees(block),
         registers=fields.get("register"),
         cumulative_stack_bytes=fields.get("cumulative stack size"),
         unknown_stack=UNKNOWN_STACK in fields or _lacks_a_total(block),
@@ -53,7 +59,16 @@ def kernel_row(
 
 
 def function_row(block: Block, place: Place) -> Function:
-    return Function(**_frame(block, is_kernel=False), **place)
+    frame = _frame(block, is_kernel=False)
+    return Function(**frame, **place, **code_of(block), callees=_callees(block))
+
+
+def code_of(block: Block) -> _Code:
+    hashed = block.fields.get(CODE_HASH)
+    return _Code(
+        code_bytes=block.fields.get(CODE_BYTES),
+        code_hash=None if hashed is None else f"{hashed:012x}",
+    )
 
 
 def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
@@ -65,6 +80,7 @@ def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
     banks = constant_banks(fields) or kernel.constant_banks
     return replace(
         kernel,
+        **code_of(linked),
         registers=fields.get("register"),
         stack_bytes=fields.get("stack"),
         cumulative_stack_bytes=fields.get("stack"),
@@ -80,6 +96,11 @@ def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
 
 def constant_banks(fields: dict[str, int]) -> dict[str, int]:
     return {name[5:-1]: size for name, size in fields.items() if name.startswith("cmem[")}
+
+
+def _callees(block: Block) -> list[Callee]:
+    callees = (Callee(**_frame(callee, is_kernel=False)) for callee in block.callees)
+    return sorted(callees, key=lambda callee: (callee.name, callee.mangled, callee.spills))
 
 
 def _lacks_a_total(kernel: Block) -> bool:

@@ -9,7 +9,7 @@ from cudabuild.gate.diff import Change, Diff
 from cudabuild.gate.verdict import Finding, Verdict
 from cudabuild.measure import names
 from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
-from cudabuild.report.model import Callee, Function, Report
+from cudabuild.report.model import Callee, Function, PartSize, Report, Size
 from cudabuild.toolchain.archs import arch_order
 
 HEADINGS = ("arch", "regs", "stores", "loads", "stack", "smem", "occ")
@@ -39,7 +39,40 @@ def figures(row: Callee) -> list[str]:
     return [
         getattr(row, "arch", "") or "-",
         *map(figure, (*numbers, row.stack_bytes, getattr(row, "shared_bytes", None))),
-        "-" if occupancy is None else f"{occupancy:.0%}",
+        "-" if occupancy is None else percent(occupancy),
+    ]
+
+
+def percent(fraction: float) -> str:
+    return f"{round(fraction * 100, 1):g}%"
+
+
+def size(number: int) -> str:
+    unit, name = (10**6, "MB") if abs(number) >= 10**6 else (1000, "kB")
+    return f"{number / unit:.1f} {name}" if abs(number) >= 1000 else f"{number} bytes"
+
+
+def size_lines(total: Size | None) -> list[str]:
+    if not total:
+        return []
+
+    def largest(parts: Sequence[PartSize]) -> str:
+        return some_of([f"{names.shorten(part.name, 50)} {size(part.bytes)}" for part in parts])
+
+    archs = (
+        f"{a.arch} {size(a.bytes)}" + (f" (PTX {size(a.ptx_bytes)})" if a.ptx_bytes else "")
+        for a in total.by_arch
+    )
+    saving = f"; --compress-mode=size would save about {size(total.compression_saves)}"
+    return [
+        f"device code: {size(total.bytes)}{saving if total.compression_saves else ''}",
+        f"dropping an arch would save: {', '.join(archs)}",
+        f"largest sources: {largest(total.by_source)}",
+        *(
+            [f"largest kernel families, unpacked: {largest(total.by_family)}"]
+            if total.by_family
+            else []
+        ),
     ]
 
 
@@ -86,7 +119,7 @@ def occupancy_basis(report: Report) -> list[str]:
     )
     return [
         f"Occupancy is for each kernel's launch bounds, else {fallback}; "
-        "dynamic shared memory is not counted."
+        "a limit can state a kernel's block-size and dynamic-shared-bytes."
     ]
 
 
@@ -106,7 +139,8 @@ def gravest_first(verdict: Verdict) -> list[Finding]:
 
 
 def place(finding: Finding | Change) -> str:
-    return ", ".join(filter(None, (finding.source, finding.arch)))
+    target, variant = (getattr(finding, name, None) for name in ("target", "variant"))
+    return ", ".join(filter(None, (finding.source or target, variant, finding.arch)))
 
 
 def next_steps(
@@ -115,7 +149,7 @@ def next_steps(
     """What to do about a failure, as (purpose, command). The last explains the first culprit."""
     failures = verdict.of("failure")
     steps = []
-    if any(finding.kind not in ("limit", "block-size") for finding in failures):
+    if accept and any(finding.kind not in ("limit", "block-size") for finding in failures):
         steps.append(("To accept this change", shlex.join(accept)))
     culprits = [f for f in failures if f.kernel and f.source and f.kind not in ("gone", "improved")]
     if culprits:
@@ -130,8 +164,18 @@ def next_steps(
 def diff_headline(diff: Diff) -> str:
     old, new = diff.old_toolkit or "unknown", diff.new_toolkit or "unknown"
     toolkits = f"CUDA {old} -> {new}: " if old != new else ""
-    return f"{toolkits}{count(len(diff.changes), 'row')} changed, {diff.unchanged} unchanged"
+    line = f"{toolkits}{count(len(diff.changes), 'row')} changed, {diff.unchanged} unchanged"
+    before, after = diff.size_bytes or (0, 0)
+    growth = f"; device code {size(before)} -> {size(after)} ({after - before:+} bytes)"
+    return line + growth if before != after else line
 
 
 def change_lines(change: Change) -> list[str]:
-    return [f"{name}: {figure(a)} -> {figure(b)}" for name, (a, b) in change.figures.items()]
+    lines = [f"{name}: {figure(a)} -> {figure(b)}" for name, (a, b) in change.figures.items()]
+    return [*lines, *(["its instructions changed"] if change.code_changed else [])]
+
+
+def code_lines(change: Change) -> list[str]:
+    if change.code_diff == [] and change.code_changed:
+        return ["  only their scheduling or their constants differ"]
+    return change.code_diff or []

@@ -15,12 +15,17 @@ MAX_TABLE_BYTES = 45_000
 _LONGEST_NAME = 120
 _LONGEST_TEXT = 500
 _MOST_NOTES = 10
+_MOST_CODE_LINES = 150
 
 
 def report(report: Report) -> str:
     def rows() -> Iterable[list[str]]:
         for row in worst_first(report.rows):
-            yield [_name(row.name), _code(row.source), *map(_plain, cells.figures(row))]
+            yield [
+                _name(row.name),
+                _code(row.source or row.target),
+                *map(_plain, cells.figures(row)),
+            ]
             for callee in (c for c in row.callees if any(c.spills)):
                 yield [f"calls {_name(callee.name)}", "", "", *cells.figures(callee)[1:]]
             if row.shared_spill:
@@ -35,6 +40,7 @@ def report(report: Report) -> str:
         _notes(cells.caveats(report)),
         _table(("kernel", "source", *cells.HEADINGS), rows(), total, numeric_from=3),
         " ".join([cells.LEGEND, *cells.occupancy_basis(report)]),
+        _notes(cells.size_lines(report.size)),
     )
 
 
@@ -44,7 +50,7 @@ def verdict(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> str:
         [
             cells.SEVERITY_TITLES[f.severity],
             _name(f.kernel),
-            _code(f.source),
+            _code(f.source or f.target),
             _plain(f.arch or ""),
             _plain(f.message + (f" (fix: {f.fix})" if f.fix else "")),
         ]
@@ -72,7 +78,16 @@ def diff(diff: Diff) -> str:
         f"### {_plain(cells.diff_headline(diff))}",
         _notes(diff.warnings),
         _table(("", "kernel", "source", "arch", "figures"), rows, len(diff.changes)),
+        _code_block([line for change in diff.changes for line in cells.code_lines(change)]),
     )
+
+
+def _code_block(lines: Sequence[str]) -> str:
+    shown = [
+        cells.one_line(line)[:_LONGEST_NAME].replace("`", "") for line in lines[:_MOST_CODE_LINES]
+    ]
+    more = ["... the text format has the rest"] if len(lines) > len(shown) else []
+    return "\n".join(["```diff", *shown, *more, "```"]) if lines else ""
 
 
 def _page(*blocks: str) -> str:

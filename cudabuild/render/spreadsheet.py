@@ -12,7 +12,7 @@ _FIGURES = (
     *("constant_bytes", "barriers", "occupancy", "block_size", "max_block_size"),
 )
 # New columns go last, so that a reader by position keeps working.
-_LAST = ("mangled", "shared_spill_bytes")
+_LAST = ("mangled", "shared_spill_bytes", "code_bytes")
 
 
 def report(report: Report) -> str:

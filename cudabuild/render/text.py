@@ -27,11 +27,16 @@ def report(report: Report, width: int = WIDTH) -> str:
         ]
         if row.shared_spill:
             table.append(("  spills ", cells.shared_spill(row), ()))
-        if row.worst_spill and row.source:
-            table.append(("  in ", row.source, ()))
+        if row.worst_spill and (where := row.source or row.target):
+            table.append(("  in ", where, ()))
     lines = columns(table, width) if report.rows else []
     notes = [cells.LEGEND, *cells.occupancy_basis(report)] if report.rows else []
-    for note in (*notes, *cells.caveats(report), cells.summary(report)):
+    for note in (
+        *notes,
+        *cells.size_lines(report.size),
+        *cells.caveats(report),
+        cells.summary(report),
+    ):
         lines += wrapped(note, width)
     return "\n".join(lines) + "\n"
 
@@ -91,6 +96,7 @@ def diff(diff: Diff) -> str:
             f"{change.status}: {shorten(change.kernel, _LONGEST_NAME)} ({cells.place(change)})"
         )
         lines += [f"  {line}" for line in cells.change_lines(change)]
+        lines += cells.code_lines(change)
     lines += [*(f"warning: {warning}" for warning in diff.warnings), cells.diff_headline(diff)]
     return "".join(f"{cells.one_line(line)}\n" for line in lines)
 

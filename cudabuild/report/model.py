@@ -1,6 +1,7 @@
 """report.json. `None` always means that the compiler did not say."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,8 +10,10 @@ from msgspec import Meta, Struct
 REPORT_FORMAT = "cudabuild-report"
 REPORT_VERSION = 1
 UNKNOWN = "unknown"
+PREBUILT = "<prebuilt>/"  # starts the source of a row that a library brought
 
 Threads = Annotated[int, Meta(ge=0)]
+BlockOrigin = Literal["limit", "launch bounds", "block-size", "default"]
 
 
 class Callee(Struct, frozen=True, kw_only=True):
@@ -36,7 +39,10 @@ class Function(Callee, frozen=True, kw_only=True):
     arch: str | None = None
     virtual_arch: str | None = None
     toolkit: str | None = None  # major.minor
+    variant: str | None = None  # tells apart several compiles of one source for one target
     optimized: bool = True
+    code_bytes: int | None = None  # with the callees' code
+    code_hash: str | None = None
     callees: list[Callee] = []
 
     @property
@@ -69,7 +75,8 @@ class Kernel(Function, frozen=True, kw_only=True):
     launch_bounds: Threads | None = None  # threads; 0 when the kernel is known to have none
     max_block_size: int | None = None
     block_size: Threads | None = None
-    block_size_from: Literal["launch bounds", "block-size", "default"] | None = None
+    block_size_from: BlockOrigin | None = None
+    dynamic_shared_bytes: Annotated[int, Meta(ge=0)] | None = None  # as a limit states it
     occupancy: float | None = None
     blocks_per_sm: int | None = None
     occupancy_limited_by: list[str] = []
@@ -87,6 +94,7 @@ class Gap(Struct, frozen=True, kw_only=True):
     fix: str = ""
     source: str | None = None
     target: str | None = None
+    failed: bool = False  # a log shows that its build failed
     unbuilt: bool = False  # left to another build, as when one target of several is built
 
     def __str__(self) -> str:
@@ -104,6 +112,40 @@ class HeaderSearch(Struct, frozen=True, kw_only=True):
         return os.path.basename(path) in map(os.path.basename, self.names)
 
 
+class ImageSize(Struct, frozen=True):
+    """The device code of one kind for one arch, as the file stores it."""
+
+    kind: Literal["machine code", "PTX", "LTO", "other"]
+    arch: str  # such as 90a
+    bytes: int
+    smallest_bytes: int  # an estimate for --compress-mode=size
+    zstd: bool = False  # as --compress-mode compresses it
+
+
+class ArchSize(Struct, frozen=True):
+    """What dropping this arch would save."""
+
+    arch: str
+    bytes: int
+    machine_code_bytes: int
+    ptx_bytes: int
+
+
+class PartSize(Struct, frozen=True):
+    name: str
+    bytes: int
+
+
+class Size(Struct, frozen=True, kw_only=True):
+    """Stored bytes, but for the families, which count instructions before compression."""
+
+    bytes: int
+    compression_saves: int
+    by_arch: list[ArchSize]
+    by_source: list[PartSize]
+    by_family: list[PartSize]
+
+
 class ObjectInfo(Struct, frozen=True, kw_only=True):
     """How one source was compiled."""
 
@@ -117,9 +159,16 @@ class ObjectInfo(Struct, frozen=True, kw_only=True):
     unoptimized_by: str | None = None
     global_bytes: dict[str, int] = {}  # by arch
     constant_bytes: dict[str, int] = {}
+    images: list[ImageSize] = []
     warnings: list[str] = []
     inputs: dict[str, str] = {}  # the project's files that it was made from, with their hashes
     header_search: HeaderSearch | None = None  # within the project
+
+    @property
+    def needs_zstd(self) -> bool:
+        if self.images:
+            return any(image.zstd for image in self.images)
+        return bool(re.search(r"-compress-mode[ =](?:size|balance)", " ".join(self.flags)))
 
 
 class ToolkitInfo(Struct, frozen=True):
@@ -134,11 +183,13 @@ class Report(Struct, frozen=True, kw_only=True):
     complete: bool
     unmeasured: list[Gap] = []
     from_log: bool = False
+    from_binary: bool = False  # so its rows name no sources
     toolkit: ToolkitInfo | None = None
     requires_driver: str | None = None
     recipe: str | None = None  # a hash of the build settings in pyproject.toml
     inputs: dict[str, str] = {}  # build scripts, with their hashes
     policy_breaches: list[str] = []  # seen in a log's trace
+    size: Size | None = None
     objects: list[ObjectInfo] = []
     kernels: list[Kernel]
     functions: list[Function] = []

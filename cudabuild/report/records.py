@@ -16,6 +16,7 @@ RECORDS_VERSION = 1
 UNVERIFIED = "unverified"
 # Fields of a block that the compiler prints no figure for.
 SHARED_SPILL, UNKNOWN_STACK = "shared spill", "unknown stack"
+CODE_BYTES, CODE_HASH = "code bytes", "code hash"
 
 
 class Block(Struct):
@@ -35,6 +36,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     kernels: list[Block] = []
     functions: list[Block] = []
     linked: list[Block] = []
+    linked_functions: list[Block] = []  # only their code, since nvlink says nothing of them
     lists_all: bool = False  # nvlink spoke, so a kernel that is not in `linked` was left out
 
 
@@ -62,6 +64,7 @@ class Record(Struct, frozen=True, kw_only=True):
     link_flags: list[str] = []
     linked_digests: list[str] = []  # of the objects that a link took in
     replay: Replay | None = None
+    member: str | None = None  # of a prebuilt library
 
 
 class RunNote(Struct, frozen=True, kw_only=True):

@@ -2,13 +2,15 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from cudabuild._util.errors import Advice
 from cudabuild.report.model import Function, Gap, ObjectInfo, Report
+from cudabuild.report.size import size_of
 from cudabuild.toolchain.archs import arch_order
 
 T = TypeVar("T")
@@ -60,6 +62,7 @@ def merge(reports: Sequence[Report]) -> Report:
         complete=not gaps and all(report.complete or report.unmeasured for report in reports),
         unmeasured=gaps,
         from_log=any(report.from_log for report in reports),
+        from_binary=any(report.from_binary for report in reports),
         toolkit=toolkits.pop() if len(toolkits) == 1 else None,
         requires_driver=next((r.requires_driver for r in reports if r.requires_driver), None),
         recipe=agreed(report.recipe for report in reports),
@@ -96,10 +99,11 @@ def select(report: Report, selection: Selection) -> Report:
 
     def narrowed(info: ObjectInfo) -> ObjectInfo:
         """An arch that stayed listed without its rows would count as measured and clean."""
-        return replace(info, archs=list(filter(selection.has_arch, info.archs)))
+        images = [image for image in info.images if selection.has_arch(f"sm_{image.arch}")]
+        return replace(info, archs=list(filter(selection.has_arch, info.archs)), images=images)
 
     gaps = [gap for gap in report.unmeasured if selection.has_source(gap.source)]
-    return replace(
+    selected = replace(
         report,
         complete=report.complete or (bool(report.unmeasured) and not gaps),
         unmeasured=gaps,
@@ -107,6 +111,17 @@ def select(report: Report, selection: Selection) -> Report:
         kernels=kept(report.kernels),
         functions=kept(report.functions),
     )
+    return replace(selected, size=size_of(selected))
+
+
+def missing_archs(report: Report, selection: Selection) -> Iterator[Advice]:
+    """For each selected arch that the report lacks."""
+    built = {row.arch for row in report.rows} | {a for info in report.objects for a in info.archs}
+    for arch in (arch for arch in selection.archs if arch not in built):
+        if akin := sorted(a for a in built if a and a.rstrip("af") == arch.rstrip("af")):
+            yield Advice(f"{arch} was not built, but {akin[0]} was", f"use --arch {akin[0][3:]}")
+        else:
+            yield Advice(f"{arch} was not built", "build it, or drop it from --arch")
 
 
 def worst_first(rows: Sequence[Row]) -> list[Row]:
@@ -118,7 +133,13 @@ def worst_first(rows: Sequence[Row]) -> list[Row]:
 
 def _position(row: Function) -> tuple[object, ...]:
     where = (row.source or "", row.target or "", row.name, row.mangled, arch_order(row.arch))
-    return (*where, row.virtual_arch or "", row.spills, getattr(row, "registers", 0) or 0)
+    return (
+        *where,
+        row.virtual_arch or "",
+        row.variant or "",
+        row.spills,
+        getattr(row, "registers", 0) or 0,
+    )
 
 
 def _union(lists: Sequence[list[T]], key: Callable[[T], bytes] = msgspec.json.encode) -> list[T]:

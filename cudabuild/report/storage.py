@@ -30,6 +30,9 @@ class ReportFolder:
         self._records = path / _RECORDS
         self.journal = self._records / "journal"
 
+    def exists(self) -> bool:
+        return self.has_records() or (self.path / REPORT_JSON).exists()
+
     def has_records(self) -> bool:
         return bool(self.bundle_paths())
 

@@ -21,7 +21,7 @@ class Table(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fi
 
 
 class Rules(Table, frozen=True, kw_only=True):
-    """What to do when the flags break each rule."""
+    """What to do when a build breaks each rule."""
 
     debug_with_lineinfo: Annotated[
         Level, _doc("`-G` together with `-lineinfo`: nvcc drops `-lineinfo` and optimisation.")
@@ -32,6 +32,13 @@ class Rules(Table, frozen=True, kw_only=True):
     ] = "warn"
     forbidden_flag: Annotated[Level, _doc("A flag in `forbid-flags` is present.")] = "error"
     required_flag: Annotated[Level, _doc("A flag in `require-flags` is absent.")] = "error"
+    undefined_symbols: Annotated[
+        Level, _doc("A module uses a symbol that nothing defines, so its import would fail.")
+    ] = "error"
+    unmeasured_library: Annotated[
+        Level,
+        _doc("A prebuilt library's code has no figures. At `error`, the gate cannot judge."),
+    ] = "error"
 
 
 class Extension(Table, frozen=True, kw_only=True):
@@ -96,6 +103,14 @@ class Limit(Table, frozen=True, kw_only=True):
     max_shared_bytes: Annotated[Count | None, _doc("Static shared memory per block.")] = None
     min_occupancy: Annotated[
         Annotated[float, Meta(ge=0, le=1)] | None, _doc("A fraction: 0.5 is 50%.")
+    ] = None
+    max_code_bytes: Annotated[Count | None, _doc("Machine code, with that of its callees.")] = None
+    block_size: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None,
+        _doc("Threads per block at its launch. Occupancy uses it, and the launch must fit."),
+    ] = None
+    dynamic_shared_bytes: Annotated[
+        Count | None, _doc("Dynamic shared memory at its launch, used in the same way.")
     ] = None
     reason: Annotated[str | None, _doc("Why; shown when the limit is broken.")] = None
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.config import Config
@@ -20,6 +21,9 @@ from cudabuild.toolchain.toolkit import Compiler
 
 _CMAKE_VARIABLES = ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS")
 _TORCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
+CMAKE_FALSE = ("OFF", "FALSE", "NO", "N", "0")
+# Thor, which CUDA 13 renamed.
+_OTHER_NUMBER = {101: 110, 110: 101}
 VARIABLES = (*_CMAKE_VARIABLES, _TORCH_VARIABLE)
 
 # Gives the compute capabilities of this machine's GPUs.
@@ -61,14 +65,18 @@ def choose_archs(
             )
         return ArchChoice(resolve_archs(setting, toolkit, origin), origin)
     if own:
-        ignored = (name for name in VARIABLES if environ.get(name, "").strip())
+        ignored = (
+            name
+            for name in VARIABLES
+            if environ.get(name, "").strip().upper() not in ("", *CMAKE_FALSE)
+        )
         fix = "set CUDABUILD_ARCHS, which replaces the project's flags"
         said = [
             f"{name} is ignored, since the project passes {own}\n  fix: {fix}" for name in ignored
         ]
         return ArchChoice([], own, said)
     for name in _CMAKE_VARIABLES:
-        if environ.get(name, "").strip():
+        if environ.get(name, "").strip().upper() not in ("", *CMAKE_FALSE):
             return ArchChoice(resolve_archs(environ[name], toolkit, name, cmake_meaning=True), name)
     if torch_list := environ.get(name := _TORCH_VARIABLE, "").strip():
         words = " ".join(expand_torch_names(split_archs(torch_list)))
@@ -87,7 +95,7 @@ def resolve_archs(
     archs: list[Arch] = []
     for word in split_archs(value):
         if word == "native":
-            archs += _native(toolkit, origin)
+            archs += _native(origin)
         elif word in ("all", "all-major"):
             known = sorted(toolkit.gpu_codes)
             numbers = [n for n in known if word == "all" or n % 10 == 0 or n == known[0]]
@@ -97,13 +105,14 @@ def resolve_archs(
             archs.append(parse_arch(word, origin, cmake_meaning=cmake_meaning))
     if not archs:
         raise CudabuildError(f"{origin} names no architecture", 'give one, such as "80"')
+    archs = [_as_numbered_by(toolkit, arch) for arch in archs]
     for arch in archs:
         _require_buildable(arch, toolkit, origin)
     return merge_archs(archs)
 
 
 def probed_gpus(toolkit: Compiler) -> list[int]:
-    gpus = probe(toolkit.host_compiler).gpus if driver_may_be_present() else []
+    gpus = probe().gpus if driver_may_be_present() else []
     return [gpu.capability for gpu in gpus]
 
 
@@ -114,8 +123,14 @@ def _nearest(capabilities: Sequence[int], toolkit: Compiler) -> list[Arch]:
     return [Arch(number, ptx=number == numbers[-1]) for number in numbers]
 
 
-def _native(toolkit: Compiler, origin: str) -> list[Arch]:
-    machine = probe(toolkit.host_compiler)
+def _as_numbered_by(toolkit: Compiler, arch: Arch) -> Arch:
+    other = _OTHER_NUMBER.get(arch.number, 0)
+    is_renamed = other in toolkit.gpu_codes and arch.number not in toolkit.gpu_codes
+    return replace(arch, number=other) if is_renamed else arch
+
+
+def _native(origin: str) -> list[Arch]:
+    machine = probe()
     if not machine.gpus:
         raise CudabuildError(
             f"{origin} asks for native, but no GPU was found ({machine.problem or 'none present'})",

@@ -13,10 +13,12 @@ _FIRST_BRANCH = {
     (11, 6): 510, (11, 7): 515, (11, 8): 520,
     (12, 0): 525, (12, 1): 530, (12, 2): 535, (12, 3): 545, (12, 4): 550, (12, 5): 555,
     (12, 6): 560, (12, 8): 570, (12, 9): 575,
-    (13, 0): 580, (13, 1): 590, (13, 2): 595, (13, 3): 610, (13, 4): 615,
+    (13, 0): 580, (13, 1): 590, (13, 2): 595, (13, 3): 610, (13, 4): 615, (13, 5): 620,
 }  # fmt: skip
 # Tegra GPUs run only machine code that was built for exactly them.
 _TEGRA = {53, 62, 72, 87, 101, 110}
+_ORIN = 87
+_FIRST_WITH_ZSTD = (12, 4)
 
 Route = Literal["machine code", "PTX", "no", "unknown"]
 
@@ -68,10 +70,24 @@ def driver_problem(toolkit: str, driver: Driver) -> Outcome | None:
 
 
 def will_run(
-    machine_code: Sequence[str], ptx: Sequence[str], toolkit: str, gpu: int, driver: Driver
+    machine_code: Sequence[str],
+    ptx: Sequence[str],
+    toolkit: str,
+    gpu: int,
+    driver: Driver,
+    *,
+    compressed: bool = False,
 ) -> Outcome:
     if problem := driver_problem(toolkit, driver):
         return problem
+    if compressed and driver.knows(_FIRST_WITH_ZSTD) is False:
+        needed = _FIRST_BRANCH[_FIRST_WITH_ZSTD]
+        reason = f"code that --compress-mode has compressed needs driver {needed} or newer"
+        return Outcome("no", reason, "update the driver, or build without that flag")
+    if gpu == _ORIN and (13, 0) <= release_of(toolkit) < (13, 2):
+        return Outcome(
+            "no", "CUDA 13.0 and 13.1 do not support Orin", "build with CUDA 12, or 13.2 or newer"
+        )
     for arch in _best_first(machine_code):
         if _runs_machine_code(arch, gpu):
             return Outcome("machine code", f"{arch.sm} runs on sm_{gpu}")

@@ -27,6 +27,7 @@ _NVCC_REQUIREMENT = re.compile(
     r"\s*(nvidia[-_.]cuda[-_.]nvcc(?![-_.\w])|(cudabuild|cuda[-_.]toolkit)\s*\[[^]]*\b(nvcc|all)\b)",
     re.IGNORECASE,
 )
+_PROFILE = "nvcc.profile"
 _USUAL_FOLDERS = ("/usr/local/cuda", "/opt/cuda")
 
 
@@ -67,8 +68,13 @@ def every_nvcc() -> list[Found]:
 
 
 def real_nvcc(nvcc: str) -> str:
-    """The real nvcc behind one of our mirrors, or behind a link to a compiler cache."""
-    nvcc = behind_cache(nvcc)
+    """The real nvcc behind one of our mirrors, a link, or a link to a compiler cache."""
+    if not (nvcc := behind_cache(nvcc)):
+        return nvcc
+    # nvcc looks for its toolkit beside the name that it is called by, as in conda's targets/.
+    beside_the_link, real = Path(nvcc).with_name(_PROFILE), Path(nvcc).resolve()
+    if not beside_the_link.exists() and real.with_name(_PROFILE).exists():
+        nvcc = str(real)
     mark = Path(nvcc).parent / MIRROR_MARK
     return os.fsdecode(mark.read_bytes()) if mark.is_file() else nvcc
 

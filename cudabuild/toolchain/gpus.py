@@ -3,19 +3,18 @@
 import contextlib
 import ctypes
 import glob
+import json
 import os
-import re
-import tempfile
+import sys
 from ctypes import byref
 from pathlib import Path
 
 from msgspec import Struct
 
 from cudabuild._util import process
-from cudabuild._util.paths import CSRC
 
 PROBE_SECONDS = 20.0
-_NO_DEVICE = "100"
+_STUB, _NO_DEVICE = 34, 100
 
 
 class Gpu(Struct, frozen=True):
@@ -28,6 +27,7 @@ class Machine(Struct, frozen=True):
     driver_cuda: str | None = None  # the newest CUDA that it knows, such as 13.0
     gpus: list[Gpu] = []
     problem: str | None = None
+    fix: str = ""
 
 
 def driver_may_be_present() -> bool:
@@ -58,27 +58,23 @@ def capabilities_here() -> list[int]:
     return found
 
 
-def probe(compiler: str, timeout: float = PROBE_SECONDS) -> Machine:
-    if os.path.isdir(compiler):
-        compiler = os.path.join(compiler, "gcc")
-    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
-        program = str(Path(scratch, "gpu_probe"))
-        source = str(CSRC / "probe/gpu_probe.cpp")
-        built = process.run([compiler, source, "-o", program, "-ldl"])
-        if built.status:
-            return Machine(problem=f"{compiler} could not build the GPU probe: {built.output}")
-        try:
-            answer = process.run([program], timeout=timeout)
-        except TimeoutError:
-            return Machine(problem=f"the driver did not answer within {timeout:g} s")
+def probe(timeout: float = PROBE_SECONDS) -> Machine:
+    program = str(Path(__file__).with_name("gpu_probe.py"))
+    try:
+        answer = process.run([sys.executable, "-I", "-S", program], timeout=timeout)
+    except TimeoutError:
+        return Machine(problem=f"the driver did not answer within {timeout:g} s")
     if answer.status:
         return Machine(problem=f"the driver crashed the GPU probe (status {answer.status})")
-    return _parse(answer.stdout)
-
-
-def _parse(text: str) -> Machine:
-    facts = dict(re.findall(r"^(\w+) (.*)$", text, re.MULTILINE))
-    gpus = [Gpu(name, int(cc)) for cc, name in re.findall(r"^gpu (\d+) (.*)$", text, re.MULTILINE)]
-    code, _, name = facts.get("error", _NO_DEVICE).partition(" ")
-    problem = None if code == _NO_DEVICE else f"the driver failed to start: {name} ({code})"
-    return Machine(facts.get("driver"), facts.get("cuda"), gpus, problem)
+    facts = json.loads(answer.stdout.splitlines()[-1])
+    if (error := facts.get("error", _NO_DEVICE)) == _STUB:
+        return Machine(
+            problem=f"the toolkit's stub of libcuda was loaded in place of the driver ({error})",
+            fix="take the stubs folder off LD_LIBRARY_PATH, and remove any libcuda.so.1 that "
+            "links to it",
+        )
+    problem = f"the driver failed to start: {facts.get('error_name')} ({error})"
+    gpus = [Gpu(*gpu) for gpu in facts.get("gpus", ())]
+    return Machine(
+        facts.get("driver"), facts.get("cuda"), gpus, None if error == _NO_DEVICE else problem
+    )

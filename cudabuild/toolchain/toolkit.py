@@ -25,7 +25,6 @@ class Compiler(Struct, frozen=True, kw_only=True):
     name: str = "nvcc"
     version: str
     gpu_codes: list[int]
-    host_compiler: str = "g++"
 
     @property
     def release(self) -> tuple[int, int]:
@@ -34,6 +33,7 @@ class Compiler(Struct, frozen=True, kw_only=True):
 
 class Toolkit(Compiler, frozen=True, kw_only=True):
     nvcc: str
+    host_compiler: str
     bin_dir: str
     top: str
     include_dirs: list[str]
@@ -58,6 +58,17 @@ def identify(nvcc: str, host_compiler: str, cache_dir: Path | None = None) -> To
     toolkit = _ask(nvcc, host_compiler)
     files.save(cache, _Remembered(toolkit, _stamps(nvcc, host_compiler, toolkit)))
     return toolkit
+
+
+def own_host_compiler(nvcc: str) -> str | None:
+    """The one that a wrapper script names by itself, and that we must not override."""
+    with open(process.which(nvcc) or os.devnull, "rb") as stream:
+        start = stream.read(_SCRIPT_BYTES)
+    if not start.startswith(b"#!") or not re.search(rb"ccbin|compiler-bindir|NVCC_CCBIN", start):
+        return None
+    dry = process.run([nvcc, "--dryrun", "-E", "probe.cu"], env=WITHOUT_FLAG_VARIABLES)
+    lines = (words_of(line[3:]) for line in dry.output.splitlines() if " -E " in line)
+    return next((words[0] for words in lines if words[0] != "gcc"), None)
 
 
 def program_stamp(name: str) -> str:

@@ -13,7 +13,10 @@ from msgspec import Struct
 from cudabuild._util import process
 from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.errors import CudabuildError
-from cudabuild.compilers import caches, diagnosis, sccache
+from cudabuild._util.paths import some_of
+from cudabuild.compilers import caches, sccache
+from cudabuild.diagnosis.recogniser import Circumstances
+from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags.command import Command
 from cudabuild.report.model import Report
 from cudabuild.settings.config import Config
@@ -49,6 +52,7 @@ def toolchain_checks(config: Config, command: Command, machine: gpus.Machine) ->
     host, toolkit = host_compiler(command), None
     try:
         found = discovery.find_nvcc(config)
+        host = host_compiler(command.through_a_script(found.path))
         toolkit = identify(found.path, host.path)
         yield Check("nvcc", "ok", f"{toolkit.version} at {found.path} ({found.reason})")
         yield from (
@@ -75,7 +79,7 @@ def toolchain_checks(config: Config, command: Command, machine: gpus.Machine) ->
 def machine_checks(machine: gpus.Machine, requires_driver: str | None) -> Iterator[Check]:
     if machine.problem:
         fix = "see whether nvidia-smi answers; after a driver update, reboot"
-        yield Check("driver", "problem", machine.problem, fix)
+        yield Check("driver", "problem", machine.problem, machine.fix or fix)
     elif machine.driver or machine.driver_cuda:
         knows = f", for CUDA up to {machine.driver_cuda}" if machine.driver_cuda else ""
         yield Check("driver", "info", f"{machine.driver or 'of unknown version'}{knows}")
@@ -94,12 +98,18 @@ def machine_checks(machine: gpus.Machine, requires_driver: str | None) -> Iterat
 
 def build_checks(report: Report, machine: gpus.Machine) -> Iterator[Check]:
     """A module runs only if each of its objects does."""
+    if failures := [gap for gap in report.unmeasured if gap.failed]:
+        yield from (Check("build", "problem", gap.reason, gap.fix) for gap in failures)
+        return
     builds: dict[tuple[tuple[str, ...], tuple[str, ...], str], list[str]] = defaultdict(list)
-    for info in (info for info in report.objects if info.toolkit and info.source):
-        builds[tuple(info.archs), tuple(info.ptx), info.toolkit or ""].append(info.source or "")
+    for info in (info for info in report.objects if info.toolkit and (info.source or info.target)):
+        builds[tuple(info.archs), tuple(info.ptx), info.toolkit or ""].append(
+            info.source or info.target or ""
+        )
+    compressed = any(info.needs_zstd for info in report.objects)
     if not builds:
         message = "the input does not say what the build holds"
-        yield Check("build", "unknown", message, "give a report folder or a report.json")
+        yield Check("build", "unknown", message, "give a wheel, a module or a report folder")
     elif not machine.gpus:
         message = "there is no GPU here to judge the build against"
         yield Check("build", "unknown", message, "name the machine, as in --gpu 86 --driver 580.65")
@@ -107,12 +117,18 @@ def build_checks(report: Report, machine: gpus.Machine) -> Iterator[Check]:
     yield from (
         Check("build", "unknown", gap.reason, gap.fix)
         for gap in report.unmeasured
-        if not gap.source
+        if not gap.source and not (report.from_binary and gap.target)
     )
     for gpu in machine.gpus:
         for (archs, ptx, toolkit), sources in builds.items():
-            outcome = compatibility.will_run(archs, ptx, toolkit, gpu.capability, _driver(machine))
-            subject = "the build" if len(builds) == 1 else ", ".join(sorted(set(sources)))
+            outcome = compatibility.will_run(
+                archs, ptx, toolkit, gpu.capability, _driver(machine), compressed=compressed
+            )
+            subject = (
+                "the build"
+                if len(builds) == 1
+                else ("part of " if report.from_binary else "") + some_of(sorted(set(sources)), 10)
+            )
             if outcome.runs:
                 yield Check("build", "ok", f"{subject} runs by {outcome.route}: {outcome.reason}")
             elif outcome.route == "no":
@@ -138,7 +154,7 @@ def _compiles(toolkit: Toolkit, host: discovery.Found) -> Check:
     if not done.status:
         return Check("host compiler", "ok", f"{name}; nvcc accepts it and the C library")
     said = next((line for line in done.output.splitlines() if "error" in line), done.output.strip())
-    cause, fix = diagnosis.diagnose(done.status, done.output, toolkit.version) or (said, "")
+    cause, fix = diagnose(done.output, Circumstances(done.status, toolkit.version)) or (said, "")
     return Check(
         "host compiler", "problem", f"{name}: {cause}", fix or "set CUDAHOSTCXX to another compiler"
     )

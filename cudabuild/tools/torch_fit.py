@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from cudabuild.measure.binaries import containers
 from cudabuild.report.model import Report
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.torch import find_torch
@@ -14,8 +15,9 @@ _STABLE = "stable "
 _REBUILD = "build it again: pip install --no-build-isolation --force-reinstall --no-deps ."
 
 
-def marks_in_module(module: Path) -> set[str]:
-    return {mark.decode() for mark in _MARK.findall(module.read_bytes())}
+def marks_in_binaries(path: Path) -> set[str]:
+    with containers.files_of(path) as files:
+        return {m.decode() for file, _ in files for m in _MARK.findall(containers.mapped(file))}
 
 
 def marks_in_report(report: Report) -> set[str]:

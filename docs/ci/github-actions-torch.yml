@@ -6,7 +6,8 @@ permissions:
 
 jobs:
   spill-gate:
-    runs-on: ubuntu-latest  # no GPU and no toolkit
+    # No GPU and no toolkit. Pinned, since a newer C library can clash with the pinned CUDA.
+    runs-on: ubuntu-24.04
     env:
       # Where pip gets cudabuild: a git URL (git+https://...) or a wheel.
       CUDABUILD: ${{ vars.CUDABUILD_SOURCE }}

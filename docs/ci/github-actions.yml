@@ -10,7 +10,8 @@ env:
 
 jobs:
   spill-gate:
-    runs-on: ubuntu-latest  # no GPU and no toolkit: nvcc is among the build's requirements
+    # No GPU and no toolkit. Pinned, since a newer C library can clash with the pinned CUDA.
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -68,7 +68,7 @@ MULTIPLY = "import cuda_demo; print(cuda_demo.matmul([[2.0]], [[3.0]]))"
 
 @pytest.fixture(scope="module")
 def gpu():
-    return probe("g++").gpus[0].capability
+    return probe().gpus[0].capability
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
 from cudabuild.flags.options import NVCC
-from cudabuild.measure import cubin, names, patterns
+from cudabuild.measure import completion, names, patterns
 from cudabuild.measure.logs import read_log
 from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.render import markdown, text
@@ -43,7 +43,7 @@ def mutated(samples, alphabet):
 
 @given(st.lists(mutated(LINES, "0123456789-+'\" ,[]#$\x1b"), max_size=25))
 def test_compiler_output(lines):
-    report = with_occupancy(read_log(io.BytesIO("\n".join(lines).encode()), "log"), None)
+    report = with_occupancy(read_log(io.BytesIO("\n".join(lines).encode()), "log"), Settings())
     assert report.rows or not report.complete
     assert text.report(report) and markdown.report(report)
     assert len(parse_trace(lines).assemblies) <= sum("ptxas" in line for line in lines)
@@ -79,5 +79,5 @@ def test_names(symbol, pattern, width):
 @example(b"\xff" * 44)  # a section table past any address
 def test_noise_behind_a_cubins_header_names_no_kernel(rest):
     image = b"\x7fELF\x02\x01" + bytes(12) + b"\xbe\x00" + rest
-    assert cubin.launch_bounds(image) == {}
-    assert cubin.registered_names(image) == []
+    assert completion.Compiled(image).launch_bounds == {}
+    assert completion.registered_names(image) == []

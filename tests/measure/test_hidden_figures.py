@@ -33,7 +33,7 @@ def test_spills_into_shared_memory(project):
     limit(project, "max-spill-bytes = 0")
     project.cudabuild("check", "--no-baseline", status=1, saying=f"shared memory {shared} breaks")
     project.compile("k.cu", "-arch=sm_90", "-Xfatbin=-compress-all")
-    project.cudabuild("check", "--no-baseline", status=2, saying="may spill into shared memory")
+    project.cudabuild("check", "--no-baseline", status=1, saying=f"shared memory {shared} breaks")
 
 
 @pytest.mark.parametrize("flags", [["-rdc=true", "-dlink"], ["-fatbin"]], ids=["rdc", "whole"])

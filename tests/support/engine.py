@@ -21,6 +21,17 @@ class Headings(list):
         return 0
 
 
+class Failures(Headings):
+    """Lets a step fail, and keeps what each said."""
+
+    def __init__(self):
+        self.outcomes = []
+
+    def relay(self, outcome, heading=""):
+        self.outcomes.append(outcome)
+        return outcome.status
+
+
 @contextlib.contextmanager
 def inside(project, **env):
     previous = os.getcwd()
@@ -37,10 +48,10 @@ def target_of(config, **fields):
     return Target(extension=extension, module="pkg/_core.so", tools=pythons_own_tools(), **fields)
 
 
-def build(project, env=None, **fields):
+def build(project, env=None, listener=None, **fields):
     """The extension of pyproject.toml. Returns the sources that were compiled, and "link"."""
     with inside(project, **env or {}) as config:
-        ran = Headings()
+        ran = Headings() if listener is None else listener
         workspace = project.root / "build/cache"
         made = Build(config, ran, owner="test", folder=".", workspace=workspace)
         with made.running():

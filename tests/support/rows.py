@@ -28,7 +28,7 @@ def row(name="k()", stores=0, loads=None, callees=(), **fields):
 
 
 def report(*kernels, **fields):
-    return with_occupancy(Report(complete=True, kernels=list(kernels), **fields), None)
+    return with_occupancy(Report(complete=True, kernels=list(kernels), **fields), Settings())
 
 
 def tree(deleted=()):
@@ -41,10 +41,11 @@ def baseline_of(*kernels, old=None, prune=False):
     return update.updated(old, report(*kernels), tree(), prune=prune)
 
 
-def judge(before, after, toml=None, deleted=(), **options):
+def judge(before, after, toml=None, deleted=(), from_binary=False, **options):
     settings = msgspec.convert(toml or {}, Settings)
     baseline = baseline_of(*before) if before else None
-    return check.check(report(*after), baseline, settings, tree(deleted), check.Options(**options))
+    now = with_occupancy(report(*after, from_binary=from_binary), settings)
+    return check.check(now, baseline, settings, tree(deleted), check.Options(**options))
 
 
 def kinds(verdict):

@@ -7,7 +7,7 @@ FAKE_DRIVER = """
     #include <string.h>
     #include <unistd.h>
     int cuDriverGetVersion(int* v) { *v = 13000; return 0; }
-    int cuInit(unsigned f) { if (!strcmp(getenv("FAKE_GPU"), "hangs")) sleep(600); return strcmp(getenv("FAKE_GPU"), "fails") ? 0 : 803; }
+    int cuInit(unsigned f) { if (!strcmp(getenv("FAKE_GPU"), "hangs")) sleep(600); return !strcmp(getenv("FAKE_GPU"), "fails") ? 803 : !strcmp(getenv("FAKE_GPU"), "stub") ? 34 : 0; }
     int cuDeviceGetCount(int* n) { *n = 1; return 0; }
     int cuDeviceGetName(char* name, int n, int d) { strcpy(name, "Fake GPU"); return 0; }
     int cuDeviceGetAttribute(int* v, int a, int d) { int cc = atoi(getenv("FAKE_GPU")); *v = a == 75 ? cc / 10 : cc % 10; return 0; }
@@ -41,6 +41,16 @@ def test_a_driver_that_hangs_or_fails_becomes_a_message(project):
         "doctor", "--timeout", "1", status=1, FAKE_GPU="hangs"
     )
     assert "(803)" in project.cudabuild("doctor", status=1, FAKE_GPU="fails")
+    assert "take the stubs folder off" in project.cudabuild("doctor", status=1, FAKE_GPU="stub")
+
+
+@pytest.mark.usefixtures("fake_driver")
+def test_native_needs_no_compiler_under_nvrtc(project):
+    project.write("k.cu", "__global__ void k() {}")
+    env = {"PATH": "/nowhere", "FAKE_GPU": 89, "CUDABUILD_ARCHS": "native"}
+    assert (
+        project.json("report", "k.cu", "--backend", "nvrtc", **env)["kernels"][0]["arch"] == "sm_89"
+    )
 
 
 @pytest.mark.usefixtures("fake_driver")

@@ -18,6 +18,7 @@ from cudabuild.api.loading.keywords import Request, request_from
 from cudabuild.api.loading.receipt import Receipt
 from cudabuild.api.result import Inspection
 from cudabuild.gate import limits
+from cudabuild.measure.limit_table import LimitTable
 from cudabuild.report.model import Function, Report
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import Override, load_config
@@ -103,9 +104,9 @@ def saved_inspection(text: bytes) -> Inspection:
 
 def _spills(rows: Sequence[Function], config: Config) -> list[str]:
     """One for each kernel, at its worst arch. A limit that allows the spill silences it."""
-    rules, messages = limits.Limits(config.settings.limits), {}
+    rules, messages = LimitTable(config.settings.limits), {}
     for row in sorted((row for row in rows if row.worst_spill), key=lambda row: row.worst_spill):
-        allowed = {k: bound for k, bound in rules.bounds(row).items() if k == limits.SPILL_KEY}
+        allowed = {k: bound for k, bound in rules.about(row).items() if k == limits.SPILL_KEY}
         if not allowed or any(limits.breaches(row, allowed)):
             stores, loads = max(part.spills for part in (row, *row.callees))
             shared = f", and {row.shared_spill} into shared memory" if row.shared_spill else ""

@@ -55,10 +55,12 @@ function(_cudabuild_finalize)
     set_property(TARGET "${target}" APPEND PROPERTY LINK_DEPENDS "${workspace}/link-stamp")
     add_dependencies("${target}" cudabuild-begin)
     add_dependencies(cudabuild-end "${target}")
-    # cuda-measure reads the commands from there, but only CMake can run a device link.
+    # cuda-measure reads the commands from there, but only CMake can run a link, which
+    # relocatable code and prebuilt libraries need.
     set_property(TARGET "${target}" PROPERTY EXPORT_COMPILE_COMMANDS ON)
     get_property(separable TARGET "${target}" PROPERTY CUDA_SEPARABLE_COMPILATION)
-    if(separable)
+    _cudabuild_links_prebuilt("${target}" prebuilt)
+    if(separable OR prebuilt)
       add_dependencies(cuda-measure "${target}")
     endif()
   endforeach()

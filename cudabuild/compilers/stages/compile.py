@@ -26,6 +26,7 @@ class Staged(NamedTuple):
     spans: list[Span]
     notes: list[str]
     fatbin: str
+    failed_on_device: bool
 
 
 def compile_in_stages(
@@ -47,9 +48,10 @@ def compile_in_stages(
     graph.run(lambda: graph.preprocessing.conclude(command, depfile, output, header_list.lookups))
     whole = None if step.device_only else graph.host.why_whole()
     notes = [f"the host compiler always runs, because {whole}"] if whole else []
-    return Staged(
-        runner.as_nvcc_ends(), runner.spans, notes, os.path.join(command.cwd, plan.fatbin)
-    )
+    failed = min((at for at, done in runner.said.items() if done.status), default=None)
+    on_device = failed not in (plan.preprocess.position, plan.cudafe.position, plan.host.position)
+    fatbin = os.path.join(command.cwd, plan.fatbin)
+    return Staged(runner.as_nvcc_ends(), runner.spans, notes, fatbin, on_device)
 
 
 def _tools(step: NvccStep) -> Fingerprint:

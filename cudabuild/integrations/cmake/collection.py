@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+from cudabuild.compilers import prebuilt
+from cudabuild.console import messages
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.freshness.store import load_history
 from cudabuild.integrations.cmake import uninstrumented
@@ -51,6 +53,10 @@ def collect(
             gaps.append(Gap(reason=reason, fix=fix, target=target.name))
     links = filter(None, map(load_history, workspace.device_link_slots(target.name)))
     records += [record for link in links for record in link.records]
+    if target.file and (linked := load_history(workspace.host_link_slot(target.file))):
+        brought, warnings = prebuilt.under_the_rule(linked.records, config)
+        records += brought
+        messages.warn(warnings)
 
 
 def unbuilt(target: Target, workspace: Workspace, config: Config, binary_dir: str) -> Iterator[Gap]:

@@ -111,7 +111,7 @@ def _toolchain(
             f"this tree's CUDA compiler is {named}, but {config.origins['nvcc']} names another",
             "configure a fresh tree (cmake --fresh)",
         )
-    own_host = command.named_host_compiler
+    own_host = command.through_a_script(nvcc.path).named_host_compiler
     host = own_host or cmake.get("CMAKE_CUDA_HOST_COMPILER")
     cxx = [cmake["CMAKE_CXX_COMPILER"], *shlex.split(cmake.get("CMAKE_CXX_COMPILER_ARG1", ""))]
     host = host or discovery.choose_host_compiler(split_invocation(cxx).program).path
@@ -119,7 +119,7 @@ def _toolchain(
     messages.warn(check_version(toolkit.version, config))
     own_list = cmake.get("CMAKE_CUDA_ARCHITECTURES", "")
     # OFF says that the targets carry their own flags, unless the settings name archs.
-    is_off = own_list.upper() in ("OFF", "FALSE", "NO", "N", "0")
+    is_off = own_list.upper() in arch_choice.CMAKE_FALSE
     has_list = own_list not in ("", project.environment.get("CUDAARCHS"))
     has_list = config.settings.archs is None if is_off else has_list
     arch_flags = command.find(*ARCH_OPTIONS)

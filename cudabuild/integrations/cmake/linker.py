@@ -1,12 +1,19 @@
 """CMake's link launcher: WORKSPACE TARGET MODE, then the command."""
 
 import os
+import re
 from functools import partial
 
 from msgspec.structs import replace
 
 from cudabuild._util import process
-from cudabuild._util.argv import run_path_flags, split_invocation, word_after
+from cudabuild._util.argv import (
+    linker_words,
+    run_path_flags,
+    split_invocation,
+    values_of,
+    word_after,
+)
 from cudabuild._util.paths import is_within, split_installed
 from cudabuild.compilers.step import LinkStep, NvccStep
 from cudabuild.console import messages
@@ -16,6 +23,7 @@ from cudabuild.flags import additions
 from cudabuild.flags.command import parse_command, parse_flags
 from cudabuild.flags.host import parse_host_command
 from cudabuild.flags.options import ARCH_OPTIONS
+from cudabuild.freshness.link_inputs import static_libraries
 from cudabuild.freshness.store import load_history
 from cudabuild.integrations.cmake import collection, response_files, uninstrumented
 from cudabuild.integrations.cmake.progress import Progress, building
@@ -28,6 +36,7 @@ from cudabuild.toolchain.toolkit import identify
 
 # CMake cannot know how deep in its package a module will be installed.
 _PACKAGE_DEPTHS = range(5)
+_PYTHON_MODULE = re.compile(r"\.(?:cpython-[\w-]+|abi3)\.so$")
 
 
 def main(argv: list[str]) -> int:
@@ -55,6 +64,12 @@ def _link(workspace: Workspace, target: str, is_module: bool, command: list[str]
             command=replace(opened, argv=flags),
             slot=str(workspace.host_link_slot(output)),
             output=output,
+            target=target,
+            generated_dir=project.binary_dir,
+            prebuilt=_prebuilt(words, workspace),
+            module_of=_sources_of(words, workspace, config)
+            if "-shared" in words and (is_module or _PYTHON_MODULE.search(output))
+            else None,
         )
         status = messages.relay(steps.perform(step, config))
     else:  # a step of making an archive
@@ -64,6 +79,26 @@ def _link(workspace: Workspace, target: str, is_module: bool, command: list[str]
         Progress(workspace).mark_built(t for t in workspace.described("targets") if t.joins(paths))
         collection.write_report(workspace, project, config)
     return status
+
+
+def _sources_of(words: list[str], workspace: Workspace, config: Config) -> dict[str, str]:
+    objects = (os.path.abspath(word) for word in words if word.endswith(".o"))
+    histories = ((path, load_history(workspace.slot(path, config))) for path in objects)
+    return {p: (h and h.fingerprint and h.fingerprint.source) or p for p, h in histories}
+
+
+def _prebuilt(words: list[str], workspace: Workspace) -> list[str]:
+    """What no target of this tree made."""
+    every = (*workspace.described("targets"), *workspace.described("libraries"))
+    made = {path for target in every for path in (target.file, *target.objects)}
+    pieces = linker_words(words)
+    named = [word for word in pieces if word.endswith((".a", ".o")) and "CMakeFiles/" not in word]
+    named += static_libraries(values_of(pieces, "-l"), values_of(pieces, "-L"))
+    return [
+        p
+        for p in dict.fromkeys(map(os.path.realpath, named))
+        if p not in made and os.path.isfile(p)
+    ]
 
 
 def _device_link(

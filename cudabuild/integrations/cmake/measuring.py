@@ -15,6 +15,7 @@ from cudabuild._util.errors import CompileError
 from cudabuild.compilers.step import NvccStep, Step
 from cudabuild.console import messages
 from cudabuild.engine import pool, steps
+from cudabuild.engine.planning import is_asked_about
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.integrations.cmake import collection, uninstrumented
 from cudabuild.integrations.cmake.launcher import step_of
@@ -42,7 +43,7 @@ def measure(workspace: Workspace, project: Project, config: Config, configuratio
     for target in filter(progress.is_built, targets):
         collection.collect(target, workspace, config, records, gaps)
     rest = [target for target in targets if not progress.is_built(target)]
-    work = list(_steps(rest, workspace, project, config))
+    work = list(filter(is_asked_about, _steps(rest, workspace, project, config)))
     messages.warn(warning for step in work for warning in steps.check(step, config))
 
     def on_done(done: pool.Done) -> None:

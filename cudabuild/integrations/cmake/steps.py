@@ -43,9 +43,9 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
     elif step == "install":
         if config.settings.check and not progress.has_passed_gate(strict=strict):
             collection.write_report(workspace, project, config, installing=True)
-            return conclusion.conclude(current_report(config), config, project.host_compiler)
+            return conclusion.conclude(current_report(config), config)
     elif step == "conclude":
-        status = conclusion.conclude(current_report(config), config, project.host_compiler)
+        status = conclusion.conclude(current_report(config), config)
         if config.settings.check and not status:
             progress.note_passed_gate(strict=strict)
         return status
@@ -53,7 +53,7 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
         from cudabuild.integrations.cmake.measuring import measure
 
         measure(workspace, project, config, configuration)
-        return conclusion.conclude(current_report(config), config, project.host_compiler)
+        return conclusion.conclude(current_report(config), config)
     elif step == "report":
         conclusion.show_report(current_report(config), config)
     elif step == "baseline":

@@ -179,7 +179,7 @@ class BuildExt(build_ext):
             self._build = None
         atexit.register(build.forget_removed_files)
         assert build.report
-        return conclusion.conclude(build.report, config, build.host_compiler)
+        return conclusion.conclude(build.report, config)
 
     def _track_modules(self, workspace: Path) -> None:
         if self.editable_mode or self.cuda_measure:  # the former's build_lib is temporary

@@ -63,7 +63,9 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
             process.become([nvcc, *words])
         if sources := _sources(command):
             command = command.adding(additions.nvcc_settings_args(config, command.cwd))
-        if (host := os.environ.get("CUDAHOSTCXX")) and not command.named_host_compiler:
+        if (host := os.environ.get("CUDAHOSTCXX")) and not command.through_a_script(
+            nvcc
+        ).named_host_compiler:
             command = command.adding(args_from("CUDAHOSTCXX", "-ccbin", host))
         step = NvccStep(compiler=nvcc, command=command, launcher=caches.configured_launcher(config))
     records = CallRecords(command, sources, config)

@@ -1,6 +1,7 @@
 """Run any build with a stand-in nvcc, and report on what it compiled."""
 
 import os
+import time
 from collections.abc import Sequence
 
 from cudabuild._util import context, process
@@ -12,6 +13,7 @@ from cudabuild.freshness import scripts
 from cudabuild.freshness.standing import current_bundles
 from cudabuild.integrations.wrapper import archs, kept_objects, settling, stand_in
 from cudabuild.integrations.wrapper.call_records import asked_of_nvcc
+from cudabuild.integrations.wrapper.modules import import_warnings
 from cudabuild.report.model import Gap
 from cudabuild.report.storage import ReportFolder
 from cudabuild.settings.config import Config
@@ -43,15 +45,17 @@ def run_build(command: Sequence[str]) -> int:
     reporter.begin()
     journal.start(config)
     toolkit = _toolkit(config)
+    started = time.time()
     status = process.run(command, env=_environment(config, toolkit, run), capture=False).status
     settling.settle(command, run.id, config, succeeded=not status)
     if status:
         reason = f"the build failed with status {status}"
         reporter.end(gaps=[Gap(reason=reason, fix="fix it, and run it again")])
         return status
+    messages.warn(import_warnings(config, started))
     gaps, basis = _survey(run, toolkit, config)
     messages.warn(f"{gap}\n  fix: {gap.fix}" for gap in gaps)
-    return conclusion.conclude(reporter.end([], gaps, basis), config, toolkit.host_compiler)
+    return conclusion.conclude(reporter.end([], gaps, basis), config)
 
 
 def _survey(run: context.Run, toolkit: Toolkit, config: Config) -> tuple[list[Gap], Basis | None]:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cudabuild.flags.command import Command
+from cudabuild.flags.policy import register_caps
 from cudabuild.measure import occupancy
 from cudabuild.report.model import Function, Kernel
 from cudabuild.toolchain.archs import arch_order
@@ -68,9 +69,7 @@ def register_cap(row: Function, definition: Definition, command: Command) -> Cap
                 cap,
                 _bounds(threads, directives.get("minnctapersm"), directives),
             )
-    elif (
-        flag := command.last("-maxrregcount", "ptxas") or command.last("-maxrregcount")
-    ) and flag.isdigit():
+    elif (caps := register_caps(command)) and (flag := caps[-1].value or "").isdigit():
         return Cap("-maxrregcount", int(flag), f"-maxrregcount={flag}")
     return Cap("hardware", occupancy.MAX_REGISTERS, "the hardware")
 
@@ -118,7 +117,7 @@ def _flag_candidates(
 ) -> Iterator[Candidate]:
     rest = command.without("-maxrregcount").argv
     if cap.kind == "-maxrregcount":
-        if command.find("-maxrregcount", tool="ptxas"):  # ptxas keeps the last of its own
+        if not command.find("-maxrregcount"):  # so it is ptxas's, which keeps the last of its own
             for registers in looser:
                 edit = f"change ptxas's {cap.text} to -maxrregcount={registers}"
                 yield Candidate(edit, [*rest, f"-Xptxas=-maxrregcount={registers}"], ptx=ptx)

@@ -22,12 +22,12 @@ def as_data(explanation: Explanation) -> dict[str, Any]:
 
 def as_text(explanation: Explanation) -> str:
     row, cap = explanation.row, explanation.cap
-    lines = [f"{row.name} in {row.source}, {row.arch}", ""]
+    lines = [f"{row.name} in {row.source or row.target}, {row.arch}", ""]
     lines.append(f"Registers are capped at {cap.registers} by {cap.text}.")
     if isinstance(row, Kernel) and row.occupancy is not None:
         room = row.registers_to_next_step
         lines += text.wrapped(
-            f"Occupancy is {row.occupancy:.0%} with {row.block_size} threads "
+            f"Occupancy is {cells.percent(row.occupancy)} with {row.block_size} threads "
             f"({row.block_size_from}), limited by {' and '.join(row.occupancy_limited_by)}"
             + ("." if room is None else f"; {cells.count(room, 'more register')} would keep it.")
         )
@@ -63,8 +63,9 @@ def _lines(title: str, found: Sequence[Line]) -> list[str]:
     lines = ["", f"{title}, in bytes stored/loaded:"] if found else []
     for line in found[:_MOST_LINES]:
         inlined = f", inlined at {line.inlined_at[-1]}" if line.inlined_at else ""
-        lines.append(f"  {line.store_bytes}/{line.load_bytes}  {line.file}:{line.line}{inlined}")
-        lines.append(f"      {line.text}")
+        where = f"{line.file}:{line.line}" if line.file else f"somewhere in {line.function}"
+        lines.append(f"  {line.store_bytes}/{line.load_bytes}  {where}{inlined}")
+        lines += [f"      {line.text}"] if line.text else []
     return lines + (
         [f"  ... and {len(found) - _MOST_LINES} more"] if len(found) > _MOST_LINES else []
     )

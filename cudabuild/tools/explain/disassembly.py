@@ -8,11 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cudabuild._util import process
-from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import installed, is_within
+from cudabuild._util.paths import is_within
 from cudabuild.measure import names
-from cudabuild.toolchain.toolkit import Toolkit
 
 Kind = Literal["spill", "stack"]
 
@@ -30,31 +27,6 @@ class Line(Struct, kw_only=True):
     inlined_at: list[str]
     store_bytes: int = 0
     load_bytes: int = 0
-
-
-def find_nvdisasm(toolkit: Toolkit) -> str:
-    # The wheel first: it is usually newer, and a newer one reads an older toolkit's code.
-    candidates = [
-        *map(str, installed("nvidia/cu*/bin/nvdisasm")),
-        f"{toolkit.bin_dir}/nvdisasm",
-        "nvdisasm",
-    ]
-    if found := next(filter(None, map(process.which, candidates)), None):
-        return found
-    raise CudabuildError(
-        "nvdisasm, which maps spills to source lines, was not found",
-        "pip install nvidia-cuda-nvdisasm (cudabuild's extra `explain`)",
-    )
-
-
-def disassemble(nvdisasm: str, cubin: str) -> str:
-    done = process.run([nvdisasm, "-gi", "-c", cubin])
-    if done.status:
-        raise CudabuildError(
-            f"{nvdisasm} cannot read this toolkit's code: {done.stderr.strip()}",
-            "pip install --upgrade nvidia-cuda-nvdisasm",
-        )
-    return done.stdout
 
 
 def local_memory_lines(

@@ -19,6 +19,7 @@ from cudabuild.report.records import Record
 from cudabuild.report.reports import worst_first
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import suggest
+from cudabuild.tools import machine_code
 from cudabuild.tools.explain import alternatives, disassembly
 from cudabuild.tools.explain.alternatives import Candidate, Cap
 from cudabuild.tools.explain.disassembly import Line
@@ -43,7 +44,14 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
 
 def choose_row(query: str, rows: Sequence[Function]) -> Function:
-    """By name, else by pattern, else by part of a name; of its archs, the one that spills most."""
+    """Of its archs, the one that spills most."""
+    found = rows_named(query, rows)
+    _require_one(query, {(row.name, row.source or row.target): row for row in worst_first(found)})
+    return worst_first(found)[0]
+
+
+def rows_named(query: str, rows: Sequence[Function]) -> list[Function]:
+    """By name, else by pattern, else by part of a name."""
     tests = (
         lambda row: query in (row.name, row.mangled),
         lambda row: patterns.matches(query, row.name),
@@ -54,14 +62,16 @@ def choose_row(query: str, rows: Sequence[Function]) -> Function:
         known = {names.shorten(names.without_parameters(row.name), 60) for row in rows}
         fix = suggest(query, sorted(known)[:200]) if known else "build the project first"
         raise CudabuildError(f"no kernel matches {query!r}", fix)
-    distinct = {(row.name, row.source): row for row in worst_first(found)}
+    return found
+
+
+def _require_one(query: str, distinct: dict[tuple[str, str | None], Function]) -> None:
     if len(distinct) > 1:
         listed = [f"\n  {name}  in {source}" for name, source in distinct][:_MOST_CANDIDATES_SHOWN]
         raise CudabuildError(
             f"{query!r} matches {len(distinct)} kernels:{''.join(listed)}",
             "give more of the name, or choose its file with --source",
         )
-    return worst_first(found)[0]
 
 
 def explain(
@@ -69,11 +79,11 @@ def explain(
 ) -> Explanation:
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as folder:
         scratch = Scratch(recorded, record, config, Path(folder))
-        nvdisasm = disassembly.find_nvdisasm(scratch.toolkit)
+        nvdisasm = machine_code.find_nvdisasm(scratch.toolkit.bin_dir)
         say(f"compiling {recorded.source} again for {recorded.arch}")
         base = scratch.compile()
         row = _with_occupancy(base.row, config)
-        listing = disassembly.disassemble(nvdisasm, str(base.folder / "out.cubin"))
+        listing = machine_code.disassemble(nvdisasm, str(base.folder / "out.cubin"), "-gi")
         lines = disassembly.local_memory_lines(
             listing, base.symbol, config.root_folder, scratch.toolkit.top
         )
@@ -139,9 +149,7 @@ def _cost(row: Function) -> object:
 
 
 def _with_occupancy(row: Function, config: Config) -> Function:
-    return (
-        kernel_with_occupancy(row, config.settings.block_size) if isinstance(row, Kernel) else row
-    )
+    return kernel_with_occupancy(row, config.settings) if isinstance(row, Kernel) else row
 
 
 def _kept(measured: Measured, pattern: str) -> str:

@@ -1,0 +1,18 @@
+# _cudabuild_links_prebuilt(<target> <result>)
+#
+# Whether the target names a static library that is neither CUDA's nor built in this tree.
+function(_cudabuild_links_prebuilt target result)
+  set(${result} FALSE PARENT_SCOPE)
+  get_property(libraries TARGET "${target}" PROPERTY LINK_LIBRARIES)
+  list(FILTER libraries EXCLUDE REGEX "^CUDA::|cudart|cudadevrt")
+  foreach(library IN LISTS libraries)
+    set(imported FALSE)
+    if(TARGET "${library}")
+      get_property(imported TARGET "${library}" PROPERTY IMPORTED)
+      get_property(type TARGET "${library}" PROPERTY TYPE)
+    endif()
+    if(library MATCHES "\\.a$" OR (imported AND type MATCHES "STATIC|UNKNOWN"))
+      set(${result} TRUE PARENT_SCOPE)
+    endif()
+  endforeach()
+endfunction()

@@ -1,0 +1,1 @@
+"""Cause and fix for the failures whose own message gives neither."""

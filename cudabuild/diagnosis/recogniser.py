@@ -1,0 +1,53 @@
+"""What a recogniser is, and what it may know of the failure beyond the log."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cudabuild._util.errors import Advice
+from cudabuild.flags.command import Command
+
+
+class Circumstances(NamedTuple):
+    """A pasted log has none of these."""
+
+    status: int = 1
+    version: str | None = None
+    ptxas_version: str | None = None
+    command: Command | None = None
+    # Compiles again, to find the archs of the command that fail and those that work.
+    try_archs: Callable[[], tuple[list[str], list[str]] | None] | None = None
+
+    @property
+    def nvcc(self) -> str:
+        return f"nvcc {self.version}" if self.version else "nvcc"
+
+    @property
+    def release(self) -> str | None:
+        return self.version and ".".join(self.version.split(".")[:2])
+
+    def origin_of(self, text: str) -> str:
+        """To follow the flag in a sentence."""
+        flags = self.command.effective if self.command else []
+        holding = (f for f in flags if f.tool == "nvcc" and any(text in word for word in f.words))
+        return next((f" (from {flag.origin})" for flag in holding), "")
+
+
+Explain = Callable[[re.Match[str], Circumstances], Advice | None]
+
+
+class Recogniser(NamedTuple):
+    name: str  # also that of its recorded log
+    title: str
+    pattern: str
+    explain: Explain
+
+
+def saying(cause: str, fix: str) -> Explain:
+    """The texts may use the pattern's named groups, and {nvcc}."""
+
+    def explain(found: re.Match[str], known: Circumstances) -> Advice:
+        values = {**found.groupdict(), "nvcc": known.nvcc}
+        return Advice(cause.format_map(values), fix.format_map(values))
+
+    return explain

@@ -1,0 +1,66 @@
+"""Why a symbol is undefined, as far as its name tells."""
+
+import re
+
+import pycxxfilt
+
+from cudabuild._util.errors import Advice
+from cudabuild.diagnosis import libraries
+
+_TORCH = re.compile(
+    r"(?:\S+ )*?(?:at|c10|torch|caffe2)::|aoti_torch_|THP[A-Z]|pybind11::.*at::Tensor"
+)
+_LONGEST = 2000
+
+
+def demangled(symbol: str) -> str:
+    try:
+        is_mangled = symbol.startswith("_Z") and len(symbol) < _LONGEST
+        return (pycxxfilt.itanium_demangle(symbol) if is_mangled else None) or symbol
+    except ValueError:
+        return symbol
+
+
+def bare_name(name: str) -> str:
+    """Without namespaces, arguments and return type."""
+    head = re.split(r"[<(\[]", name.replace("(anonymous namespace)", ""))[0]
+    return re.split(r"[ :]", head)[-1]
+
+
+def by_its_name(name: str) -> Advice | None:
+    """`name` is demangled. The cause continues a sentence about it."""
+    if name.startswith("__cudaRegisterLinkedBinary"):
+        fix = "set rdc = true (in CMake, RDC), so that the build links it"
+        return Advice("relocatable device code went into the module without a device link", fix)
+    if name == "fatbinData":
+        fix = "drop -flto for .cu files; give pybind11_add_module NO_EXTRAS"
+        return Advice("the host's link-time optimisation broke a .cu object", fix)
+    if name.startswith(("GOMP_", "omp_", "__kmpc_")):
+        return Advice("it is OpenMP's, which was not linked", 'add "-fopenmp" to link-flags')
+    if name.startswith(("vtable for", "typeinfo for")) and not _TORCH.search(name):
+        return Advice(
+            "a virtual function of that class is never defined", "define it, or list its source"
+        )
+    if "::" not in name and "(" not in name and (library := libraries.with_symbol(name)):
+        fix = f'add "{library.link_name}" to libraries (in CMake, to target_link_libraries)'
+        return Advice(f"it belongs to {library.title}, which was not linked", fix)
+    if _TORCH.match(name):
+        fix = "build against the torch that imports it: torch = true, and --no-build-isolation"
+        return Advice("it belongs to PyTorch, which was not linked or is another version", fix)
+    if re.match(r"_?Py[A-Z_]", name):
+        return Advice("this Python does not have it", "build with the Python that imports it")
+    return None
+
+
+def most_likely(name: str) -> Advice:
+    if advice := by_its_name(name):
+        return advice
+    if "<" in name.partition("(")[0]:
+        return Advice(
+            "it is a template that is declared where it is used, and instantiated nowhere",
+            f"in the file that defines it, add: template {name};",
+        )
+    return Advice(
+        "no source or library of the module defines it",
+        'list its source or its library, and declare it extern "C" on both sides or on neither',
+    )

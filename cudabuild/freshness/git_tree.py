@@ -1,0 +1,76 @@
+"""The files of another commit. The repository, its index and its checkout are only read."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from cudabuild._util import process
+from cudabuild._util.errors import CudabuildError
+
+_SUBMODULE = "160000"
+_DEEPEN = (
+    "git fetch --unshallow; in GitHub Actions, set fetch-depth: 0, and in GitLab, GIT_DEPTH: 0"
+)
+
+
+def top_of(folder: Path, ref: str) -> Path:
+    asked = _git(folder, "rev-parse", "--show-toplevel") if process.which("git") else None
+    if not asked or asked.status:
+        why = asked.stderr.strip().partition("\n")[0] if asked else "git is not installed"
+        raise CudabuildError(
+            f"{ref} does not exist as a file, and cannot be a git ref: {why}",
+            "correct the path, or run this in a git checkout",
+        )
+    return Path(asked.stdout.rstrip("\n")).resolve()
+
+
+def merge_base(top: Path, ref: str) -> str:
+    """Where HEAD left the ref's history, so that later changes to the ref count for nothing."""
+    commit = _commit(top, ref)
+    base = _git(top, "merge-base", commit, "HEAD").stdout.strip() if commit else ""
+    if base:
+        return base
+    if not commit and _commit(top, f"origin/{ref}"):
+        raise CudabuildError(f"there is no local ref {ref}", f"use origin/{ref}")
+    problem = (
+        f"{ref} shares no history with HEAD" if commit else f"{ref} is neither a file nor a git ref"
+    )
+    if _git(top, "rev-parse", "--is-shallow-repository").stdout.strip() == "true":
+        fetch = "" if commit else ", and fetch that branch"
+        raise CudabuildError(f"{problem} in this shallow clone", _DEEPEN + fetch)
+    raise CudabuildError(problem, "name a branch that this one comes from, such as origin/main")
+
+
+def export(top: Path, commit: str, folder: Path) -> list[str]:
+    """With its submodules. Returns those that this checkout does not have."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+        index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
+        for words in (
+            ("read-tree", commit),
+            ("checkout-index", "--all", "--force", f"--prefix={folder}/"),
+        ):
+            if (done := _git(top, "-c", "core.splitIndex=false", *words, env=index)).status:
+                raise CudabuildError(
+                    f"git cannot read {commit[:12]}: {done.stderr.strip()}", "git fetch"
+                )
+    missing: list[str] = []
+    for line in _git(top, "ls-tree", "-r", "-z", commit).stdout.split("\0"):
+        if line.startswith(_SUBMODULE):
+            about, _, name = line.partition("\t")
+            if (top / name / ".git").exists() and _commit(top / name, pinned := about.split()[2]):
+                missing += (
+                    f"{name}/{inner}" for inner in export(top / name, pinned, folder / name)
+                )
+            else:
+                missing.append(name)
+    return missing
+
+
+def _commit(top: Path, ref: str) -> str:
+    asking = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    return _git(top, *asking).stdout.strip()
+
+
+def _git(folder: Path, *words: str, env: dict[str, str] | None = None) -> process.Finished:
+    return process.run(["git", *words], cwd=folder, env=env)

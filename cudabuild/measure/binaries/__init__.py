@@ -1,0 +1,1 @@
+"""Figures from compiled files, which are read and never run."""

@@ -1,0 +1,120 @@
+"""The few kinds of machine instruction that figures depend on. Tests hold these against ptxas."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+BYTES = 16
+FIRST_WIDE_ARCH = 70  # instructions had 8 bytes before
+
+_STORE, _LOAD, _SHARED = "store", "load", "shared"
+_WIDE_ACCESSES = {0x387: _STORE, 0x983: _LOAD, 0x388: _SHARED, 0x984: _SHARED, 0x988: _SHARED}
+_NARROW_ACCESSES = {0xEF50: _STORE, 0xEF40: _LOAD}
+_WIDTHS = (1, 1, 2, 2, 4, 8, 16, 16)
+_STACK_POINTER, _ZERO_REGISTER = 1, 255
+_WITH_IMMEDIATE, _WITH_CONSTANT = 4, (3, 5)
+_LDC, _LDCU = 0xB82, 0x7AC
+_MOVES = (0x802, 0x424, 0x882)
+_LOOK_BACK = 64
+
+
+class Reference(NamedTuple):
+    """An instruction that holds an offset into a constant bank."""
+
+    position: int
+    bank: int
+    offset: int
+    mask: int  # of the bits that hold it
+
+
+def marked_spills(code: memoryview, marks: Iterable[int], arch: int) -> tuple[int, int] | None:
+    """Bytes stored and loaded by the instructions at `marks`; None if one is of an unknown kind."""
+    totals = {_STORE: 0, _LOAD: 0, _SHARED: 0}
+    for position in marks:
+        word = _word(code, position)
+        if arch >= FIRST_WIDE_ARCH:
+            kind, width = _WIDE_ACCESSES.get(word & 0xFFF), word >> 73 & 7
+        else:
+            kind, width = _NARROW_ACCESSES.get(word >> 48 & 0xFFF8), word >> 48 & 7
+        if not kind:
+            return None
+        totals[kind] += _WIDTHS[width]
+    return totals[_STORE], totals[_LOAD]
+
+
+def own_frame(code: memoryview, start: int, end: int) -> int:
+    """By how much this function lowers the stack pointer."""
+    for position in _where(code, 2, _STACK_POINTER, start, end):
+        word = _word(code, position)
+        lowers = word >> 9 & 7 == _WITH_IMMEDIATE and word >> 63 & 1
+        if lowers and word >> 24 & 0xFF == _STACK_POINTER:
+            return (1 << 32) - (word >> 32 & 0xFFFFFFFF)
+    return 0
+
+
+def saved_registers(code: memoryview, start: int, end: int, marks: set[int]) -> tuple[int, int]:
+    """Bytes that a function stores and loads to keep its caller's registers.
+
+    ptxas counts them as spills, and does not mark them. They lie at the top of the frame, in the
+    order of the registers' numbers.
+    """
+    found: dict[str, list[tuple[int, int]]] = {_STORE: [], _LOAD: []}
+    for position in _where(code, 3, _STACK_POINTER, start, end):
+        word = _word(code, position)
+        kind = _WIDE_ACCESSES.get(word & 0xFFF)
+        if kind in found and position not in marks and _WIDTHS[word >> 73 & 7] == 4:
+            register = word >> (32 if kind == _STORE else 16) & 0xFF
+            found[kind].append((word >> 40 & 0xFFFFFF, register))
+    saved: list[tuple[int, int]] = []
+    for slot, register in sorted(set(found[_STORE]) & set(found[_LOAD]), reverse=True):
+        follows = not saved or (slot == saved[-1][0] - 4 and register < saved[-1][1])
+        if not follows or not (register == 2 or 16 <= register < _ZERO_REGISTER):
+            break
+        saved.append((slot, register))
+    stores, loads = (4 * sum(access in saved for access in found[kind]) for kind in found)
+    return stores, loads
+
+
+def bank_references(code: memoryview) -> Iterator[Reference]:
+    """To banks 3 and 4, which hold a file's __constant__ data and its table of addresses."""
+    in_bank_3 = (p for p in _where(code, 6, 0xC0, mask=0xC0) if not code[p + 7] & 7)
+    for position in (*in_bank_3, *_where(code, 7, 1, mask=7)):
+        word = _word(code, position)
+        opcode, bank = word & 0xFFF, word >> 54 & 31
+        if opcode >> 9 not in _WITH_CONSTANT or bank not in (3, 4):
+            continue
+        low = 37 if opcode == _LDCU else 38
+        mask, index = (1 << 54) - (1 << low), word >> 24 & 0xFF
+        if opcode in (_LDC, _LDCU) and index != _ZERO_REGISTER and bank == 4:
+            yield from _index_of(code, position, index)
+        else:
+            yield Reference(position, bank, (word & mask) >> low, mask)
+
+
+def _index_of(code: memoryview, load: int, register: int) -> Iterator[Reference]:
+    """A call of printf or assert moves its slot's offset into a register first."""
+    for position in range(load - BYTES, max(load - _LOOK_BACK * BYTES, -1), -BYTES):
+        word = _word(code, position)
+        if word & 0xFFF in _MOVES and word >> 16 & 0xFF == register:
+            yield Reference(position, 4, word >> 32 & 0xFFFFFFFF, 0xFFFFFFFF << 32)
+            return
+
+
+def _word(code: memoryview, position: int) -> int:
+    return int.from_bytes(code[position : position + BYTES], "little")
+
+
+def _where(
+    code: memoryview, byte: int, value: int, start: int = 0, end: int | None = None, mask: int = 255
+) -> Iterator[int]:
+    """The instructions with this value in one byte. A loop over all of them would be too slow."""
+    column = code.tobytes()[start + byte : end : BYTES].translate(_masking(mask))
+    hits = re.finditer(re.escape(bytes([value])), column)
+    whole = len(code) - BYTES
+    return (at for hit in hits if (at := start + hit.start() * BYTES) <= whole)
+
+
+@cache
+def _masking(mask: int) -> bytes:
+    return bytes(value & mask for value in range(256))

@@ -1,0 +1,149 @@
+"""A report from compiled files."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudabuild.measure import completion
+from cudabuild.measure.assemble import assemble
+from cudabuild.measure.binaries import blocks, containers
+from cudabuild.measure.binaries.containers import Unit
+from cudabuild.measure.binaries.cubin import Cubin
+from cudabuild.measure.binaries.fatbin import Image
+from cudabuild.report.model import Gap, ObjectInfo, Report
+from cudabuild.report.records import Bundle, Figures, Record
+from cudabuild.report.size import summed
+from cudabuild.toolchain.archs import arch_order
+
+WantsArch = Callable[[str], bool]
+Progress = Callable[[int, int], None]
+
+_WORTH_PROCESSES = 20 << 20
+# The first toolkit that writes each version of PTX, where it is not that version plus four.
+_FIRST_WITH_PTX = {(8, 6): "12.8", (8, 7): "12.8", (8, 8): "12.9"}
+_UNMARKED = "its code uses the stack, and does not show how much of that is spills"
+_MARK_IT = "build it with CUDA 12.8 or newer, or gate its build"
+
+
+def read_binaries(path: Path, wants: WantsArch, progress: Progress) -> Report:
+    with containers.units_of(path) as units:
+        records = list(records_of(units, wants, progress))
+    report = assemble([Bundle(root="", whole_build=True, records=_without_linked(records))])
+    spent = [info for unit in units if unit.fatbin.is_spent for info in _spent(unit)]
+    gaps = [] if units else [Gap(reason=f"{path} holds no CUDA device code", fix="give the module")]
+    return replace(
+        report,
+        from_binary=True,
+        complete=report.complete and not gaps,
+        unmeasured=[*report.unmeasured, *gaps],
+        objects=_joined([*report.objects, *spent]),
+    )
+
+
+def records_of(units: Sequence[Unit], wants: WantsArch, progress: Progress) -> Iterator[Record]:
+    """`wants` must be something that can be pickled."""
+    work = [unit for unit in units if unit.fatbin.images and not unit.fatbin.is_spent]
+    sizes = [sum(i.unpacked_bytes or i.stored_bytes for i in _wanted(u, wants)) for u in work]
+    if sum(sizes) < _WORTH_PROCESSES or len(work) < 2:
+        yield from (record_of(unit, wants) for unit in work)
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    with ProcessPoolExecutor(cores) as pool:
+        done = 0
+        for size, record in zip(
+            sizes, pool.map(partial(record_of, wants=wants), work), strict=True
+        ):
+            progress(done := done + size, sum(sizes))
+            yield record
+
+
+def record_of(unit: Unit, wants: WantsArch) -> Record:
+    file, images = containers.mapped(unit.path), unit.fatbin.images
+    machine_code = [image for image in images if image.kind == "machine code"]
+    ptx = [image for image in images if image.kind == "PTX"]
+    wanted = _wanted(unit, wants)
+    runs: list[Figures] = []
+    bounds: dict[str, int] = {}
+    toolkit, unoptimized_by, relocatable = None, None, False
+    with containers.refusing(unit.file):
+        # Even where no arch is wanted, one image must say which toolkit made it.
+        for image in wanted or sorted(machine_code, key=lambda image: image.stored_bytes)[:1]:
+            code = Cubin(image.content(file), arch_order(image.arch)[0])
+            toolkit, relocatable = blocks.toolkit_of(code) or toolkit, code.is_relocatable
+            unoptimized_by = unoptimized_by or blocks.unoptimized_by(
+                code, ptx[0].options if ptx else ""
+            )
+            if wanted:
+                runs.append(blocks.figures_of(code, f"sm_{image.arch}"))
+                bounds |= completion.bounds_in(code, image.arch)
+    parts = (
+        b for run in runs for top in (*run.kernels, *run.functions) for b in (top, *top.callees)
+    )
+    is_measured = all("spill stores" in block.fields for block in parts)
+    return Record(
+        kind="compile",
+        info=ObjectInfo(
+            target=unit.file,
+            toolkit=toolkit or next(map(_writer_of, ptx), None),
+            archs=sorted({f"sm_{image.arch}" for image in machine_code}),
+            ptx=sorted({f"compute_{image.arch}" for image in ptx}),
+            unoptimized_by=unoptimized_by,
+            images=completion.sizes_of(images, file, wants),
+        ),
+        output=unit.path,
+        figures=runs,
+        launch_bounds=bounds,
+        gaps=[]
+        if is_measured
+        else [Gap(reason=f"{unit.file}: {_UNMARKED}", fix=_MARK_IT, target=unit.file)],
+        relocatable=relocatable,
+        lto_archs=sorted({f"compute_{image.arch}" for image in images if image.kind == "LTO"}),
+    )
+
+
+def _wanted(unit: Unit, wants: WantsArch) -> list[Image]:
+    return [i for i in unit.fatbin.images if i.kind == "machine code" and wants(f"sm_{i.arch}")]
+
+
+def _writer_of(ptx: Image) -> str:
+    return _FIRST_WITH_PTX.get(ptx.version) or f"{ptx.version[0] + 4}.{ptx.version[1]}"
+
+
+def _spent(unit: Unit) -> Iterator[ObjectInfo]:
+    sizes = completion.sizes_of(unit.fatbin.images, containers.mapped(unit.path), lambda _: False)
+    yield ObjectInfo(target=unit.file, images=[replace(size, kind="other") for size in sizes])
+
+
+def _without_linked(records: list[Record]) -> list[Record]:
+    """A static library can hold relocatable objects and also their device link."""
+    linked = {
+        (record.info.target, run.arch, block.mangled)
+        for record in records
+        if not record.relocatable
+        for run in record.figures
+        for block in (*run.kernels, *run.functions)
+    }
+    for record in (record for record in records if record.relocatable):
+        for run in record.figures:
+            for listed in (run.kernels, run.functions):
+                listed[:] = [
+                    b for b in listed if (record.info.target, run.arch, b.mangled) not in linked
+                ]
+    return records
+
+
+def _joined(objects: list[ObjectInfo]) -> list[ObjectInfo]:
+    """A binary does not name its objects, so those that were built alike count as one."""
+    alike = defaultdict(list)
+    for info in objects:
+        alike[info.target, info.toolkit, (*info.archs, *info.ptx), info.unoptimized_by].append(info)
+    return [
+        replace(each[0], images=summed(image for info in each for image in info.images))
+        for each in alike.values()
+    ]

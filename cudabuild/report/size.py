@@ -1,0 +1,57 @@
+"""How much device code a build holds, and where."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from cudabuild.report.model import ArchSize, ImageSize, PartSize, Report, Size
+from cudabuild.toolchain.archs import arch_order
+
+
+def summed(images: Iterable[ImageSize]) -> list[ImageSize]:
+    alike = defaultdict(list)
+    for image in images:
+        alike[arch_order(image.arch), image.kind].append(image)
+    return [
+        ImageSize(
+            kind,
+            arch,
+            sum(i.bytes for i in each),
+            sum(i.smallest_bytes for i in each),
+            any(i.zstd for i in each),
+        )
+        for ((_, arch), kind), each in sorted(alike.items())
+    ]
+
+
+def size_of(report: Report) -> Size | None:
+    images = summed(image for info in report.objects for image in info.images)
+    if not images:
+        return None
+    by_source: Counter[str] = Counter()
+    for info in report.objects:
+        by_source[info.source or info.target or ""] += sum(image.bytes for image in info.images)
+    by_family: Counter[str] = Counter()
+    for row in report.rows:
+        by_family[_family(row.name)] += row.code_bytes or 0
+    return Size(
+        bytes=sum(image.bytes for image in images),
+        compression_saves=sum(image.bytes - image.smallest_bytes for image in images),
+        by_arch=[_of_arch(arch, images) for arch in dict.fromkeys(i.arch for i in images)],
+        by_source=_largest_first(by_source),
+        by_family=_largest_first(by_family),
+    )
+
+
+def _of_arch(arch: str, images: list[ImageSize]) -> ArchSize:
+    kinds = Counter({image.kind: image.bytes for image in images if image.arch == arch})
+    return ArchSize(f"sm_{arch}", kinds.total(), kinds["machine code"], kinds["PTX"])
+
+
+def _family(name: str) -> str:
+    """All instantiations of a template, and all overloads."""
+    return name.replace("(anonymous namespace)::", "").partition("<")[0].partition("(")[0]
+
+
+def _largest_first(sizes: Counter[str]) -> list[PartSize]:
+    ordered = sorted(sizes.items(), key=lambda item: (-item[1], item[0]))
+    return [PartSize(name, size) for name, size in ordered if size]

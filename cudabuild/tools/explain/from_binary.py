@@ -1,0 +1,40 @@
+"""What a compiled file says about a kernel, with no source to compile again."""
+
+from cudabuild.measure import occupancy
+from cudabuild.measure.binaries import blocks, cubin
+from cudabuild.report.model import Function
+from cudabuild.tools import machine_code
+from cudabuild.tools.explain import disassembly
+from cudabuild.tools.explain.alternatives import Cap
+from cudabuild.tools.explain.explanation import Explanation
+
+_ANY_TOOLKIT = "/usr/local/cuda"
+
+
+def explain_binary(row: Function, located: machine_code.Located, root: str) -> Explanation:
+    listing = machine_code.listing_of(located, "-gi")
+    lines = disassembly.local_memory_lines(listing, located.routine.symbol.name, root, _ANY_TOOLKIT)
+    notes = ["alternatives need the source: explain the build's report folder, or the .cu file"]
+    if any(not line.file for line in lines["spill"]):
+        notes.append("it has no line tables; a build with -lineinfo names the lines")
+    if not row.optimized:
+        notes.append("it was built without optimisation, which hides spills")
+    if row.spill_store_bytes is None:
+        notes.append("its ptxas marked no spills, so any of the plain stack use may be one")
+    return Explanation(
+        row=row,
+        cap=_cap(located.routine),
+        lines=lines["spill"],
+        stack_lines=lines["stack"],
+        alternatives=[],
+        notes=notes,
+    )
+
+
+def _cap(routine: cubin.Routine) -> Cap:
+    registers = blocks.first(routine, cubin.REGISTER_CAP) or occupancy.MAX_REGISTERS
+    if registers >= occupancy.MAX_REGISTERS:
+        return Cap("hardware", occupancy.MAX_REGISTERS, "the hardware")
+    if threads := blocks.launch_bounds(routine):
+        return Cap("__launch_bounds__", registers, f"its launch bounds of {threads} threads")
+    return Cap("-maxrregcount", registers, "-maxrregcount or __maxnreg__")

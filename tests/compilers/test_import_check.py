@@ -1,0 +1,126 @@
+"""A module that would not import fails its build."""
+
+import sys
+
+import pytest
+from support import engine
+
+from cudabuild._util.errors import CompileError
+
+INIT = 'extern "C" void* PyInit__core() { return 0; }\n'
+SCALE = "void scale(float*) {}"
+
+
+def calling(declaration, call="scale((float*)0)"):
+    return f"{INIT}{declaration};\nvoid use() {{ {call}; }}\n"
+
+
+CASES = {
+    "a template": (
+        {
+            "bind.cpp": calling("template <class T> void scale(T*)"),
+            "k.cu": "template <class T> void scale(T*) {}",
+        },
+        ["k.cu defines that template", "template void scale<float>(float*);"],
+    ),
+    "a source left out": (
+        {"bind.cpp": calling("void scale(float*)"), "more.cc": SCALE},
+        ["scale(float*), used in bind.cpp, is undefined: more.cc defines it, and is not among"],
+    ),
+    "C on one side": (
+        {"bind.cpp": calling('extern "C" void scale(float*)'), "b.cpp": SCALE},
+        ['b.cpp defines it without extern "C"'],
+    ),
+    "C on the other": (
+        {"bind.cpp": calling("void scale(float*)"), "b.c": "void scale(float* p) {}"},
+        ['b.c defines it with extern "C"'],
+    ),
+    "another signature": (
+        {"bind.cpp": calling("void scale(const float*)"), "b.cpp": SCALE},
+        ["b.cpp defines scale(float*), which differs"],
+    ),
+    "libraries": (
+        {
+            "bind.cpp": calling(
+                'extern "C" int nvrtcVersion(), cublasCreate_v2(), cuInit()',
+                "nvrtcVersion(), cublasCreate_v2(), cuInit()",
+            )
+        },
+        ['add "nvrtc" to', 'add "cublas" to', 'add "cuda" to'],
+    ),
+    "another name": (
+        {"bind.cpp": INIT.replace("_core", "demo")},
+        ["named for the module _core, but its code defines demo"],
+    ),
+    "another Python": (
+        {
+            "bind.cpp": calling(
+                'extern "C" int PyInt_Check(), Py_IsInitialized()',
+                "PyInt_Check(), Py_IsInitialized()",
+            )
+        },
+        ["PyInt_Check, used in bind.cpp, is undefined: this Python does not"],
+    ),
+}
+
+
+def build(project, **env):
+    heard = engine.Failures()
+    try:
+        engine.build(project, env, listener=heard)
+    except CompileError:
+        return "failed", str(heard.outcomes[-1].advice)
+    return "built", "".join(warning for outcome in heard.outcomes for warning in outcome.warnings)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_cause_is_named(project, name):
+    files, expected = CASES[name]
+    for file, text in files.items():
+        project.write(file, text)
+    project.package([file for file in files if not file.endswith(".cc")])
+    result, message = build(project)
+    assert result == "failed" and all(words in message for words in expected), message
+    assert "Py_IsInitialized" not in message and not list(project.root.glob("pkg/*.so"))
+
+
+def test_the_rule_can_be_turned_down_and_up_again(project):
+    project.write("bind.cpp", calling("void scale(float*)"))
+    project.package(["bind.cpp"])
+    assert build(project, CUDABUILD_RULES="undefined-symbols=off") == ("built", "")
+    result, message = build(project, CUDABUILD_RULES="undefined-symbols=warn")
+    assert result == "built" and "may fail to import" in message
+    assert build(project)[0] == "failed"
+
+
+def test_a_library_of_a_library_counts_and_one_out_of_reach_is_named(project):
+    project.write("inner.cpp", SCALE)
+    project.write("outer.cpp", "void scale(float*);\nvoid outer() { scale(0); }")
+    project.write("lib/.keep", "")
+    project.run("g++", "-shared", "-fPIC", "inner.cpp", "-o", "lib/libinner.so")
+    project.run(
+        "g++",
+        "-shared",
+        "-fPIC",
+        "outer.cpp",
+        "-Llib",
+        "-linner",
+        "-Wl,-rpath,$ORIGIN",
+        "-o",
+        "lib/libouter.so",
+    )
+    project.write("bind.cpp", calling("void scale(float*), outer()", "scale(0), outer()"))
+    project.package(["bind.cpp"], extension='libraries = ["outer"]\nlibrary-dirs = ["lib"]')
+    result, message = build(project)
+    assert result == "built" and "libouter.so, which the import will not find" in message
+    assert "undefined" not in message
+
+
+def test_run_only_warns(project):
+    project.write("bind.cpp", calling("void scale(float*)"))
+    project.write("k.cu", "__global__ void k() {}")
+    script = "nvcc -fatbin k.cu && g++ -shared -fPIC bind.cpp -o _core.so"
+    project.cudabuild("run", "--", "sh", "-c", script, saying="scale(float*) is undefined")
+    assert "undefined symbol" in project.run(
+        sys.executable, "-c", "import sys\ntry: import _core\nexcept ImportError as e: print(e)"
+    )

@@ -1,0 +1,98 @@
+"""A failure gets the same explanation in a pasted log and in a build."""
+
+import io
+
+import pytest
+from support import engine, kernel
+from support.binaries import said
+from support.failures import CASES, LOGS, output_of
+
+from cudabuild._util.errors import CompileError
+from cudabuild.diagnosis.table import SECTIONS, diagnose
+from cudabuild.measure.logs import read_log
+
+
+def test_each_recogniser_has_a_case_and_a_log():
+    names = {recogniser.name for section in SECTIONS.values() for recogniser in section}
+    assert names == set(CASES) == {path.stem for path in LOGS.iterdir()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_pasted_log_is_explained(name):
+    log = (LOGS / f"{name}.log").read_text()
+    advice = diagnose(log)
+    assert CASES[name][1] in str(advice)
+    as_ci_shows_it = "".join(
+        f"2026-01-01T00:00:00Z   \x1b[31m{x}\x1b[0m\r\n" for x in log.splitlines()
+    )
+    (gap,) = read_log(io.BytesIO(as_ci_shows_it.encode()), "log").unmeasured
+    assert (gap.reason, gap.fix) == (f"the build in log failed: {advice.cause}", advice.fix)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_todays_tools_still_say_what_was_recorded(name):
+    assert CASES[name][1] in str(diagnose(output_of(name)))
+
+
+def test_report_and_doctor_both_explain_a_log(project, capsys):
+    log = LOGS / "nvrtc-option.log"
+    for command, status in (("report", 2), ("doctor", 1)):
+        assert "NVRTC has no option -O3" in " ".join(
+            said(capsys, command, log, status=status).split()
+        )
+
+
+@pytest.mark.parametrize(
+    "line, words",
+    [
+        (
+            "nvcc fatal   : Unknown option '-Wl,-z,now'",
+            r"-Xcompiler=-Wl\,-z\,now, or move it to link-flags",
+        ),
+        ("nvcc fatal   : Unknown option '-fPIC'", "-Xcompiler=-fPIC"),
+        ("nvcc fatal   : 'fast': expected a number", "-Xcompiler=-Ofast"),
+        ("nvcc fatal   : Value '-c' is not defined for option 'Werror'", "-Xcompiler=-Werror"),
+        ("nvcc fatal   : Value 'gnu++17' is not defined for option 'std'", "write -std=c++17"),
+        ("nvcc fatal   : Unknown option '--use-fast-math'", "did you mean --use_fast_math"),
+        ("nvcc fatal   : Unknown option '--compress-mode=size'", "too old"),
+        ("k.cu:1:10: fatal error: Python.h: No such file or directory", "python3-dev"),
+        ("k.cu:1:10: fatal error: 'cudnn.h' file not found", "nvidia-cudnn-cu13"),
+        ("k.cu:1:10: fatal error: torch/extension.h: No such file or directory", "torch = true"),
+        ("k.cu:1:10: fatal error: glm/glm.hpp: No such file or directory", "git submodule"),
+        ("ImportError: m.so: undefined symbol: cuLaunchKernel", 'add "cuda" to libraries'),
+        ("ImportError: m.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "PyTorch"),
+        ("ImportError: m.so: undefined symbol: __cudaRegisterLinkedBinary_ab_k_cu", "rdc = true"),
+        ('k.cu(3): error: identifier "typo" is undefined', "None"),
+    ],
+)
+def test_variants(line, words):
+    assert words in str(diagnose(line))
+
+
+REDUX = "__global__ void k(int* p) { *p = __reduce_add_sync(~0, *p); }"
+
+
+@pytest.mark.parametrize(
+    "source, env, words",
+    [
+        (
+            kernel(4),
+            {"CUDABUILD_NVCC_FLAGS": "-Wall"},
+            "-Wall (from CUDABUILD_NVCC_FLAGS) is a flag of the host",
+        ),
+        (
+            REDUX,
+            {"TORCH_CUDA_ARCH_LIST": "7.5 8.6"},
+            "compiles for sm_80, but not for sm_75 (from TORCH_CUDA_ARCH_LIST)",
+        ),
+        (REDUX, {"CUDABUILD_ARCHS": "75", "CUDABUILD_STAGES": "0"}, "CUDABUILD_ARCHS=80;"),
+        ("__global__ void k() { typo(); }", {"CUDABUILD_ARCHS": "75"}, "None"),
+    ],
+)
+def test_a_build_also_knows_where_a_flag_or_an_arch_came_from(project, source, env, words):
+    project.write("k.cu", source)
+    project.package(settings="")
+    with pytest.raises(CompileError):
+        engine.build(project, env, listener=(heard := engine.Failures()))
+    assert words in str(heard.outcomes[-1].advice)

@@ -1,0 +1,112 @@
+"""check --against a git ref, and a single file with its build's flags."""
+
+import re
+
+import pytest
+from support import figures_in_report, kernel
+from support.binaries import said
+
+SETUP = """
+    from cudabuild import BuildExt, CudaExtension
+    from setuptools import setup
+    core = CudaExtension("core", ["*.cu"], archs=["80"], define_macros=[("LIVE", "{}")], include_dirs=["vendor"])
+    setup(name="p", packages=[], ext_modules=[core], cmdclass={{"build_ext": BuildExt}})
+"""
+
+
+def git(project, *words, **options):
+    identity = (
+        "-c",
+        "user.name=a",
+        "-c",
+        "user.email=a@example.com",
+        "-c",
+        "protocol.file.allow=always",
+    )
+    return project.run("git", *identity, *words, **options)
+
+
+def commit(project, **options):
+    git(project, "add", "--all", **options)
+    git(project, "commit", "--quiet", "--message", "a change", **options)
+
+
+@pytest.fixture
+def repository(project):
+    project.write("setup.py", SETUP.format(4))
+    project.write("k.cu", kernel("LIVE"))
+    git(project, "init", "--quiet", "--initial-branch", "main")
+    commit(project)
+    git(project, "switch", "--quiet", "--create", "work")
+    return project
+
+
+def test_a_branch_is_judged_against_its_merge_base(repository, new_project):
+    project, vendor = repository, new_project("vendor")
+    git(vendor, "init", "--quiet")
+    commit(vendor)
+    git(project, "submodule", "add", "--quiet", vendor.root, "vendor")
+    git(project, "rm", "--quiet", "heavy.cuh")
+    project.write("old.cu", kernel(40, "old"))
+    commit(project)
+    git(project, "switch", "--quiet", "--force-create", "main")
+    project.write("setup.py", SETUP.format(64))  # later on main, so it excuses nothing
+    commit(project)
+    git(project, "switch", "--quiet", "work")
+
+    project.write("setup.py", SETUP.format(40))
+    git(project, "add", "setup.py")
+    project.write("untracked.cu", kernel(4, "fresh"))
+    state = git(project, "status", "--porcelain"), (project.root / ".git/index").read_bytes()
+    output = project.cudabuild("check", "--against", "main", status=1, saying="spill stores 0 -> ")
+    assert re.findall(r"FAIL: (\w+)", output) == ["k"] and "cudabuild baseline" not in output
+    assert (
+        (project.root / ".git/index").read_bytes(),
+        git(project, "status", "--porcelain"),
+    ) == state[::-1]
+
+    project.write("setup.py", SETUP.format(4).replace('"*.cu"', '"k.cu"'))
+    output = project.cudabuild("check", "--against", "main", saying="passed", CUDABUILD_VERBOSE=1)
+    assert "cicc" not in "".join(
+        re.findall("stages run.*", output.partition("measuring the merge")[2])
+    )
+    assert "stages reused" in output.partition("measuring the merge")[2]
+    project.cudabuild("diff", "main", "build/cuda-report", saying="removed: old(")
+
+
+def test_what_cannot_be_compared_is_explained(repository, capsys, monkeypatch):
+    project = repository
+    assert "neither a file nor a git ref" in said(capsys, "check", "--against", "mian", status=2)
+    project.write("k.cu", "it does not compile")
+    commit(project)
+    project.write("k.cu", kernel(4))
+    output = project.cudabuild("check", "--against", "HEAD", status=2, saying="does not build")
+    assert "k.cu(1): error" in output
+    git(
+        project,
+        "clone",
+        "--quiet",
+        "--depth=1",
+        "--no-single-branch",
+        f"file://{project.root}",
+        "../shallow",
+    )
+    monkeypatch.chdir(project.root.parent / "shallow")
+    assert "use origin/main" in said(capsys, "check", "--against", "main", status=2)
+    assert "fetch-depth: 0" in said(capsys, "check", "--against", "origin/main", status=2)
+
+
+def test_a_file_gets_the_flags_that_its_build_gives_it(project):
+    project.write("setup.py", SETUP.format(40))
+    project.write("k.cu", kernel("LIVE"))
+    project.write("broken.cu", "only the file that is asked about is compiled")
+    expected = project.plain_figures("k.cu", "-arch=sm_80", "-DLIVE=40")
+    assert figures_in_report(project.json("report", "k.cu")) == expected
+    assert not (project.root / "build/cuda-report").exists()
+
+    (project.root / "setup.py").unlink()
+    project.write("Makefile", "k.o:\n\tnvcc -arch=sm_80 -DLIVE=40 -fatbin k.cu -o k.o")
+    project.cudabuild("run", "--", "make")
+    assert figures_in_report(project.json("report", "k.cu")) == expected
+    project.edit("Makefile", "40", "4")
+    project.cudabuild("report", "k.cu", status="fails", saying='"LIVE" is undefined')

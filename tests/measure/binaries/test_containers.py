@@ -1,0 +1,141 @@
+"""Every kind of file that holds device code, whole and damaged."""
+
+import random
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+from support import DATA, NVCC, figures_in_log, figures_in_report, kernel
+from support.binaries import answer, said, wheel
+
+from cudabuild.cli.main import main
+from cudabuild.measure.binaries import containers, reading
+
+ARCHS = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]
+WHEN_LOADED = '#include <cstdio>\nstatic FILE* mark = fopen("it-ran", "w");\nint main() {}\n'
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("binaries")
+    shutil.copy(DATA / "heavy.cuh", folder)
+    (folder / "k.cu").write_text(kernel(40) + kernel(4, "clean") + WHEN_LOADED)
+
+    def run(*argv):
+        return subprocess.run(argv, cwd=folder, check=True, capture_output=True, text=True).stderr
+
+    log = run(NVCC, *ARCHS, "-Xptxas=-v", "-Xcompiler=-fPIC", "-c", "k.cu")
+    run(NVCC, *ARCHS, "--compress-mode=size", "-fatbin", "k.cu")
+    run("g++", "-shared", "-s", "k.o", "-o", "libk.so.1")
+    run("g++", "k.o", "-Wl,--unresolved-symbols=ignore-all", "-o", "program")
+    shutil.copy(folder / "k.o", folder / "a_member_with_a_long_name.o")
+    run("ar", "rc", "libk.a", "a_member_with_a_long_name.o")
+    run("ar", "rcT", "thin.a", "k.o")
+    run("objcopy", "-Ibinary", "-Oelf64-x86-64", "k.fatbin", "embedded.o")
+    module = (folder / "libk.so.1").read_bytes()
+    wheel(folder / "pkg.whl", {"pkg/__init__.py": "1/0", "../pkg/_core.so": module})
+    (folder / "lib").mkdir()
+    shutil.copy(folder / "libk.so.1", folder / "lib")
+    (folder / "lib/libk.so").symlink_to("libk.so.1")
+    (folder / "lib/libc.so").write_text("/* GNU ld script */")
+    return folder, figures_in_log(log)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["k.o", "k.fatbin", "libk.so.1", "program", "libk.a", "thin.a", "embedded.o", "pkg.whl", "lib"],
+)
+def test_each_container_gives_the_same_rows_and_is_never_run(made, project, name):
+    folder, expected = made
+    report = answer(project, "report", folder / name)
+    assert figures_in_report(report) == expected and report["complete"]
+    assert not [*project.root.parent.rglob("it-ran"), *folder.rglob("it-ran")]
+
+
+def test_other_processes_read_the_same(made, project, monkeypatch, capsys):
+    folder, expected = made
+    for name in ("k.o", "k.fatbin"):
+        shutil.copy(folder / name, project.write(f"many/{name}", ""))
+    monkeypatch.setattr(reading, "_WORTH_PROCESSES", 0)
+    report = answer(project, "report", "many", "--arch", "90")
+    assert figures_in_report(report) == sorted(2 * [row for row in expected if row[1] == "sm_90"])
+    assert "read 100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["k.o", "k.fatbin", "libk.so.1", "libk.a", "pkg.whl"])
+def test_a_file_that_is_cut_off_is_refused(made, project, capsys, name):
+    content = (made[0] / name).read_bytes()
+    for length in (20, len(content) // 3, len(content) - 9):
+        (project.root / name).write_bytes(content[:length])
+        assert f"cannot read {name}" in said(capsys, "check", name, "--no-baseline", status=2)
+
+
+@pytest.mark.parametrize("name", ["k.o", "k.fatbin"])
+def test_damage_anywhere_ends_in_a_status_and_no_traceback(made, project, name):
+    content, dice = (made[0] / name).read_bytes(), random.Random(1)
+    statuses = set()
+    for _ in range(150):
+        damaged = bytearray(content)
+        for _ in range(20):
+            at = dice.randrange(len(content) - 4)
+            damaged[at : at + 4] = dice.choice([b"\xff" * 4, bytes(4), dice.randbytes(4)])
+        (project.root / name).write_bytes(damaged)
+        statuses.add(main(["report", name, "-o", "out.txt"]))
+    assert 2 in statuses and statuses <= {0, 2}
+
+
+def test_what_is_too_large_or_has_no_device_code(made, project, capsys, monkeypatch):
+    wheel(project.root / "pure.whl", {"pkg/__init__.py": ""})
+    assert "holds no CUDA device code" in said(
+        capsys, "check", "pure.whl", "--no-baseline", status=2
+    )
+    project.write("empty.so", "")
+    assert "it is empty" in said(capsys, "report", "empty.so", status=2)
+    unpacked = sum(info.file_size for info in zipfile.ZipFile(made[0] / "pkg.whl").infolist())
+    monkeypatch.setattr(containers, "MAX_UNPACKED_BYTES", unpacked - 1)
+    assert "more than the limit" in said(capsys, "report", made[0] / "pkg.whl", status=2)
+    assert "a compiled file" in said(capsys, "report", made[0] / "k.o", "-o", "empty.so", status=2)
+
+
+@pytest.mark.parametrize(
+    "gpu, driver, status, words",
+    [
+        ("89", "580", 0, "runs by machine code: sm_80"),
+        ("120", "700", 0, "runs by PTX"),
+        ("75", "580", 1, "none of that runs on sm_75"),
+        ("89", "470", 1, "needs driver"),
+    ],
+)
+def test_doctor_says_whether_a_wheel_runs(
+    made, project, capsys, gpu, driver, status, words, monkeypatch
+):
+    monkeypatch.setenv("CUDABUILD_NVCC", "/no/toolkit/is/needed")
+    assert words in said(
+        capsys, "doctor", made[0] / "pkg.whl", "--gpu", gpu, "--driver", driver, status=status
+    )
+
+
+def test_sizes_are_what_leaving_out_or_compressing_saves(made, project):
+    def fatbin(*flags):
+        project.run(NVCC, *flags, "-fatbin", made[0] / "k.cu", "-o", "k.fatbin")
+        return (project.root / "k.fatbin").stat().st_size
+
+    without_80, whole = fatbin(ARCHS[1]), fatbin(*ARCHS)
+    report = answer(project, "report", "k.fatbin")
+    size, smallest = report["size"], (made[0] / "k.fatbin").stat().st_size
+    assert size["bytes"] == whole - 16  # the fatbin's own header
+    assert size["by_arch"][0]["bytes"] == whole - without_80
+    assert [bool(arch["ptx_bytes"]) for arch in size["by_arch"]] == [False, True]
+    assert size["compression_saves"] == pytest.approx(whole - smallest, rel=0.1)
+    assert [family["name"] for family in size["by_family"]] == ["k", "clean"]
+    project.run(NVCC, "-arch=sm_80", "-cubin", made[0] / "k.cu", "-o", "k.cubin")
+    row = next(k for k in report["kernels"] if (k["name"][0], k["arch"]) == ("k", "sm_80"))
+    assert f" {row['code_bytes']} FUNC" in project.run("readelf", "-sW", "k.cubin")
+
+
+def test_explain_reads_a_binary(made, project):
+    result = answer(project, "explain", "k", made[0] / "pkg.whl", "--arch", "80")
+    *_, stores, loads, _ = next(row for row in made[1] if row[:2] == ("_Z1kPfi", "sm_80"))
+    assert [(x["store_bytes"], x["load_bytes"]) for x in result["lines"]] == [(stores, loads)]
+    assert (result["cap"]["kind"], result["cap"]["registers"]) == ("__launch_bounds__", 32)
