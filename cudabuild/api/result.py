@@ -29,6 +29,6 @@ class Inspection:
         return text.report(self._report).rstrip("\n")
 
     def _repr_html_(self) -> str:
-        from cudabuild.render import html
+        from cudabuild.render.html import page
 
-        return html.fragment(self._report)
+        return page.fragment(self._report)

@@ -7,7 +7,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.console import conclusion, messages
 from cudabuild.console.inputs import read_inputs
-from cudabuild.render import cells, html, markdown, spreadsheet, text
+from cudabuild.render import cells, markdown, spreadsheet, text
 from cudabuild.report.reports import select
 from cudabuild.report.timing import slowest_in
 
@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
         ),
         "json": lambda: as_json(report),
         "markdown": lambda: markdown.report(report),
-        "html": lambda: html.report(report, conclusion.comparison(whole, config)),
+        "html": lambda: conclusion.as_page(whole, config, selection, args.inputs),
         "csv": lambda: spreadsheet.report(report),
     }
     messages.emit(formats[args.format](), args.output)

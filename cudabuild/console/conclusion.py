@@ -2,17 +2,21 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.console import gating, messages
 from cudabuild.gate.check import Options
-from cudabuild.gate.verdict import Verdict
-from cudabuild.render import cells, html, markdown, text
+from cudabuild.gate.verdict import Verdict, cannot_judge
+from cudabuild.render import cells, markdown, text
+from cudabuild.render.html import page
+from cudabuild.render.html.answers import Commands
 from cudabuild.report.model import Report
+from cudabuild.report.reports import Selection, select
 from cudabuild.report.storage import ReportFolder
-from cudabuild.report.timing import slowest_in
+from cudabuild.report.timing import slowest_in, times_in
 from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, gpus
@@ -44,17 +48,23 @@ def show_report(report: Report, config: Config) -> None:
     messages.write(table(report) + text.slowest(slowest_in(config.report_dir, text.SLOWEST_SHOWN)))
     folder = ReportFolder(config.report_dir)
     folder.write("report.md", markdown.report(report))
-    folder.write("report.html", html.report(report, comparison(report, config)))
+    folder.write("report.html", as_page(report, config, Selection()))
     messages.say(f"wrote report.json, report.md and report.html in {shown(config.report_dir)}")
 
 
-def comparison(report: Report, config: Config) -> Verdict | None:
-    """The gate's view for a page to show. It decides nothing, so a bad baseline only warns."""
+def as_page(whole: Report, config: Config, selection: Selection, inputs: Sequence[str] = ()) -> str:
+    """With the gate's view, which decides nothing here."""
     try:
-        return gating.judge(report, config, Options()) if config.baseline.exists() else None
+        has_baseline = config.baseline.exists() or config.is_override("baseline")
+        verdict = (
+            gating.judge(whole, config, Options(selection=selection)) if has_baseline else None
+        )
     except CudabuildError as error:
         messages.warn([str(error)])
-        return None
+        verdict = Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0)
+    commands = Commands(*gating.commands_for(config, inputs))
+    times = times_in(Path(inputs[0]) if inputs else config.report_dir)
+    return page.report(select(whole, selection), verdict, commands, times)
 
 
 def _gate(report: Report, config: Config, from_sdist: bool) -> int:

@@ -38,7 +38,8 @@ def show_verdict(
     has_file: bool = True,
 ) -> None:
     """Without a baseline file, there is nothing to accept a change into."""
-    steps = next_steps(verdict, config, inputs, has_file=has_file)
+    accepting, explained = commands_for(config, inputs)
+    steps = cells.next_steps(verdict, accepting if has_file else [], explained)
     _show(verdict, steps, _repository_prefix(config), format, output)
 
 
@@ -106,17 +107,15 @@ def _existing_baseline(config: Config) -> Baseline | None:
     return load_baseline(config.baseline) if config.baseline.exists() else None
 
 
-def next_steps(
-    verdict: Verdict, config: Config, inputs: Sequence[str], *, has_file: bool = True
-) -> list[tuple[str, str]]:
+def commands_for(config: Config, inputs: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The command that accepts a change, and the input to give explain."""
     if not inputs and config.is_override("report-dir"):
         inputs = [shown(config.report_dir)]
     named = ["--baseline", shown(config.baseline)] if config.is_override("baseline") else []
     with_code = [
         n for n in inputs if os.path.isdir(n) or n.endswith((".json", ".cu")) or is_binary(Path(n))
     ]
-    accept = ["cudabuild", "baseline", *inputs, *named] if has_file else []
-    return cells.next_steps(verdict, accept, with_code[:1])
+    return ["cudabuild", "baseline", *inputs, *named], with_code[:1]
 
 
 def _repository_prefix(config: Config) -> str:

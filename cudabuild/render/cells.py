@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from cudabuild._util.paths import some_of
 from cudabuild.gate.diff import Change, Diff
 from cudabuild.gate.verdict import Finding, Verdict
-from cudabuild.measure import names
+from cudabuild.measure import names, occupancy
 from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
-from cudabuild.report.model import Callee, Function, PartSize, Report, Size
+from cudabuild.report.model import Callee, Function, Kernel, PartSize, Report, Size
 from cudabuild.toolchain.archs import arch_order
 
 HEADINGS = ("arch", "regs", "stores", "loads", "stack", "smem", "occ")
@@ -34,12 +34,12 @@ def figure(value: float | None) -> str:
 
 
 def figures(row: Callee) -> list[str]:
-    occupancy = getattr(row, "occupancy", None)
+    fraction = getattr(row, "occupancy", None)
     numbers = (getattr(row, "registers", None), row.spill_store_bytes, row.spill_load_bytes)
     return [
         getattr(row, "arch", "") or "-",
         *map(figure, (*numbers, row.stack_bytes, getattr(row, "shared_bytes", None))),
-        "-" if occupancy is None else percent(occupancy),
+        "-" if fraction is None else percent(fraction),
     ]
 
 
@@ -123,6 +123,23 @@ def occupancy_basis(report: Report) -> list[str]:
     ]
 
 
+def next_level(kernel: Kernel) -> str:
+    if not (level := occupancy.next_level(kernel)):
+        return "Fewer registers or less shared memory would not raise its occupancy."
+    parts = {"register": level.fewer_registers, "shared byte": level.fewer_shared_bytes}
+    must_go = " and ".join(count(number, noun) for noun, number in parts.items() if number)
+    return f"To reach {percent(level.fraction)} occupancy, {must_go} must go."
+
+
+def explain_command(finding: Finding, inputs: Sequence[str]) -> str:
+    kernel = finding.kernel or ""
+    # A long name's parameters add nothing that its template arguments do not say.
+    name = kernel if len(kernel) < 100 else names.without_parameters(kernel)
+    place = {"--source": finding.source, "--arch": finding.arch}
+    options = (word for option in place.items() if option[1] for word in option)
+    return shlex.join(["cudabuild", "explain", name, *inputs, *map(str, options)])
+
+
 def headline(verdict: Verdict) -> str:
     judged = count(verdict.rows_judged, "row")
     if verdict.exit_status == 1:
@@ -153,11 +170,8 @@ def next_steps(
         steps.append(("To accept this change", shlex.join(accept)))
     culprits = [f for f in failures if f.kernel and f.source and f.kind not in ("gone", "improved")]
     if culprits:
-        kernel, source, arch = culprits[0].kernel or "", culprits[0].source or "", culprits[0].arch
-        # A long name's parameters add nothing that its template arguments do not say.
-        name = kernel if len(kernel) < 100 else names.without_parameters(kernel)
-        words = ["cudabuild", "explain", name, *inputs, "--source", source, "--arch", arch or ""]
-        steps.append(("To see why, and what would change it", shlex.join(words)))
+        command = explain_command(culprits[0], inputs)
+        steps.append(("To see why, and what would change it", command))
     return steps
 
 

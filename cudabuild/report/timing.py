@@ -38,6 +38,14 @@ class Slowest(NamedTuple):
     kernels: list[Slow]
 
 
+class Times(NamedTuple):
+    """Of one build, in seconds from its start."""
+
+    steps: list[Timed]
+    stages: list[Timed]
+    kernels: list[Timed]
+
+
 class _Event(Struct, frozen=True):
     name: str
     cat: str
@@ -69,6 +77,16 @@ def as_trace(steps: Sequence[StepTimes]) -> dict[str, object]:
             )
     kernels = [(kernel.name, kernel.seconds) for step in steps for kernel in step.kernels]
     return {**_MARK, "traceEvents": events, "kernelSeconds": kernels}
+
+
+def times_in(folder: Path) -> Times | None:
+    trace = files.load_cached(folder / TRACE_JSON, _Trace) or _Trace([])
+    steps, stages = (
+        [Timed(e.name, e.ts / _MICRO, e.dur / _MICRO) for e in trace.traceEvents if e.cat == kind]
+        for kind in ("step", "stage")
+    )
+    kernels = [Timed(name, 0, seconds) for name, seconds in trace.kernelSeconds]
+    return Times(steps, stages, kernels) if steps else None
 
 
 def slowest_in(folder: Path, most: int) -> Slowest | None:

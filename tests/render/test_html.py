@@ -1,70 +1,111 @@
-import json
+"""report.html in a real browser."""
+
+import shlex
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from support import kernel, tool
+from support.binaries import said
+from support.rows import judge, report, row
 
-MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & $rows'
+from cudabuild.render.html import page as html
+from cudabuild.report.model import ObjectInfo
+
+MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & $rows \''
+LONG_PATH = "third_party/" + "deeply/nested/" * 12 + "k.cu"
+LONG_NAME = "gemm<Shape<Tile<Inner<" + "SomePolicy, " * 12 + "{}>>>>(float*)"
+FLAGS = ["-DTEXT=a b", "-DFLAG=<b>"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        launched = playwright.chromium.launch(executable_path=tool("chromium"), args=quiet)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture(scope="module")
+def failed(tmp_path_factory):
+    """20,000 rows with 502 findings, among accepted spills that are larger."""
+    same = [
+        row(f"many<{n}>()", source="many.cu", arch="sm_90", registers=16 + n % 200)
+        for n in range(20_000)
+    ]
+    same += [row(LONG_NAME.format(n), 9000, source=LONG_PATH, registers=168) for n in (8, 16)]
+    same += [row("calls()", callees=[("callee()", 640)]), row(MARKUP, source=MARKUP, registers=255)]
+    same += [row("twice()", 8, target="pkg.first")]
+    before = [
+        *same,
+        row("twice()", target="pkg.second"),
+        row("a()", 16),
+        *(row(f"z<{n}>()") for n in range(500)),
+    ]
+    after = [*same, row("twice()", 8, target="pkg.second"), row("a()", 40, launch_bounds=1024)]
+    after += [row(f"z<{n}>()", 4) for n in range(500)]
+    built = report(*after, objects=[ObjectInfo(source="a.cu", flags=FLAGS)])
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    path.write_text(html.report(built, judge(before, after)))
+    return path.as_uri()
 
 
 @pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=tool("chromium"), args=quiet)
-        yield browser.new_page()
-        browser.close()
+def page(browser):
+    opened, errors = browser.new_page(), []
+    opened.on("pageerror", errors.append)
+    yield opened
+    opened.close()
+    assert not errors
 
 
 def column(page, number):
-    return page.locator(f"#kernels td:nth-child({number})").all_inner_texts()
+    cell = "td:first-child code" if number == 1 else f"td:nth-child({number})"
+    return page.locator(f"#kernels tbody tr:not(#detail) {cell}").all_text_contents()
 
 
-def test_the_page(project, page):
-    project.write("k.cu", kernel(4))
-    project.compile()
-    project.cudabuild("baseline")
-    project.write("k.cu", kernel(40))
-    project.compile("k.cu", "-DFLAG=<b>")
-    report = project.json("report")
-    (model,) = report["kernels"]
-    clean = model | {"spill_store_bytes": 0, "spill_load_bytes": 0, "stack_bytes": 0}
-    report["kernels"] += [
-        clean
-        | {"name": f"many<{n}>()", "registers": 16 + n % 200, "arch": "sm_90", "source": "many.cu"}
-        for n in range(20_000)
-    ]
-    report["kernels"].append(clean | {"name": MARKUP, "source": MARKUP, "registers": 255})
-    project.write("big.json", json.dumps(report))
-    project.cudabuild("report", "big.json", "--format", "html", "-o", "report.html")
-    requests, errors = [], []
+def test_a_failed_gate_leads_to_the_fix(page, failed):
+    requests = []
     page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", errors.append)
-    page.goto((project.root / "report.html").as_uri())
-
-    assert (
-        column(page, 1)[0] == "k(float*, int)"
-        and page.inner_text("#count") == "200 shown of 20002 matching"
+    page.goto(failed)
+    assert page.inner_text("h1") == "Failed" and "502 findings" in page.inner_text("#verdict")
+    card = page.locator("#changes li").first.inner_text()
+    assert all(
+        words in card for words in ("a()", "32 → 80", "stores 16 -> 40", "launch bounds of 1024")
     )
-    assert f"spill stores 0 -> {model['spill_store_bytes']}" in page.inner_text("#changes")
-    assert "-DFLAG=<b>" in page.text_content("#objects")
+    assert "cudabuild explain 'a()' --source a.cu --arch sm_80" in page.inner_text("#steps")
+    assert page.locator("#kernels").bounding_box()["y"] < page.viewport_size["height"]
+    assert column(page, 1)[:2] == ["a()", "twice()"] and column(page, 3)[1] == "pkg.second"
+    page.locator("#changes a", has_text="twice").press("Enter")
+    expect(page.locator("tr:has(+ #detail)")).to_contain_text("pkg.second")
+    page.fill("#name", "twice")
+    assert page.locator("#kernels .badge").all_inner_texts() == ["regressed", "accepted"]
+    assert shlex.split(page.text_content("#objects pre")) == FLAGS
+    assert len(requests) == 1
+
+
+def test_filters_sorting_and_the_next_step(page, failed):
+    page.goto(failed)
+    page.fill("#name", "GEMM < shape*somepolicy,some")
+    page.get_by_role("button", name="kernel", exact=True).press("Enter")
+    assert [
+        label.endswith(f"{n}>>>>(float*)")
+        for label, n in zip(column(page, 1), (8, 16), strict=True)
+    ] == [True] * 2
+    assert column(page, 11) == ["12.5%"] * 2
+    page.locator("#kernels td button").first.press("Enter")
+    # Two blocks of 256 threads share 65,536 registers: 128 each.
+    assert page.inner_text("#detail figcaption") == "To reach 25% occupancy, 40 registers must go."
+    page.fill("#name", "")
     page.get_by_role("button", name="regs").press("Enter")
     assert (
-        column(page, 4)[:2] == ["255", "215"] and column(page, 1)[0] == column(page, 2)[0] == MARKUP
+        column(page, 5)[:2] == ["255", "215"] and column(page, 1)[0] == column(page, 2)[0] == MARKUP
     )
     page.locator("#kernels td button").first.press("Enter")
     assert (
-        page.inner_text("#detail code") == MARKUP and page.locator("#detail svg path").count() == 1
+        shlex.split(page.inner_text("#detail pre"))[2] == MARKUP
+        and page.evaluate("window.ran") is None
     )
-    page.get_by_role("button", name="regs").press("Enter")
-    assert column(page, 4)[0] == "16"
-    page.fill("#name", "MANY<1999")
-    assert len(column(page, 1)) == 11
-    page.select_option("#arch", "sm_80")
-    assert column(page, 1) == []
-    page.fill("#name", "")
-    page.fill("#source", "k.cu")
-    assert column(page, 1) == ["k(float*, int)"]
 
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
@@ -72,4 +113,73 @@ def test_the_page(project, page):
     assert page.evaluate(background) != light
     page.click("#theme")
     assert page.evaluate(background) == light
-    assert len(requests) == 1 and not errors and page.evaluate("window.ran") is None
+
+
+def test_a_link_a_reload_and_back_keep_the_view(page, failed):
+    page.goto(failed)
+    page.fill("#name", "many<1*9>")
+    page.get_by_role("button", name="regs").click()
+    page.click("#more")
+    page.locator("#kernels td button").nth(300).click()
+    chosen = page.inner_text("#detail code")
+    page.get_by_role("link", name="Code size").click()
+    page.reload()
+    assert (page.input_value("#name"), page.inner_text("#detail code")) == ("many<1*9>", chosen)
+    assert page.get_attribute("[data-key=registers]", "aria-sort") == "descending"
+    expect(page.locator("#detail")).to_be_in_viewport()
+    page.select_option("#arch", "sm_80")
+    assert column(page, 1) == []
+    page.goto("about:blank")
+    page.go_back()
+    assert (page.input_value("#arch"), column(page, 1)) == ("sm_80", [])
+    page.go_back()
+    expect(page.locator("#arch")).to_have_value("")
+    assert page.inner_text("#detail code") == chosen
+
+
+def test_it_fits_each_width(page, failed):
+    page.goto(f"{failed}#sort=-stores")
+    page.locator("#kernels td button").first.click()
+    for width in (1440, 1024, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        line, detail = (
+            page.locator(name).bounding_box() for name in ("tr:has(+ #detail)", "#detail")
+        )
+        assert abs(line["y"] + line["height"] - detail["y"]) < 2
+        assert page.locator("#kernels td").first.bounding_box()["width"] > 300
+        page.locator("#kernels tr").nth(100).scroll_into_view_if_needed()
+        assert abs(page.locator("#kernels thead").bounding_box()["y"]) < 1
+
+
+def test_without_scripts(browser, failed):
+    page = browser.new_page(java_script_enabled=False)
+    page.goto(failed)
+    assert "first 1000 of 20507 rows" in page.inner_text("#cut")
+    assert page.locator("tr", has_text="calls()").locator("td").nth(5).inner_text() == "640"
+    page.locator("#changes a", has_text="twice").click()
+    assert "pkg.second" in page.inner_text("tr:target")
+    page.close()
+
+
+def test_a_real_build_a_part_of_it_and_a_damaged_baseline(project, page, capsys):
+    def shown(*options):
+        said(capsys, "report", "--format", "html", "-o", "report.html", *options)
+        page.goto((project.root / "report.html").as_uri())
+        return page.inner_text("h1")
+
+    project.package(settings='archs = ["80", "90+PTX"]')
+    project.write(
+        "k.cu",
+        "#if __CUDA_ARCH__ == 900 && defined(MORE)\n#define N 40\n#else\n#define N 4\n#endif\n"
+        + kernel("N"),
+    )
+    project.build_ext()
+    assert shown() == "No baseline"
+    said(capsys, "baseline")
+    project.build_ext(CUDABUILD_NVCC_FLAGS="-DMORE")
+    assert [shown("--arch", "80"), shown()] == ["Passed", "Failed"]
+    assert page.locator("#size .track .second").count() == 1 and "k.cu" in page.inner_text("#size")
+    assert "ptxas sm_90" in page.inner_text("#time")
+    project.write("cuda-baseline.json", "{")
+    assert shown() == "Cannot judge" and "not valid JSON" in page.inner_text("#verdict")

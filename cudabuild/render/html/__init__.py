@@ -1,0 +1,1 @@
+"""report.html: one file, with its style, script and data inside."""

@@ -1,0 +1,123 @@
+"""The top of the page: the verdict, what changed, and what to do."""
+
+import shlex
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple
+
+from cudabuild.gate.verdict import Finding, Verdict
+from cudabuild.measure.names import shorten
+from cudabuild.render import cells
+from cudabuild.render.html.table import Table
+from cudabuild.report.model import Function, Kernel, Report
+
+_MOST_FINDINGS = 200
+_MOST_CAVEATS = 5
+_OUTCOMES = (("pass", "Passed"), ("fail", "Failed"), ("unknown", "Cannot judge"))
+
+
+class Commands(NamedTuple):
+    """As this project needs them typed."""
+
+    accept: Sequence[str] = ("cudabuild", "baseline")
+    inputs: Sequence[str] = ()  # for explain
+
+
+def title(verdict: Verdict | None) -> str:
+    return _OUTCOMES[verdict.exit_status][1] if verdict else "No baseline"
+
+
+def banner(report: Report, verdict: Verdict | None) -> str:
+    kind = _OUTCOMES[verdict.exit_status][0] if verdict else "none"
+    caveats = cells.caveats(report)
+    more = [f"and {len(caveats) - _MOST_CAVEATS} more"] if len(caveats) > _MOST_CAVEATS else []
+    items = "".join(f"<li>{escape(line)}</li>" for line in (*caveats[:_MOST_CAVEATS], *more))
+    return (
+        f'<header id="verdict" class="{kind}"><h1>{title(verdict)}</h1>'
+        f"<p>{escape(_because(verdict))}</p>"
+        f'<p class="muted">{escape(cells.summary(report))}</p><ul>{items}</ul></header>'
+    )
+
+
+def changes(verdict: Verdict | None, table: Table) -> str:
+    if not verdict:
+        return "<p>There is no baseline to compare with.</p>"
+    findings = cells.gravest_first(verdict)
+    if not findings:
+        return "<p>Nothing that the gate watches has changed.</p>"
+    cards = [_card(finding, table) for finding in findings[:_MOST_FINDINGS]]
+    if len(findings) > _MOST_FINDINGS:
+        rest = len(findings) - _MOST_FINDINGS
+        cards.append(
+            f'<li>{rest} more: the <a href="#show=regressed">table</a> starts with them.</li>'
+        )
+    return f'<ol tabindex="0" aria-label="Findings">{"".join(cards)}</ol>'
+
+
+def steps(verdict: Verdict | None, commands: Commands) -> str:
+    if not verdict:
+        listed = [("Accept this build, and commit the file", shlex.join(commands.accept))]
+    else:
+        listed = cells.next_steps(verdict, commands.accept, commands.inputs)[::-1]
+        fixes = dict.fromkeys(finding.fix for finding in verdict.of("cannot-judge") if finding.fix)
+        listed += [(f"So that it can be judged: {fix}", "") for fix in list(fixes)[:_MOST_CAVEATS]]
+        if not listed and any(finding.kind == "improved" for finding in verdict.findings):
+            listed = [("To keep the improvement", shlex.join(commands.accept))]
+    items = (
+        f"<li>{escape(purpose)}{f':<pre>{escape(command)}</pre>' if command else '.'}</li>"
+        for purpose, command in listed
+    )
+    return f"<ul>{''.join(items)}</ul>" if listed else "<p>Nothing.</p>"
+
+
+def _because(verdict: Verdict | None) -> str:
+    if not verdict:
+        return "These figures were not compared with anything."
+    judged = cells.count(verdict.rows_judged, "row")
+    if verdict.exit_status == 1:
+        return f"{cells.count(len(verdict.of('failure')), 'finding')} in {judged}."
+    if verdict.exit_status == 2:
+        first = verdict.of("cannot-judge")[0]
+        return f"{first.source}: {first.message}" if first.source else first.message
+    return f"No spill grew and no limit is broken, in {judged}."
+
+
+def _card(finding: Finding, table: Table) -> str:
+    row = table.row_of(finding)
+    name = f"<code>{escape(table.label(row) if row else shorten(finding.kernel or '', 90))}</code>"
+    where = ", ".join(
+        dict.fromkeys(filter(None, (finding.source, finding.target, finding.variant, finding.arch)))
+    )
+    has_figures = finding.before is not None and finding.after is not None
+    parts = [
+        f'<span class="badge">{cells.SEVERITY_TITLES[finding.severity]}</span> ',
+        f'<a href="#{table.anchor(row)}">{name}</a>' if row else name,
+        f' <span class="muted">{escape(where)}</span>',
+        f'<p class="figures">{finding.before} &rarr; <b>{finding.after}</b> spill bytes</p>'
+        * has_figures,
+        f"<p>{escape(finding.message)}</p>",
+        f'<p class="fix">{escape(fix)}</p>'
+        if (fix := finding.fix or _remedy(finding, row))
+        else "",
+    ]
+    return f'<li class="{finding.severity}">{"".join(parts)}</li>'
+
+
+def _remedy(finding: Finding, row: Function | None) -> str:
+    if finding.severity != "failure" or not row:
+        return ""
+    if finding.kind == "improved":
+        return "Update the baseline."
+    if finding.kind in ("limit", "block-size"):
+        hint = (
+            cells.next_level(row) if isinstance(row, Kernel) and row.occupancy is not None else ""
+        )
+        return (
+            f"{hint} Bring the kernel within the limit, or change that in pyproject.toml.".lstrip()
+        )
+    if isinstance(row, Kernel) and row.launch_bounds:
+        return (
+            f"It has {row.registers} registers under launch bounds of {row.launch_bounds} threads: "
+            "ask for fewer blocks or threads there, or keep fewer values live."
+        )
+    return "Keep fewer values live, as by unrolling less, or raise any -maxrregcount."
