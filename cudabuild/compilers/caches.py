@@ -123,7 +123,7 @@ def run(
     cached = [*launch.prefix, launch.compiler or argv[0], *words]
     # A compiler that is a script may call ccache by itself, with none of our care.
     guard = launch.env or {"CCACHE_DISABLE": "1"}
-    finished = process.run(cached, cwd=cwd, env=env | guard)
+    finished = process.run(cached, cwd=cwd, env=variables.growing_in_large_steps() | env | guard)
     failure = sccache.FAILURE.search(finished.stderr)
     if finished.status and launch.prefix and failure:
         warnings.append(f"compiled without the cache, which failed ({failure[0]})")

@@ -11,8 +11,6 @@ from cudabuild.console import gating, messages
 from cudabuild.gate.check import Options
 from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.render import cells, markdown, text
-from cudabuild.render.html import page
-from cudabuild.render.html.answers import Commands
 from cudabuild.report.model import Report
 from cudabuild.report.reports import Selection, select
 from cudabuild.report.storage import ReportFolder
@@ -54,6 +52,8 @@ def show_report(report: Report, config: Config) -> None:
 
 def as_page(whole: Report, config: Config, selection: Selection, inputs: Sequence[str] = ()) -> str:
     """With the gate's view, which decides nothing here."""
+    from cudabuild.render.html import answers, page
+
     try:
         has_baseline = config.baseline.exists() or config.is_override("baseline")
         verdict = (
@@ -62,7 +62,7 @@ def as_page(whole: Report, config: Config, selection: Selection, inputs: Sequenc
     except CudabuildError as error:
         messages.warn([str(error)])
         verdict = Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0)
-    commands = Commands(*gating.commands_for(config, inputs))
+    commands = answers.Commands(*gating.commands_for(config, inputs))
     times = times_in(Path(inputs[0]) if inputs else config.report_dir)
     return page.report(select(whole, selection), verdict, commands, times)
 

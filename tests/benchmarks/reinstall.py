@@ -44,20 +44,22 @@ def timed(argv, **options):
     return time.perf_counter() - started, done.stdout
 
 
-def one_round(name, python, scratch, wheelhouses):
+def one_round(name, python, scratch):
     """Seconds for each step. After each, the installed module must hold the latest edit."""
     files, variables = CONTENDERS[name]
+    # As a user has it: our wheel as a file, and every other requirement from the index.
+    (wheel,) = REPOSITORY.glob("wheelhouse/cudabuild-*.whl")
+    requirement = repr(f"cudabuild @ {wheel.as_uri()}")
+    files = files | {
+        "pyproject.toml": files.get("pyproject.toml", "").replace("'cudabuild'", requirement)
+    }
     workload.lay_out(project := scratch / "project", files)
-    env = (
-        os.environ
-        | variables
-        | {"CCACHE_DIR": str(scratch / "ccache"), "PIP_CONFIG_FILE": os.devnull}
-    )
+    env = os.environ | variables | {"CCACHE_DIR": str(scratch / "ccache")}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # some images set it; Python's default is measured
     env["PATH"] = f"{Path(python).parent}:{env['PATH']}"
     # PyTorch's extensions are built against the installed torch, so never in isolation.
     isolation = ["--no-build-isolation"] if name == "PyTorch" else []
-    install = [python, "-m", "pip", "install", "--no-index", *wheelhouses, *isolation, "."]
+    install = [python, "-m", "pip", "install", "--force-reinstall", *isolation, "."]
     check = f"{'import torch; ' * bool(isolation)}import workload; print(workload.launch_3())"
     seconds = []
     for edit in (1, 1, 2):
@@ -70,33 +72,11 @@ def one_round(name, python, scratch, wheelhouses):
     return seconds
 
 
-def wrapper_overhead(scratch, runs=9):
-    """The wrapper's time around nvcc's own. Separate runs would differ by more than that."""
-    workload.write_kernels(scratch, 0, 1)
-    clock = f"date +%s.%N >> {scratch}/clock"
-    (nvcc := scratch / "nvcc").write_text(
-        f'#!/bin/sh\n{clock}\n{shutil.which("nvcc")} "$@" || exit\n{clock}\n'
-    )
-    nvcc.chmod(0o755)
-    archs = (f"-gencode=arch=compute_{a},code=sm_{a}" for a in workload.ARCHS)
-    argv = [scratch / "venv/bin/cudabuild", "nvcc", *archs, "-O3", "-c", "k0.cu"]
-    pairs = []
-    for _ in range(runs):
-        whole = timed(argv, cwd=scratch, env=os.environ | {"CUDACXX": str(nvcc)})[0]
-        started, ended = map(float, (scratch / "clock").read_text().split()[-2:])
-        pairs.append((ended - started, whole - (ended - started)))
-    plain, added = map(statistics.median, zip(*pairs, strict=True))
-    print(
-        f"nvcc takes {plain:.2f} s, and `cudabuild nvcc` adds {added:.3f} s ({added / plain:.1%})",
-        flush=True,
-    )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--torch-python", help="a Python with a CUDA build of torch, and ninja")
-    parser.add_argument("--only", choices=CONTENDERS, help=f"just this build, beside {PEER}")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, help=f"these, beside {PEER}")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -112,21 +92,15 @@ def main():
                 REPOSITORY,
             ]
         )
-        wheelhouses = ["--find-links", REPOSITORY / "wheelhouse"]
         timed([sys.executable, "-m", "venv", "--upgrade-deps", folder / "venv"])
-        timed([folder / "venv/bin/pip", "install", "--no-index", *wheelhouses, "cudabuild"])
-        wrapper_overhead(folder)
-        timed([folder / "venv/bin/pip", "uninstall", "--yes", "cudabuild"])
         pythons = dict.fromkeys(CONTENDERS, str(folder / "venv/bin/python")) | {
             "PyTorch": args.torch_python
         }
-        chosen = (PEER, args.only) if args.only else CONTENDERS
+        chosen = (PEER, *args.only) if args.only else CONTENDERS
         rounds = {name: [] for name in chosen if pythons[name]}
         for _ in range(args.runs):  # in turns, so that a slow spell hits all alike
             for name, results in rounds.items():
-                results.append(
-                    one_round(name, pythons[name], Path(tempfile.mkdtemp(dir=folder)), wheelhouses)
-                )
+                results.append(one_round(name, pythons[name], Path(tempfile.mkdtemp(dir=folder))))
                 print(name, [round(s, 1) for s in results[-1]], file=sys.stderr, flush=True)
     medians = {
         name: [statistics.median(step) for step in zip(*runs, strict=True)]

@@ -79,7 +79,7 @@ def recovers(project):
         ("-E", "build", signal.SIGKILL),
         ("-c", "build", signal.SIGTERM),
         ("-c", "group", signal.SIGKILL),
-        ("-c", "bin/nvcc", signal.SIGKILL),
+        ("-c", "sleep", signal.SIGKILL),
         ("-shared", "group", signal.SIGKILL),
     ],
 )

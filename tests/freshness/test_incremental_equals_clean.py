@@ -111,6 +111,8 @@ def test_a_random_walk(new_project, suffix, seed, length):
     walk.result(walk.project)
     for number in range(length):
         path += [walk.step(), walk.step()]
+        if number % 3 == 1:
+            walk.edit_source()
         clean = new_project(f"clean{number}")
         built = shutil.ignore_patterns("build", "*.so")
         shutil.copytree(walk.project.root, clean.root, dirs_exist_ok=True, ignore=built)

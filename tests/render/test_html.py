@@ -171,8 +171,8 @@ def test_a_real_build_a_part_of_it_and_a_damaged_baseline(project, page, capsys)
     project.package(settings='archs = ["80", "90+PTX"]')
     project.write(
         "k.cu",
-        "#if __CUDA_ARCH__ == 900 && defined(MORE)\n#define N 40\n#else\n#define N 4\n#endif\n"
-        + kernel("N"),
+        "#if __CUDA_ARCH__ == 900 && defined(MORE)\n#define LIVE 40\n#else\n#define LIVE 4\n#endif\n"
+        + kernel("LIVE"),
     )
     project.build_ext()
     assert shown() == "No baseline"

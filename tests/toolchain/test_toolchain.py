@@ -55,7 +55,7 @@ def test_bad_archs(value, message):
         ('archs = "80"', {"CUDAARCHS": "90"}, [], "80"),
         ('archs = "80"', {"CUDABUILD_ARCHS": "86"}, ["-arch=sm_90"], "86"),
         ("", {"CUDAARCHS": "90"}, ["-arch=sm_90"], ""),
-        ("", {"TORCH_CUDA_ARCH_LIST": "Ampere+Tegra;Blackwell"}, [], "87 100 103 120 121+PTX"),
+        ("", {"TORCH_CUDA_ARCH_LIST": "Turing;Blackwell"}, [], "75+PTX 100 103 120 121+PTX"),
         ("", {"CUDAARCHS": "80-real;90", "TORCH_CUDA_ARCH_LIST": "8.6"}, [], "80 90+PTX"),
         ("", {"TORCH_CUDA_ARCH_LIST": "7.5 Hopper", "CUDABUILD_CHECK": "1"}, [], "75 90+PTX"),
         ("", {"CUDABUILD_CHECK": "1"}, [], "103"),

@@ -39,6 +39,7 @@ def compile_in_stages(
     printed = process.run(asking, cwd=command.cwd, env=PAST_THE_STAND_IN).stderr
     plan = recognise(printed, folder)
     env = parse_trace(printed.split("\n")).variables | PAST_THE_STAND_IN
+    env |= variables.growing_in_large_steps()
     runner = Runner(folder, command.cwd, env, _tools(step), command.unlisted_inputs)
     nvccs_own = "".join(f"{line}\n" for line in printed.split("\n") if line.startswith("nvcc "))
     runner.said[-1] = process.Finished(0, "", nvccs_own)

@@ -78,7 +78,8 @@ class _Line(NamedTuple):
 
     @property
     def source(self) -> str:
-        return self.words[self.words.index("-o") - 1 if "-o" in self.words else -1]
+        before = self.words[: self.words.index("-o")] if "-o" in self.words else self.words
+        return next((word for word in reversed(before) if not word.startswith("--")), "")
 
 
 def recognise(printed: str, folder: str) -> Plan:

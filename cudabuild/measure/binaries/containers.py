@@ -5,8 +5,6 @@ import mmap
 import os
 import shutil
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +21,6 @@ _ZIP = b"PK\x03\x04"
 _COMPILED = (elf.MAGIC, archives.MAGIC, fatbin.MAGIC[:4])
 _SUFFIXES = (".so", ".a", ".o", ".cubin", ".fatbin", ".whl")
 _LINKER_SCRIPT = (b"/*", b"INPUT", b"GROUP", b"OUTPUT")
-_UNREADABLE_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 
 class Unit(NamedTuple):
@@ -114,6 +111,9 @@ def refusing(name: str) -> Iterator[None]:
 
 def _unpacked(wheel: Path, folder: Path) -> Iterator[tuple[Path, str]]:
     """Under names of our own, so that a member's name cannot lead anywhere."""
+    import zipfile
+    import zlib
+
     folder.mkdir()
     try:
         with zipfile.ZipFile(wheel) as archive:
@@ -134,7 +134,7 @@ def _unpacked(wheel: Path, folder: Path) -> Iterator[tuple[Path, str]]:
                             copy.write(head)
                             shutil.copyfileobj(stream, copy)
                         yield folder / str(number), info.filename
-    except _UNREADABLE_ZIP as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise CudabuildError(
             f"cannot read {wheel}: it is cut off or damaged ({error})", "build or download it again"
         ) from error

@@ -176,3 +176,4 @@ addEventListener("pageshow", () => {
 });
 byId("filters").hidden = byId("theme").hidden = false;
 byId("cut")?.remove();
+history.scrollRestoration = "manual"; // a reload returns to the open kernel
