@@ -14,5 +14,5 @@ fill_wheelhouse() {
   rm -f wheelhouse/cudabuild-*.whl
   python -m pip wheel --quiet --wheel-dir wheelhouse . \
     "cuda-toolkit[nvcc,cudart,cccl]==13.0.*" numpy "setuptools>=77" scikit-build-core cmake ninja \
-    nanobind nvidia-cuda-nvdisasm
+    nanobind nvidia-cuda-nvdisasm build auditwheel patchelf
 }

@@ -1,21 +1,25 @@
 #!/usr/bin/env python3
-"""Write the JSON Schemas and the tables of docs/settings.md from the models.
+"""Write the JSON Schemas and the tables of docs/settings.md and docs/troubleshooting.md.
 
 With --check, only list the files that are out of date.
 """
 
 import json
+import re
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from cudabuild.diagnosis.table import SECTIONS, diagnose, plain
 from cudabuild.gate.baseline_file import BaselineFile
 from cudabuild.report.model import Report
 from cudabuild.settings.model import Settings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
+LOGS = DOCS.parent / "tests/data/failures"
 MARK = "<!-- The rest is written by scripts/generate_reference.py. -->\n"
 TABLES = {
     "Settings": "`[tool.cudabuild]`",
@@ -48,14 +52,33 @@ def settings_tables() -> str:
     return "\n".join(lines) + "\n"
 
 
+def failures() -> str:
+    """Each recogniser, with what it says about its recorded log."""
+    lines = []
+    for title, recognisers in SECTIONS.items():
+        lines += ["", f"## {title}"]
+        for recogniser in recognisers:
+            log = plain((LOGS / f"{recogniser.name}.log").read_text())
+            found = re.search(recogniser.pattern, log, re.MULTILINE)
+            assert found, f"{recogniser.name} does not recognise its log"
+            start, end = log.rfind("\n", 0, found.start() + 1) + 1, log.index("\n", found.end() - 1)
+            said = [line for line in log[start:end].split("\n") if line.strip()]
+            lines += ["", f"### {recogniser.title}", "", "```text", *said, ""]
+            for line in f"cudabuild: error: {diagnose(log)}".split("\n"):
+                lines += textwrap.wrap(line, 100, subsequent_indent="    ", break_on_hyphens=False)
+            lines.append("```")
+    return "\n".join(lines) + "\n"
+
+
 def main() -> int:
     models = {"settings": Settings, "report": Report, "baseline": BaselineFile}
     wanted = {
         DOCS / f"schemas/{name}.schema.json": json.dumps(schema_of(model), indent=1) + "\n"
         for name, model in models.items()
     }
-    page = DOCS / "settings.md"
-    wanted[page] = page.read_text().partition(MARK)[0] + MARK + settings_tables()
+    for name, text in (("settings", settings_tables()), ("troubleshooting", failures())):
+        page = DOCS / f"{name}.md"
+        wanted[page] = page.read_text().partition(MARK)[0] + MARK + text
     outdated = [
         path for path, text in wanted.items() if not path.exists() or path.read_text() != text
     ]

@@ -4,7 +4,7 @@ import os
 import threading
 
 # Each line lists the children that are running. The pipe closes when we end, however we do.
-_SCRIPT = 'while read -r now; do running=$now; done; [ -z "$running" ] || kill $running'
+_SCRIPT = 'cd /; while read -r now; do running=$now; done; [ -z "$running" ] || kill $running'
 
 
 class Undertaker:

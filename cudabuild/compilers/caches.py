@@ -87,7 +87,7 @@ def for_nvcc(
     # Line tables hold absolute paths, which neither cache knows of nvcc.
     has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
     if has(launcher, "sccache"):
-        if reason := sccache.why_not(launcher, unlisted_inputs, version):
+        if reason := sccache.why_not(launcher, unlisted_inputs, version, portable=not has_paths):
             return Launch(bypassed=f"sccache was bypassed: {reason}")
         if has_paths:
             return Launch(launcher)

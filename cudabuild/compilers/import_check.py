@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _MOST_EXPLAINED = 5
 _INIT = "PyInit_"
 # A build machine lacks these, and their symbols are known by name.
 _OF_THE_DRIVER = ("libcuda.so", "libnvidia-ml.so")
+_PRELOADED = re.compile(r"__(?:[almt]san|ubsan|sanitizer)_")
 _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 
 
@@ -36,7 +38,7 @@ class ImportCheck:
 
     def problems(self) -> Iterator[Advice]:
         expected, names = os.path.basename(self._module.path).partition(".")[0], self._init_names()
-        if names and expected not in names and expected.isidentifier():
+        if names and expected not in names and expected != "__init__":
             yield Advice(
                 f"its file is named for the module {expected}, but its code defines "
                 f"{some_of(names)}",
@@ -79,8 +81,13 @@ class ImportCheck:
 
     def _undefined(self) -> set[str]:
         wanted = (s.name for s in self._symbols if not s.section and s.binding == elf.GLOBAL)
+        tag = re.search(r"\.(cpython-[\w-]+)\.so$", self._module.path)
+        is_ours = not tag or tag[1] == sysconfig.get_config_var("SOABI")
+        checked = (
+            n for n in wanted if not _PRELOADED.match(n) and (is_ours or not re.match("_?Py", n))
+        )
         # Python, and what it has loaded for all to see.
-        missing = {name for name in wanted if not _is_in_this_process(name)}
+        missing = {name for name in checked if not _is_in_this_process(name)}
         of_torch = any(name.startswith(("libtorch", "libc10")) for name in self._module.needed)
         first = installed("torch/lib/libtorch_global_deps.so") if of_torch else []
         folders = [str(f) for pattern in ("torch/lib", "nvidia/*/lib") for f in installed(pattern)]

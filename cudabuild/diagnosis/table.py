@@ -342,10 +342,14 @@ _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]|\r")
 
 
+def plain(output: str) -> str:
+    return _COLOUR.sub("", output).translate(_PLAIN_QUOTES)
+
+
 def diagnose(output: str, known: Circumstances | None = None) -> Advice | None:
     known = known or Circumstances()
     unsaid = {_KILLED: "\nKilled", _CRASHED: "\nSegmentation fault"}.get(known.status, "")
-    text = _COLOUR.sub("", output).translate(_PLAIN_QUOTES) + unsaid
+    text = plain(output) + unsaid
     for recogniser in (*(each for section in SECTIONS.values() for each in section), _ANY_ERROR):
         found = re.search(recogniser.pattern, text, re.MULTILINE)
         if found and (advice := recogniser.explain(found, known)):

@@ -1,6 +1,7 @@
 """Whether a report may be believed: finished, current, optimised and whole."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -57,7 +58,21 @@ def weigh(report: Report, tree: ProjectTree) -> Evidence:
     if not doubts and not rows:
         fix = "build the project with cudabuild first, and check any --arch or --source"
         doubts.append(cannot_judge("unmeasured", "no kernel was measured", fix))
-    return Evidence(rows, doubts)
+    return Evidence(without_copies(rows) if report.from_binary else rows, doubts)
+
+
+def without_copies(rows: list[Function]) -> list[Function]:
+    """The wheels for several Pythons, or a wheel and its module, hold each kernel once each."""
+    kept, most = [], Counter[object]()
+    in_file = Counter[object]()
+    for row in rows:
+        module = os.path.basename(row.target or "").partition(".")[0]
+        key = (module, row.name, row.arch, row.code_hash)
+        in_file[key, row.target] += 1
+        if row.source or not row.code_hash or in_file[key, row.target] > most[key]:
+            most[key] += 1
+            kept.append(row)
+    return kept
 
 
 def measured(report: Report) -> dict[str, dict[str, set[str]]]:

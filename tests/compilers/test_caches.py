@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from support import Project, kernel, tool
+from support import kernel, tool
+from support.caches import build_with_sccache, checkout, free_port
 from support.cmake import HEAD, build, configure
 from support.layouts import behaviour, fake_pybind11, lay_out, setup_py
 
@@ -20,18 +21,6 @@ ANSWERS = {
     "k.cu": '#include "answer.h"\nextern "C" int value() { return ANSWER; }',
     "v.cpp": '#include "answer.h"\nextern "C" int host() { return ANSWER; }',
 }
-
-
-def checkout(new_project, name, tmp_path):
-    project = new_project(name)
-    lay_out(project)
-    project.package(
-        ["k.cu"],
-        'archs = ["80", "90"]',
-        'include-dirs = ["include"]\ndefine-macros = ["DEFINE=0", "OPTIONS=0"]',
-    )
-    project.env["PYTHONPATH"] = fake_pybind11(tmp_path / f"{name}-env", 0)
-    return project
 
 
 def test_ccache_hits_from_a_second_checkout(new_project, tmp_path):
@@ -80,12 +69,6 @@ def test_a_hit_does_not_lower_the_memory_that_a_compile_is_given(project):
     assert load_history(history.parent).cost.peak_bytes == 2 << 30
 
 
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
 @pytest.fixture
 def redis(tmp_path):
     port = free_port()
@@ -98,27 +81,6 @@ def redis(tmp_path):
             time.sleep(0.1)
         yield port
         server.terminate()
-
-
-def build_with_sccache(project, store_port, build=Project.build_ext, **env):
-    """With a server and a local cache of its own. Returns the build's output and the misses."""
-    project.env |= {
-        "CUDABUILD_LAUNCHER": tool("sccache"),
-        "SCCACHE_SERVER_PORT": str(free_port()),
-        "SCCACHE_DIR": str(project.root.with_suffix(".sccache")),
-        "SCCACHE_IDLE_TIMEOUT": "60",
-    }
-    if store_port:
-        project.env["SCCACHE_REDIS_ENDPOINT"] = f"redis://127.0.0.1:{store_port}"
-    try:
-        said = build(project, **env)
-        stats = subprocess.run(
-            [tool("sccache"), "--show-stats"], env=project.env, capture_output=True, text=True
-        )
-    finally:
-        subprocess.run([tool("sccache"), "--stop-server"], env=project.env, capture_output=True)
-    rows = (line.rpartition(" ") for line in stats.stdout.splitlines())
-    return said, {name.strip(): value for name, _, value in rows}
 
 
 def test_sccache_shares_through_redis(new_project, tmp_path, redis):

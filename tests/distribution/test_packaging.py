@@ -61,7 +61,9 @@ def recipe_commands(name):
     return recipe["spill-gate"]["script"]
 
 
-@pytest.mark.parametrize("name", ["github-actions.yml", "gitlab-ci.yml"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("github-actions.yml", marks=pytest.mark.slow), "gitlab-ci.yml"]
+)
 def test_a_recipes_commands_catch_a_spill(project, tmp_path, wheelhouse, name):
     project.write("k.cu", kernel(4))
     project.package()

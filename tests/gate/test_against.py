@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from support import figures_in_report, kernel
+import yaml
+from support import REPOSITORY, figures_in_report, kernel
 from support.binaries import said
 
 SETUP = """
@@ -66,7 +67,12 @@ def test_a_branch_is_judged_against_its_merge_base(repository, new_project):
     ) == state[::-1]
 
     project.write("setup.py", SETUP.format(4).replace('"*.cu"', '"k.cu"'))
-    output = project.cudabuild("check", "--against", "main", saying="passed", CUDABUILD_VERBOSE=1)
+    git(project, "update-ref", "refs/remotes/origin/main", "main")
+    recipe = yaml.safe_load((REPOSITORY / "docs/ci/github-actions-against.yml").read_text())
+    gate = recipe["jobs"]["spill-gate"]["steps"][-1]["run"]
+    output = project.run(
+        "sh", "-c", gate, saying="passed", GITHUB_BASE_REF="main", CUDABUILD_VERBOSE=1
+    )
     assert "cicc" not in "".join(
         re.findall("stages run.*", output.partition("measuring the merge")[2])
     )

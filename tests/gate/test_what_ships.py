@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import NVCC, engine, figures_in_log, figures_in_report, kernel
+from support import NVCC, cmake, engine, figures_in_log, figures_in_report, kernel
 from support.binaries import answer, said, wheel
 from support.rows import judge, kinds, row
 
@@ -23,6 +23,8 @@ def test_a_builds_baseline_judges_its_wheel(project, capsys):
     said(capsys, "baseline")
     assert "passed: 2 rows" in said(capsys, "check", "old.whl", "--strict")
     assert answer(project, "diff", "build/cuda-report", "old.whl")["changes"] == []
+    wheel(project.root / "cp314.whl", {"pkg/_core.cpython-314.so": project.module().read_bytes()})
+    assert "passed: 2 rows" in said(capsys, "check", "old.whl", "cp314.whl")
     (part,) = project.root.glob("build/cache/*/*/a.cu-*/a.o")
     assert "b.cu" in said(capsys, "check", part, status=2)
     project.write("b.cu", kernel(40, "b"))
@@ -68,6 +70,22 @@ def test_a_prebuilt_library_without_figures(project, capsys):
     project.edit("pyproject.toml", "archs", 'rules = { unmeasured-library = "warn" }\narchs')
     engine.build(project)
     said(capsys, "check", "--no-baseline")
+
+
+def test_under_cmake_a_prebuilt_library_is_measured_and_the_import_is_checked(project):
+    project.write("lib/a.cu", kernel(40, "a") + LAUNCH.format(name="a"))
+    project.run(
+        NVCC, "-arch=sm_80", "-I.", "-Xcompiler=-fPIC", "-lib", "lib/a.cu", "-o", "lib/liba.a"
+    )
+    project.write("use.cpp", 'extern "C" int a_go();\nint go() { return a_go(); }')
+    lines = "cudabuild_enable_cuda()\ncudabuild_add_module(m use.cpp)\n"
+    linking = "target_link_libraries(m PRIVATE ${CMAKE_SOURCE_DIR}/lib/liba.a)"
+    project.write("CMakeLists.txt", cmake.HEAD + lines + linking)
+    cmake.configure(project, CUDABUILD_ARCHS=80)
+    cmake.build(project, "cuda-measure")
+    assert [k["source"] for k in project.report()["kernels"]] == ["<prebuilt>/liba.a"]
+    project.edit("use.cpp", 'extern "C" ', "")
+    cmake.build(project, status="fails", saying="a_go(), used in ")
 
 
 def test_compression_keeps_launch_bounds_and_a_variant_is_named(project, capsys):

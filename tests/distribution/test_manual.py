@@ -1,0 +1,62 @@
+"""The manual's commands, run as they are printed."""
+
+import re
+import shlex
+import sys
+
+import pytest
+from support import BIN, REPOSITORY
+
+BLOCK = re.compile(r'^```(?:console|\w+ title="(.*)")\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+def as_script(page):
+    """Writes the page's files and runs its commands. Returns that, and the output that it shows."""
+    script, shown = [], []
+    for name, text in BLOCK.findall((REPOSITORY / "docs" / page).read_text()):
+        for line in () if name else text.splitlines():
+            if line.startswith("$ "):
+                status = 1 if line.endswith("# exits 1") else 0
+                script += [line[2:], f"[ $? = {status} ] || exit 9"]
+            elif line.strip() not in ("", "..."):
+                shown.append(line.removesuffix(" ..."))
+        script += [f"printf %s {shlex.quote(text)} > {name}"] if name else []
+    return "\n".join(script), shown
+
+
+def test_the_tutorial_and_a_release(project, wheelhouse):
+    for path in project.root.iterdir():
+        path.unlink()
+    (tutorial, first), (release, second) = map(as_script, ("tutorial.md", "releasing.md"))
+    (wheel,) = wheelhouse.glob("cudabuild-*.whl")
+    path = ":".join(folder for folder in project.env["PATH"].split(":") if folder != str(BIN))
+    python = f'python3() {{ {shlex.quote(sys.executable)} "$@"; }}'
+    env = {
+        "CUDABUILD": wheel,
+        "PIP_NO_INDEX": 1,
+        "PIP_FIND_LINKS": wheelhouse,
+        "PATH": path,
+        "CUDACXX": "",
+    }
+    output = project.run("bash", "-c", f"{python}\n{tutorial}\n{release}", **env)
+    position = 0
+    for line in (*first, *second):
+        position = output.find(line, position)
+        assert position >= 0, f"{line}\nis not in:\n{output}"
+
+
+def test_the_readmes_string_compiles(project):
+    example = re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[
+        1
+    ]
+    code = example.partition("\nmodule.")[0] + "\nprint(module.__cudabuild__)"
+    project.run(sys.executable, "-c", code, saying="1 row for sm_80", CUDABUILD_ARCHS="80")
+
+
+@pytest.mark.slow
+def test_cibuildwheel_takes_the_settings(project):
+    page = (REPOSITORY / "docs/releasing.md").read_text()
+    project.write("pyproject.toml", re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    project.run(
+        "cibuildwheel", "--print-build-identifiers", "--platform", "linux", saying="cp312-manylinux"
+    )
