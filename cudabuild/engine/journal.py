@@ -64,6 +64,7 @@ def note_run(step: Step, outcome: Outcome, started: float, config: Config) -> No
         if step.source
         else f"{kind} of {step.target or os.path.basename(step.output)}"
     )
+    name = os.path.basename(name) if name.startswith("<") and "/" in name else name
     timed = sorted(_KERNEL_TIME.findall(outcome.log), key=lambda found: -float(found[2]))
     kernels = [
         Timed(f"{names.readable(symbol)} on {arch}", started, float(ms) / 1000)

@@ -7,7 +7,7 @@ unchanged headers new ones, and a restored file brings its old one back.
 import os
 import time
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from cudabuild.report.records import UNVERIFIED
 from cudabuild.toolchain.toolkit import program_stamp
 
 _LARGE_LIBRARY_BYTES = 1 << 26
+_SECONDS_TO_SETTLE = 60  # far longer than a file system's clock takes to tick
 
 
 class Tree:
@@ -81,7 +82,18 @@ def is_settled(path: str, started: float) -> bool:
 
 def _identity(path: str) -> str | None:
     """Hashing a library such as cuBLAS would take longer than linking against it again."""
-    is_library = ".so" in os.path.basename(path) and os.path.isfile(path)
-    if is_library and os.path.getsize(path) > _LARGE_LIBRARY_BYTES:
+    try:
+        stat = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    if ".so" in os.path.basename(path) and stat.st_size > _LARGE_LIBRARY_BYTES:
         return program_stamp(path)
+    if time.time() - stat.st_ctime < _SECONDS_TO_SETTLE:
+        return files.file_digest(path)
+    return _digest_of_version(path, stat.st_dev, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+
+
+@lru_cache(maxsize=1 << 15)
+def _digest_of_version(path: str, *version: int) -> str | None:
+    """Sources share most headers. Any write moves the ctime, which no program can set back."""
     return files.file_digest(path)

@@ -125,6 +125,8 @@ def occupancy_basis(report: Report) -> list[str]:
 
 def next_level(kernel: Kernel) -> str:
     if not (level := occupancy.next_level(kernel)):
+        if kernel.occupancy == 1:
+            return "Its occupancy is full."
         return "Fewer registers or less shared memory would not raise its occupancy."
     parts = {"register": level.fewer_registers, "shared byte": level.fewer_shared_bytes}
     must_go = " and ".join(count(number, noun) for noun, number in parts.items() if number)

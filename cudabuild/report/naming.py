@@ -37,6 +37,7 @@ class Naming:
         toolkit_top: str | None = None,
     ) -> None:
         self._root, self._cwd = str(root), cwd
+        self._folder = cache(lambda folder: paths.absolute(folder, cwd))
         self._toolkit = os.path.abspath(os.path.join(cwd, toolkit_top)) if toolkit_top else None
         links = os.path.join(workspace, PACKAGE_LINKS) if workspace else None
         if generated and is_within(root, generated):  # an in-source build
@@ -98,7 +99,8 @@ class Naming:
         return option + (self._labelled(path) or f"<external>/{os.path.basename(path)}")
 
     def _absolute(self, path: str) -> str:
-        absolute = paths.absolute(path, self._cwd)
+        folder, name = (path, "") if path.endswith("..") else os.path.split(path)
+        absolute = os.path.normpath(os.path.join(self._folder(folder), name))
         if is_within(absolute, self._root) or self._labelled(absolute):
             return absolute
         # The project may have been entered through a link, while its root is resolved.

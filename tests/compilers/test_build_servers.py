@@ -47,6 +47,7 @@ def test_a_remote_build_equals_a_local_one_and_outlives_its_server(new_project, 
         "10.0.0.2:10501": f"127.0.0.1:{free_port()}",
         "/var/cache/sccache": str(tmp_path / "server"),
     }
+    (tmp_path / "server").mkdir()
     manual = (REPOSITORY / "docs/speed.md").read_text()
     for name, text in re.findall(r'```toml title="(.*?)"\n(.*?)```', manual, re.DOTALL):
         remote.write(name, re.sub("|".join(places), lambda found: places[found[0]], text))

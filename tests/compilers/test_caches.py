@@ -99,6 +99,18 @@ def test_sccache_shares_through_redis(new_project, tmp_path, redis):
     assert [k["registers"] <= 32 for k in second.report()["kernels"]] == [True, True]
 
 
+def test_sccache_works_with_the_newest_nvcc(new_project, tmp_path):
+    project = checkout(new_project, "newest", tmp_path)
+    project.env["CUDACXX"] = tool("nvcc", ".tools/newest/site-packages/nvidia/cu13/bin")
+    assert "sccache was bypassed" not in build_with_sccache(project, None)[0]
+    shutil.rmtree(project.root / "build")
+    said, stats = build_with_sccache(project, None)
+    assert "without the cache" not in said and stats["Cache misses"] == "0" != stats["Cache hits"]
+    project.edit("hopper.h", "8", "40")
+    build_with_sccache(project, None)
+    assert behaviour(project)[1] == [4, 40] and project.report()["complete"]
+
+
 def test_an_unreachable_store_costs_only_time(new_project, tmp_path):
     project = checkout(new_project, "alone", tmp_path)
     build_with_sccache(project, free_port())

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import BIN, REPOSITORY
 
-BLOCK = re.compile(r'^```(?:console|\w+ title="(.*)")\n(.*?)^```', re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r'^```(?:console|\w+ title="([^"]*)")\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
 def as_script(page):

@@ -138,7 +138,7 @@ def test_the_compiler_within_cxx(monkeypatch, cxx, program):
         ("compute_80", "12.4", 90, "535.54", "no"),
         ("compute_80", "13.5", 90, "580.159", "no"),
         ("compute_80", "13.4", 90, "615.20", "PTX"),
-        ("compute_80", "13.5", 90, "990", "unknown"),
+        ("compute_80", "13.9", 90, "990", "unknown"),
         ("compute_80", "12.4", 90, "580", "PTX"),
     ],
 )

@@ -30,7 +30,7 @@ def as_text(explanation: Explanation) -> str:
             f"Occupancy is {cells.percent(row.occupancy)} with {row.block_size} threads "
             f"({row.block_size_from}), limited by {' and '.join(row.occupancy_limited_by)}"
             + ("." if room is None else f"; {cells.count(room, 'more register')} would keep it.")
-            + f" {cells.next_level(row)}"
+            + (f" {cells.next_level(row)}" if row.occupancy < 1 else "")
         )
     nothing = "Nothing spills to local memory." if row.shared_spill else "Nothing spills."
     lines += _lines("Lines that spill", explanation.lines) or ["", nothing]
