@@ -44,7 +44,7 @@ def figures(row: Callee) -> list[str]:
 
 
 def percent(fraction: float) -> str:
-    return f"{round(fraction * 100, 1):g}%"
+    return f"{round(fraction * 100, 2):g}%"
 
 
 def size(number: int) -> str:

@@ -62,7 +62,7 @@ def time(times: Times | None) -> str:
 
 
 def _parts(parts: Sequence[PartSize]) -> list[_Bar]:
-    return [_Bar(part.name, cells.size(part.bytes), part.bytes) for part in parts]
+    return [_Bar(shorten(part.name, 36), cells.size(part.bytes), part.bytes) for part in parts]
 
 
 def _timed(timed: Timed) -> _Bar:
@@ -82,7 +82,7 @@ def _chart(caption: str, bars: Sequence[_Bar], most: int = _MOST_BARS) -> str:
     if not (scale := max((bar.start + bar.length for bar in bars), default=0) / 100):
         return ""
     lines = [
-        f'<li><span title="{escape(bar.label[:500])}">{escape(shorten(bar.label, 60))}</span>'
+        f'<li><span title="{escape(bar.label)}">{escape(bar.label)}</span>'
         f'<span class="track"><i style="margin-left:{bar.start / scale:.1f}%;'
         f'width:{(bar.length - bar.second_part) / scale:.1f}%"></i>'
         + f'<i class="second" style="width:{bar.second_part / scale:.1f}%"></i>'
