@@ -65,4 +65,6 @@ def as_expected(error: CudabuildError | OSError) -> CudabuildError:
 
 
 def fix_for(error: OSError) -> str:
+    if error.errno == errno.ENOENT and not error.filename:  # tempfile could write nowhere
+        return "free some space, or point TMPDIR at a writable folder"
     return next((fix for codes, fix in _FIXES.items() if error.errno in codes), "")

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -36,7 +37,8 @@ class ImportCheck:
     def is_python_module(self) -> bool:
         return bool(self._init_names())
 
-    def problems(self) -> Iterator[Advice]:
+    def problems(self, *, loads_here: bool = False) -> Iterator[Advice]:
+        """If it `loads_here`, it also gets what this process has loaded for all to see."""
         expected, names = os.path.basename(self._module.path).partition(".")[0], self._init_names()
         if names and expected not in names and expected != "__init__":
             yield Advice(
@@ -44,7 +46,9 @@ class ImportCheck:
                 f"{some_of(names)}",
                 f"name it {expected} in PYBIND11_MODULE or NB_MODULE, or rename the extension",
             )
-        missing = sorted(self._undefined())
+        missing = sorted(
+            n for n in self._undefined() if not (loads_here and _is_in_this_process(n))
+        )
         evidence = _Objects(self._sources) if missing else None
         for symbol in missing[:_MOST_EXPLAINED]:
             assert evidence
@@ -83,15 +87,13 @@ class ImportCheck:
         wanted = (s.name for s in self._symbols if not s.section and s.binding == elf.GLOBAL)
         tag = re.search(r"\.(cpython-[\w-]+)\.so$", self._module.path)
         is_ours = not tag or tag[1] == sysconfig.get_config_var("SOABI")
-        checked = (
+        missing = {
             n for n in wanted if not _PRELOADED.match(n) and (is_ours or not re.match("_?Py", n))
-        )
-        # Python, and what it has loaded for all to see.
-        missing = {name for name in checked if not _is_in_this_process(name)}
+        }
         of_torch = any(name.startswith(("libtorch", "libc10")) for name in self._module.needed)
         first = installed("torch/lib/libtorch_global_deps.so") if of_torch else []
         folders = [str(f) for pattern in ("torch/lib", "nvidia/*/lib") for f in installed(pattern)]
-        roots = [self._module, *loader.opened(map(str, first))]
+        roots = [self._module, *loader.opened([os.path.realpath(sys.executable), *map(str, first)])]
         for library in loader.with_all_needed(roots, self._linked, folders):
             if not missing:
                 break

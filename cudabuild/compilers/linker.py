@@ -46,7 +46,7 @@ def _check_the_import(step: LinkStep, outcome: Outcome, level: Level) -> None:
     check = ImportCheck(
         os.path.join(step.command.cwd, step.output), outcome.dependencies, step.module_of
     )
-    problems = list(check.problems())
+    problems = list(check.problems(loads_here=step.loads_here))
     outcome.warnings += (f"{step.target}: {advice}" for advice in check.out_of_reach())
     listed = "".join(f"\n  {cause}\n    fix: {fix}" for cause, fix in problems)
     if problems and level == "error" and not check.unfound:

@@ -193,7 +193,9 @@ def old_standard(found: re.Match[str], known: Circumstances) -> Advice:
 
 
 def mixed_versions(found: re.Match[str], known: Circumstances) -> Advice:
-    wrote = f"PTX {found['wrote']}, but" if found["wrote"] else "debug directives too new for"
+    wrote = (
+        f"PTX {found['wrote']}, but" if found["wrote"] else "debug directives that are too new for"
+    )
     reads = f" reads only up to PTX {found['reads']}" if found["reads"] else ""
     return Advice(
         f"the front end of {known.nvcc} wrote {wrote} ptxas "

@@ -64,6 +64,7 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         slot=str(plan.folder / "link"),
         output=target.module,
         depends=extension.depends,
+        loads_here=target.package_depth is None,
         module_of={
             absolute(s.output, plan.cwd): real_source(absolute(s.source or "", plan.cwd))
             for s in plan.compiles

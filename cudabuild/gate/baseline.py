@@ -34,6 +34,7 @@ class Entry(Spills, frozen=True, kw_only=True):
     function: bool = False
     target: str = ""  # only where several targets build the source
     variant: str = ""  # only among namesakes: which compile of the source, and which lambda
+    discarded: bool = False  # by the device link, so a binary will lack it
     max_block_size: int = MAX_BLOCK_SIZE
     callees: list[Spills] = []
 
@@ -103,6 +104,7 @@ def entry_of(row: Function, shared: Container[str | None] = ()) -> Entry:
         # Without its package, which CMake's target names lack.
         target=(row.target or "").rpartition(".")[2] if row.source in shared else "",
         variant=row.variant or "",
+        discarded=getattr(row, "discarded", False),
         max_block_size=getattr(row, "max_block_size", None) or MAX_BLOCK_SIZE,
         callees=sorted(callees, key=_order),
     )

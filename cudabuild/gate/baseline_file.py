@@ -33,6 +33,7 @@ class SpillFree(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     function: bool = False
     target: str = ""
     variant: str = ""
+    discarded: bool = False
     max_block_size: int = MAX_BLOCK_SIZE
 
 

@@ -169,7 +169,8 @@ class _Comparison:
                 yield about(row, "warning", "block-shrank", message)
         yield from self._possible_trades(section, arch, now)
         for source, entry in gone if not self.report.from_log else ():
-            if self.options.selection.has_source(source):
+            is_expected = self.report.from_binary and entry.discarded
+            if self.options.selection.has_source(source) and not is_expected:
                 yield Finding(
                     severity=self.improved if entry.spills_anywhere else "note",
                     kind="gone",

@@ -102,7 +102,9 @@ def not_in_binary(
         # Away from the project, a file that is not there proves nothing.
         is_in_project = not all(map(tree.is_deleted, (s for s in section if s[:1] not in "<")))
         for source, entries in section.items():
-            kernels = {entry.name for entry in entries if not entry.function}
+            kernels = {
+                entry.name for entry in entries if not entry.function and not entry.discarded
+            }
             is_wanted = selection.has_source(source) and not (
                 is_in_project and tree.is_deleted(source)
             )

@@ -119,7 +119,7 @@ def occupancy_basis(report: Report) -> list[str]:
     )
     return [
         f"Occupancy is for each kernel's launch bounds, else {fallback}; "
-        "a limit can state a kernel's block-size and dynamic-shared-bytes."
+        "dynamic shared memory is not counted unless a limit states it."
     ]
 
 

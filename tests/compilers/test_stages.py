@@ -8,7 +8,16 @@ import shutil
 import subprocess
 
 import pytest
-from support import BIN, NVCC, TWO_ARCHS, compiled_sources, figures_in_report, kernel, tool
+from support import (
+    BIN,
+    NVCC,
+    TWO_ARCHS,
+    compiled_sources,
+    figures_in_report,
+    kernel,
+    tool,
+    without_advice,
+)
 from support.cmake import HEAD, build, configure
 
 from cudabuild.compilers.stages.host_code import code_digest
@@ -146,7 +155,10 @@ def test_messages_and_status_are_nvccs(project, text):
     project.write("k.cu", text)
     ours, plain = beside_plain_nvcc(project, "-arch=sm_80 -Xcompiler=-Wall")
     scratch = re.compile(r"\S*\.ptx")
-    assert (ours[0], scratch.sub("", ours[1])) == (plain[0], scratch.sub("", plain[1])) and ours[1]
+    assert (ours[0], scratch.sub("", without_advice(ours[1]))) == (
+        plain[0],
+        scratch.sub("", plain[1]),
+    ) and ours[1]
 
 
 @pytest.mark.parametrize(

@@ -79,13 +79,13 @@ def recovers(project):
         ("-E", "build", signal.SIGKILL),
         ("-c", "build", signal.SIGTERM),
         ("-c", "group", signal.SIGKILL),
-        ("-c", "sleep", signal.SIGKILL),
+        ("-E", "sleep", signal.SIGKILL),
         ("-shared", "group", signal.SIGKILL),
     ],
 )
 def test_a_build_that_is_killed(built, pause_at, victim, number):
     # It pauses for longer than the test waits, so only a kill can make it go away in time.
-    pause = f'case " $* " in *" {pause_at} "*k.c*) [ -e paused ] || {{ touch paused; exec sleep 600; }};; esac'
+    pause = f'case " $* " in *" {pause_at} "*k.c*) mkdir paused 2>/dev/null && exec sleep 600;; esac'
     built.write("bin/g++", f'#!/bin/sh\n{pause}\nexec g++ "$@"\n').chmod(0o755)
     built.env["CXX"] = str(built.root / "bin/g++")
     with start(built) as build:

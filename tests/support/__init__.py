@@ -165,3 +165,8 @@ def compiled_sources(output):
 def run_paths(project, module):
     dynamic = project.run("readelf", "-d", module)
     return [p for found in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", dynamic) for p in found.split(":")]
+
+
+def without_advice(output):
+    """Without the explanation that follows a compiler's own words."""
+    return re.sub(r"^cudabuild: error: .*\n  fix: .*\n", "", output, flags=re.MULTILINE)

@@ -40,7 +40,7 @@ def test_a_change_that_no_figure_shows(project, capsys):
         ("three(float*)", {}, True),
         ("two(float*)", {}, True),
     ]
-    for name, old, new in (("three", ", 2", ", 3"), ("two", "c[0x4][b]", "c[0x4][a]")):
+    for name, old, new in (("three", ", 2", ", 3"), ("two", "c[0x4][b", "c[0x4][a")):
         lines = said(capsys, "diff", "old.o", "build/cuda-report", "--code", name).splitlines()
         removed, added = ([x for x in lines if x.startswith(f"{mark}  ")] for mark in "-+")
         assert [x.replace(old, new)[1:] for x in removed] == [x[1:] for x in added] != []

@@ -177,9 +177,11 @@ def _is_cuda_library(path: str, toolkit_dirs: list[str]) -> bool:
 def _with_runtime(words: list[str], config: Config) -> list[str]:
     """nvcc's -cudart is for a link by nvcc, and CMake links with the host compiler."""
     wanted = parse_command(additions.nvcc_settings_args(config, os.getcwd())).last("-cudart")
+    runtime = {"shared": ["-lcudart"], "none": []}.get(wanted or "", ["-lcudart_static"])
+    if not any("cudart" in word for word in words):  # CMake adds none without a .cu source
+        return [*words, *runtime, *(f"-l{name}" for name in libraries.STATIC_RUNTIME_NEEDS)]
     if not wanted:
         return words
-    runtime = {"shared": ["-lcudart"], "none": []}.get(wanted, ["-lcudart_static"])
     return [
         new for w in words for new in (runtime if w in ("-lcudart", "-lcudart_static") else [w])
     ]

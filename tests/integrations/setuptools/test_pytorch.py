@@ -52,7 +52,13 @@ def test_the_example_equals_torchs_own_build_of_it(new_project):
     module = ours.module("softsign/_ops.abi3.so")
     assert "$ORIGIN/../torch/lib" in run_paths(ours, module)
     assert not compiled_sources(ours.build_ext())
-    ours.cudabuild("doctor", module, saying="ok       torch: the module was built for torch 2.14")
+    ours.cudabuild(
+        "doctor",
+        module,
+        "--gpu",
+        "80",
+        saying="ok       torch: the module was built for torch 2.14",
+    )
 
     theirs.edit("setup.py", "from cudabuild.torch", "from torch.utils.cpp_extension")
     theirs.edit("setup.py", '"csrc/ops.cpp", ', "")
@@ -84,7 +90,7 @@ def test_the_toml_builds_an_abi3_wheel_on_torchs_stable_abi(stable):
     module = stable.module("installed/pkg/_core.abi3.so")
     assert "libtorch_python" not in stable.run("readelf", "-d", module)
     assert stable.report()["objects"][0]["torch"].startswith("2.14")
-    stable.cudabuild("doctor", module, saying="the stable ABI of torch 2.10")
+    stable.cudabuild("doctor", module, "--gpu", "80", saying="the stable ABI of torch 2.10")
 
 
 def test_cmake(stable):

@@ -111,4 +111,4 @@ def test_a_single_file_gets_the_arch_asked_for_and_a_word_on_setup_py(project):
     project.write("k.cu", kernel(4))
     project.write("setup.py", "")
     said = project.cudabuild("report", "k.cu", "--arch", "86")
-    assert "1 row for sm_86" in said and "without any flags that setup.py gives" in said
+    assert "1 row for sm_86" in said and "none of the flags that setup.py gives" in said

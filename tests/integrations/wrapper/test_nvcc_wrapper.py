@@ -1,5 +1,5 @@
 import pytest
-from support import NVCC, TWO_ARCHS, figures_in_report, kernel, tool
+from support import NVCC, TWO_ARCHS, figures_in_report, kernel, tool, without_advice
 
 CALLEE = """
     #include "heavy.cuh"
@@ -49,12 +49,10 @@ def test_errors_and_status_pass_through(project):
     project.write("k.cu", "__global__ void k() { nonsense; }")
     for flags in (["-arch=sm_80"], ["--no-such-flag"]):
         plain = project.run("sh", "-c", '"$@"; echo $?', "sh", NVCC, *flags, "-c", "k.cu")
-        assert (
-            project.run(
-                "sh", "-c", '"$@"; echo $?', "sh", "cudabuild", "nvcc", *flags, "-c", "k.cu"
-            )
-            == plain
+        ours = project.run(
+            "sh", "-c", '"$@"; echo $?', "sh", "cudabuild", "nvcc", *flags, "-c", "k.cu"
         )
+        assert without_advice(ours) == plain
 
 
 def test_ptxas_notices_reach_the_user(project):
