@@ -15,6 +15,7 @@ ROWS = {
             *("setuptools==70.1.*", "pybind11==2.12.*", "cmake==3.24.*", "ninja==1.11.*"),
             *(
                 "scikit-build-core==0.11.*",
+                "cramjam==2.8.*",
                 "msgspec==0.19.*",
                 "filelock==3.12.*",
                 "packaging==23.2",
@@ -73,10 +74,10 @@ def matrix(session: nox.Session, row: str) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """uv, `python -m build`, auditwheel, cuBLAS, and more of CMake's Makefiles."""
+    """uv, zig, cuBLAS, build servers, long random walks, and more of CMake's Makefiles."""
     session.run("scripts/tools", external=True)
     from_conda_forge(session, "install", Path(".tools/cuda12").resolve(), "libcublas-dev=12.9")
     cublas = ("--wheel-dir", "wheelhouse", "--no-deps", "nvidia-cublas==13.0.*")
     session.run("python", "-m", "pip", "wheel", "--quiet", *cublas)
-    session.install("auditwheel", "patchelf")
+    session.install("auditwheel", "patchelf", "cibuildwheel", "ziglang")
     session.run("scripts/test", "-m", "slow", *session.posargs, external=True)
