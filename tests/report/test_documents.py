@@ -65,6 +65,8 @@ def test_a_version_2_baseline_opens_whole():
     assert encode_baseline(baseline) == (V2 / "baseline.json").read_text()
     section = baseline.section("13.0", "sm_90")
     assert section["empty.cu"] == [] and section["shared.cu"][0].shared_spill_bytes == 15360
+    kinds = {(entry.variant, entry.discarded) for entry in section["variants.cu"]}
+    assert kinds == {("big.o", False), ("small.o", False), ("", True)}
 
 
 def test_a_version_1_report_folder_is_still_read_and_judged(project):
