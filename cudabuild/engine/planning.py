@@ -25,7 +25,7 @@ from cudabuild.flags.host import parse_host_command
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.report.naming import real_source
 from cudabuild.settings.config import Config, args_from, expand_sources
-from cudabuild.toolchain.masquerade import as_one_program
+from cudabuild.toolchain import zig
 
 
 class Plan(NamedTuple):
@@ -50,14 +50,16 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
             f"the source {unknown[0]} of the extension {name} is not CUDA, C++ or C",
             "narrow the pattern, or name the file in depends",
         )
-    tools = HostTools(*(as_one_program(command, workspace) for command in target.tools))
-    target = replace(target, tools=tools)
     needs, cuda = needs_of(target.extension, cuda=target.needs_cuda), None
     if target.needs_cuda or any(source.endswith(".cu") for source in sources):
         library_dirs = [os.path.join(cwd, folder) for folder in target.library_dirs]
         extension = replace(target.extension, library_dirs=library_dirs)
-        host = target.cuda_host_compiler or split_invocation(tools.cxx).program
+        cxx = target.tools.cxx
+        host = target.cuda_host_compiler or (
+            zig.NVCC_HOST if zig.is_zig(cxx) else split_invocation(cxx).program
+        )
         cuda = plan_cuda(extension, needs, config, cwd, host, workspace, target.local_gpus)
+    target = replace(target, tools=_fitted(target.tools, cuda, workspace))
     variant = f"{sysconfig.get_config_var('SOABI')}-{config.settings.profile or 'release'}"
     plan = Plan(target, needs, cuda, [], cwd, workspace, workspace / variant / _safe(name))
     version, archs = (cuda.toolkit.version, cuda.archs) if cuda else ("none", [])
@@ -70,6 +72,15 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
     if needs.runtime_source:
         compiles.append(_runtime(stable.path(needs.runtime_source), plan, config))
     return plan._replace(compiles=compiles)
+
+
+def _fitted(tools: HostTools, cuda: CudaPlan | None, workspace: Path) -> HostTools:
+    c, cxx, linker = (zig.as_one_program(command, workspace) for command in tools)
+    if cuda and zig.is_zig(tools.cxx):
+        cxx = [*cxx, *zig.headers_of(cuda.toolkit.host_compiler)]
+    if cuda and zig.is_zig(tools.linker):
+        linker = [*linker, *zig.libraries_of(cuda.toolkit.host_compiler)]
+    return HostTools(c, cxx, linker)
 
 
 def for_measuring(compiles: Sequence[Step]) -> list[Step]:

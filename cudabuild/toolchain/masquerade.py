@@ -1,11 +1,7 @@
-"""Programs that pose as a compiler: caches, and drivers with a subcommand."""
+"""Caches that pose as a compiler."""
 
 import os
-import shlex
-from pathlib import Path
 
-from cudabuild._util import files
-from cudabuild._util.argv import split_invocation
 from cudabuild._util.process import which
 
 
@@ -15,20 +11,6 @@ def behind_cache(name: str) -> str:
         return name
     on_path = (which(os.path.join(f, os.path.basename(name))) for f in os.get_exec_path())
     return next((path for path in on_path if path and not cache_of(path)), name)
-
-
-def as_one_program(command: list[str], workspace: Path) -> list[str]:
-    """`zig c++` as a script, since nvcc and the caches take a compiler of one word."""
-    *_, last = launcher = ["", *split_invocation(command).launcher]
-    if os.path.basename(last) not in ("zig", "python-zig"):
-        return command
-    position = len(launcher) - 1
-    driver, subcommand = which(last) or last, command[position]
-    script = workspace / "tools" / files.digest(os.path.realpath(driver)) / f"zig-{subcommand}"
-    stamp = os.stat(driver).st_mtime_ns if os.path.exists(driver) else 0
-    text = f'#!/bin/sh\n# {stamp}\nexec {shlex.join([driver, subcommand])} "$@"\n'
-    files.write_script(script, text)
-    return [*command[: position - 1], str(script), *command[position + 1 :]]
 
 
 def cache_of(name: str) -> str | None:
