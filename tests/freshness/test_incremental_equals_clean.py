@@ -91,6 +91,8 @@ class Walk:
         )
         engine.build(project, self.env)
         report = project.report()
+        for info in report["objects"]:  # a shadowed header that has gone since calls for no compile
+            info["header_search"].pop("passed_over")
         return (
             [engine.call(project, name) for name in self.sources],
             report["kernels"],
