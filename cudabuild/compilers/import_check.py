@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cudabuild._util import elf
 from cudabuild._util.errors import Advice
-from cudabuild._util.paths import installed, shown, some_of
+from cudabuild._util.paths import installed, is_within, shown, some_of, split_installed
 from cudabuild.diagnosis import symbols
 from cudabuild.toolchain import loader
 from cudabuild.toolchain.loader import SharedObject
@@ -25,11 +25,16 @@ _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 
 class ImportCheck:
     def __init__(
-        self, module: str, linked: Sequence[str] = (), sources: dict[str, str] | None = None
+        self,
+        module: str,
+        root: Path,
+        linked: Sequence[str] = (),
+        sources: dict[str, str] | None = None,
     ) -> None:
         """`linked` are the files that its link read, and `sources` those of its objects."""
         self._module, self._sources = SharedObject(module), sources or {}
         self._linked = list(loader.opened(p for p in linked if ".so" in os.path.basename(p)))
+        self._root = root
         self._symbols = self._module.elf.symbols(elf.DYNSYM)
         self.unfound: list[str] = []  # the libraries that might have held what is missing
 
@@ -46,6 +51,11 @@ class ImportCheck:
                 f"{some_of(names)}",
                 f"name it {expected} in PYBIND11_MODULE or NB_MODULE, or rename the extension",
             )
+        if (
+            any(s.section and re.match(rf"_Z\d+{_INIT}", s.name) for s in self._symbols)
+            and not names
+        ):
+            yield Advice(f"{_INIT}{expected} has C++ linkage", "declare it with PyMODINIT_FUNC")
         missing = sorted(
             n for n in self._undefined() if not (loads_here and _is_in_this_process(n))
         )
@@ -84,7 +94,16 @@ class ImportCheck:
         ]
 
     def _undefined(self) -> set[str]:
-        wanted = (s.name for s in self._symbols if not s.section and s.binding == elf.GLOBAL)
+        # The project's own libraries are bound at the import too.
+        own = (
+            library
+            for library in self._linked
+            if library.soname in self._module.needed
+            and is_within(os.path.abspath(library.path), self._root)
+            and not split_installed(os.path.realpath(library.path))
+        )
+        every = (*self._symbols, *(s for library in own for s in library.elf.symbols(elf.DYNSYM)))
+        wanted = (s.name for s in every if not s.section and s.binding == elf.GLOBAL)
         tag = re.search(r"\.(cpython-[\w-]+)\.so$", self._module.path)
         is_ours = not tag or tag[1] == sysconfig.get_config_var("SOABI")
         missing = {
@@ -118,39 +137,40 @@ class _Objects:
         users = [
             shown(f) for f, listed in self._symbols.items() if any(s.name == symbol for s in listed)
         ]
-        cause, fix = (
-            symbols.by_its_name(name)
-            or self._from_the_code(symbol, name)
-            or symbols.most_likely(name)
-        )
+        cause, fix = self._from_the_code(symbol, name) or symbols.most_likely(name)
         return Advice(
             f"{name}{f', used in {some_of(users)},' if users else ''} is undefined: {cause}", fix
         )
 
     def _from_the_code(self, symbol: str, name: str) -> Advice | None:
-        bare, is_template = symbols.bare_name(name), "<" in name.partition("(")[0]
-        for file, listed in self._symbols.items() if not is_template else ():
+        bare, line = symbols.bare_name(name), symbols.instantiation(name)
+        for file, listed in self._symbols.items() if not line else ():
             for other in (s for s in listed if s.section and bare in s.name):
-                if symbols.bare_name(theirs := symbols.demangled(other.name)) == bare:
+                theirs = symbols.demangled(other.name)
+                one_is_c = not symbol.startswith("_Z") or not other.name.startswith("_Z")
+                same = symbols.bare_name if one_is_c else symbols.qualified
+                if same(theirs.replace("(anonymous namespace)::", "")) == same(name):
                     return _mismatch(symbol, other, theirs, shown(file))
-        folders = {os.path.dirname(source) for source in self._sources.values()}
         listed_files = set(map(os.path.realpath, self._sources.values()))
-        definition = re.compile(rf"\b{re.escape(bare)}\s*\([^;{{}}]*\)[\w\s]*\{{".encode())
-        for path in sorted(p for folder in folders for p in Path(folder).glob("*")):
-            if (
-                path.suffix not in _SOURCE_SUFFIXES
-                or not path.is_file()
-                or not definition.search(path.read_bytes())
-            ):
-                continue
+        for path in self._defining(bare):
             if os.path.realpath(path) not in listed_files:
                 return Advice(
                     f"{shown(path)} defines it, and is not among the sources", "add it to them"
                 )
-            if is_template:
+            if line:
                 cause = f"{shown(path)} defines that template, and never instantiates it"
-                return Advice(cause, f"add this there: template {name};")
+                return Advice(cause, f"add this there: {line}")
         return None
+
+    def _defining(self, bare: str) -> Iterator[Path]:
+        """Of the files beside the sources, going by their text."""
+        head = rf"(?:^|[;{{}}])[\w\s:<>,&*\"]*[\s:&*]{re.escape(bare)}"
+        definition = re.compile(rf"{head}\s*\([^;{{}}]*\)[\w\s]*\{{".encode(), re.MULTILINE)
+        folders = {os.path.dirname(source) for source in self._sources.values()}
+        for path in sorted(p for folder in folders for p in Path(folder).glob("*")):
+            text = path.read_bytes() if path.suffix in _SOURCE_SUFFIXES and path.is_file() else b""
+            if bare.encode() in text and definition.search(text):
+                yield path
 
 
 def _mismatch(symbol: str, other: elf.Symbol, theirs: str, file: str) -> Advice:

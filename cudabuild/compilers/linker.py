@@ -13,7 +13,6 @@ from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.freshness.link_inputs import read_by_link
 from cudabuild.settings.config import Config
-from cudabuild.settings.model import Level
 
 # The linker adds these to the compiler's own folders.
 _LINKERS_FOLDERS = ("/usr/local/lib64", "/usr/local/lib")
@@ -34,20 +33,31 @@ def run_linker(step: LinkStep, config: Config) -> Outcome:
     else:
         outcome.dependencies, outcome.search = read_by_link(command, _searched_unasked(step))
         outcome.records = list(prebuilt.records_of_link(step, config))
-        _check_the_import(step, outcome, config.settings.rules.undefined_symbols)
+        _check_the_import(step, outcome, config)
     if outcome.status:
         output.unlink(missing_ok=True)
     return outcome
 
 
-def _check_the_import(step: LinkStep, outcome: Outcome, level: Level) -> None:
+def _check_the_import(step: LinkStep, outcome: Outcome, config: Config) -> None:
+    level = config.settings.rules.undefined_symbols
     if step.module_of is None or level == "off":
         return
     check = ImportCheck(
-        os.path.join(step.command.cwd, step.output), outcome.dependencies, step.module_of
+        os.path.join(step.command.cwd, step.output),
+        config.root,
+        outcome.dependencies,
+        step.module_of,
     )
     problems = list(check.problems(loads_here=step.loads_here))
     outcome.warnings += (f"{step.target}: {advice}" for advice in check.out_of_reach())
+    if step.has_bindings and not problems and not check.is_python_module:
+        cause = (
+            f"{step.target} has no PyInit function, so Python cannot import it [undefined-symbols]"
+        )
+        fix = "list the source with its PYBIND11_MODULE, or name functions"
+        fix += '; for ctypes, set bindings = "none"'
+        outcome.warnings.append(str(Advice(cause, fix)))
     listed = "".join(f"\n  {cause}\n    fix: {fix}" for cause, fix in problems)
     if problems and level == "error" and not check.unfound:
         hint = 'if it is meant to get them at run time: rules = { undefined-symbols = "off" }'

@@ -41,6 +41,7 @@ class LinkStep(_Step, frozen=True, kw_only=True):
     command: HostCommand
     prebuilt: list[str] = []  # the objects and archives that this build did not compile
     module_of: dict[str, str] | None = None  # for a Python module, the source of each object
+    has_bindings: bool = False  # unlike one for ctypes, or for torch.ops
     loads_here: bool = False  # this very process will import it
 
 

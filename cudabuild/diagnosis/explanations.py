@@ -1,6 +1,7 @@
 """The explanations that need more than a fixed text."""
 
 import difflib
+import os
 import re
 
 from cudabuild._util.errors import Advice
@@ -23,6 +24,12 @@ def refused_option(found: re.Match[str], known: Circumstances) -> Advice | None:
     flag = {"option": "{}", "level": "-O{}", "standard": "-std={}", "error": "-Werror"}[
         found.lastgroup or "option"
     ].format(part(found))
+    compilers = (
+        name for name in ("CXX", "CC") if os.path.basename(os.environ.get(name, "")) == "nvcc"
+    )
+    if known.is_live and (variable := next(compilers, None)):
+        fix = f"unset {variable}; cudabuild runs nvcc for .cu files by itself"
+        return Advice(f"{variable} is nvcc, but it must name the host compiler", fix)
     named = flag + known.origin_of(flag.removeprefix("-std="))
     if flag.startswith("-std=c++"):
         return Advice(
@@ -53,7 +60,7 @@ def option_for_nvcc(found: re.Match[str], known: Circumstances) -> Advice | None
     if flag.partition("=")[0] not in options.NVCC:
         return None
     return Advice(
-        f"{flag} is a flag of nvcc, and it reached the host compiler",
+        f"{flag}{known.origin_of(flag)} is a flag of nvcc, and it reached the host compiler",
         'move it to nvcc-flags, or under "nvcc" in extra_compile_args; '
         "if it is there, this nvcc is too old for it",
     )
@@ -94,7 +101,9 @@ def missing_library(found: re.Match[str], known: Circumstances) -> Advice:
     name = part(found)
     library = libraries.with_name(name)
     fix = library.how_to_install(known.release) if library else "add its folder to library-dirs"
-    return Advice(f"the linker finds neither lib{name}.so nor lib{name}.a", fix)
+    return Advice(
+        f"the linker finds neither lib{name}.so nor lib{name}.a{known.origin_of(f'-l{name}')}", fix
+    )
 
 
 def library_at_import(found: re.Match[str], known: Circumstances) -> Advice:

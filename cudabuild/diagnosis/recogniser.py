@@ -1,5 +1,6 @@
 """What a recogniser is, and what it may know of the failure beyond the log."""
 
+import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,16 +8,22 @@ from typing import NamedTuple
 from cudabuild._util.errors import Advice
 from cudabuild.flags.command import Command
 
+_VARIABLES = ("CXXFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS")
+
 
 class Circumstances(NamedTuple):
     """A pasted log has none of these."""
 
-    status: int = 1
+    status: int | None = None
     version: str | None = None
     ptxas_version: str | None = None
     command: Command | None = None
     # Compiles again, to find the archs of the command that fail and those that work.
     try_archs: Callable[[], tuple[list[str], list[str]] | None] | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.status is not None
 
     @property
     def nvcc(self) -> str:
@@ -30,7 +37,12 @@ class Circumstances(NamedTuple):
         """To follow the flag in a sentence."""
         flags = self.command.effective if self.command else []
         holding = (f for f in flags if f.tool == "nvcc" and any(text in word for word in f.words))
-        return next((f" (from {flag.origin})" for flag in holding), "")
+        variables = (
+            n for n in _VARIABLES if self.is_live and text in os.environ.get(n, "").split()
+        )
+        return next(
+            (f" (from {origin})" for origin in (*(f.origin for f in holding), *variables)), ""
+        )
 
 
 Explain = Callable[[re.Match[str], Circumstances], Advice | None]

@@ -27,6 +27,23 @@ def bare_name(name: str) -> str:
     return re.split(r"[ :]", head)[-1]
 
 
+def qualified(name: str) -> str:
+    """Without parameters, and with no operator's own angle brackets."""
+    return re.sub(r"\boperator ?(?:<<?=?|<=>|>>?=?|->|\(\))", "operator", name).partition("(")[0]
+
+
+def instantiation(name: str) -> str | None:
+    """The line that would define it, if it is a template's."""
+    head = qualified(name)
+    if "<" not in head:
+        return None
+    return (
+        f"template {name};"
+        if head.endswith(">")
+        else f"template struct {head.rpartition('::')[0]};"
+    )
+
+
 def by_its_name(name: str) -> Advice | None:
     """`name` is demangled. The cause continues a sentence about it."""
     if name.startswith("__cudaRegisterLinkedBinary"):
@@ -37,6 +54,11 @@ def by_its_name(name: str) -> Advice | None:
         return Advice("the host's link-time optimisation broke a .cu object", fix)
     if name.startswith(("GOMP_", "omp_", "__kmpc_")):
         return Advice("it is OpenMP's, which was not linked", 'add "-fopenmp" to link-flags')
+    if name.startswith(("__gxx_", "__cxa_", "operator new", "operator delete")):
+        fix = "CXX or LDSHARED names a C compiler: use g++ or clang++ there, or unset it"
+        return Advice("it is in the C++ library, which was not linked", fix)
+    if name.startswith("__gcov"):
+        return Advice("it is gcov's, which was not linked", 'add "--coverage" to link-flags')
     if name.startswith(("vtable for", "typeinfo for")) and not _TORCH.search(name):
         return Advice(
             "a virtual function of that class is never defined", "define it, or list its source"
@@ -55,10 +77,10 @@ def by_its_name(name: str) -> Advice | None:
 def most_likely(name: str) -> Advice:
     if advice := by_its_name(name):
         return advice
-    if "<" in name.partition("(")[0]:
+    if line := instantiation(name):
         return Advice(
             "it is a template that is declared where it is used, and instantiated nowhere",
-            f"in the file that defines it, add: template {name};",
+            f"in the file that defines it, add: {line}",
         )
     return Advice(
         "no source or library of the module defines it",

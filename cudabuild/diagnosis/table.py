@@ -305,7 +305,7 @@ _IMPORTS = (
     Recogniser(
         "library-at-import",
         "The import finds no library",
-        r"(?P<file>lib(?P<name>[\w+-]+)\.so[\d.]*): cannot open shared object file",
+        r"(?P<file>lib(?P<name>[\w+.-]+?)\.so[\d.]*): cannot open shared object file",
         by.library_at_import,
     ),
     Recogniser(
@@ -348,7 +348,7 @@ def plain(output: str) -> str:
 
 def diagnose(output: str, known: Circumstances | None = None) -> Advice | None:
     known = known or Circumstances()
-    unsaid = {_KILLED: "\nKilled", _CRASHED: "\nSegmentation fault"}.get(known.status, "")
+    unsaid = {_KILLED: "\nKilled", _CRASHED: "\nSegmentation fault"}.get(known.status or 0, "")
     text = plain(output) + unsaid
     for recogniser in (*(each for section in SECTIONS.values() for each in section), _ANY_ERROR):
         found = re.search(recogniser.pattern, text, re.MULTILINE)

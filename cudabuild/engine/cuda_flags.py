@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cudabuild._util.errors import CudabuildError
 from cudabuild.engine.needs import Needs
 from cudabuild.flags import additions, quoting
-from cudabuild.flags.command import Command, parse_command
+from cudabuild.flags.command import Command, parse_command, require_values
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.gate.baseline_file import load_baseline
 from cudabuild.report.model import PREBUILT, UNKNOWN, release_name
@@ -47,6 +47,7 @@ def plan_cuda(
         *additions.host_args_for_nvcc(args_from(f"cxx-flags of {owner}", *extension.cxx_flags)),
         *args_from(f"nvcc-flags of {owner}", *extension.nvcc_flags),
     ]
+    require_values(own)
     command = parse_command(own, cwd)
     nvcc = discovery.find_nvcc(config, major=needs.torch.cuda_major if needs.torch else None)
     command = command.through_a_script(nvcc.path)

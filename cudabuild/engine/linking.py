@@ -64,6 +64,9 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         slot=str(plan.folder / "link"),
         output=target.module,
         depends=extension.depends,
+        has_bindings=extension.bindings != "none"
+        and not extension.torch
+        and "-shared" in inherited,
         loads_here=target.package_depth is None,
         module_of={
             absolute(s.output, plan.cwd): real_source(absolute(s.source or "", plan.cwd))

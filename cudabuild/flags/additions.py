@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import quoting
-from cudabuild.flags.command import Command, Flag
+from cudabuild.flags.command import Command, Flag, require_values
 from cudabuild.settings.config import Arg, Config, args_from
 from cudabuild.settings.loading import shell_args
 
@@ -45,6 +45,7 @@ _NOT_FOR_NVCC_HOST = ("-std=", "-flto", "-pedantic", "-Wpedantic")
 
 
 def nvcc_settings_args(config: Config, cwd: str) -> list[Arg]:
+    require_values(config.nvcc_args)
     profile = config.settings.profile or "release"
     origin = f'profile "{profile}", set by {config.origins.get("profile")}'
     return [

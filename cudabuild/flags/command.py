@@ -1,5 +1,6 @@
 """nvcc's command line as flags, each with its origin, through every route that nvcc reads."""
 
+import itertools
 import os
 import re
 import shlex
@@ -184,6 +185,16 @@ def parse_command(
         repairs=repairs,
         cwd=str(cwd),
     )
+
+
+def require_values(args: Sequence[Arg]) -> None:
+    """An option at the end of one list would take the first word of the next for its value."""
+    for origin, group in itertools.groupby(args, lambda arg: arg.origin):
+        last = parse_flags(list(group))[-1]
+        if len(last.words) == 1 and _recognise(last.words[0], "nvcc")[2]:
+            raise CudabuildError(
+                f"{last.words[0]} ends {origin}, and lacks its value", "add the value"
+            )
 
 
 def parse_flags(

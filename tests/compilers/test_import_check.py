@@ -1,5 +1,6 @@
 """A module that would not import fails its build."""
 
+import shutil
 import sys
 
 import pytest
@@ -48,6 +49,32 @@ CASES = {
         },
         ['add "nvrtc" to', 'add "cublas" to', 'add "cuda" to'],
     ),
+    "a class template": (
+        {"bind.cpp": calling("template <class T> struct M { void run(T*); }", "M<float>().run(0)")},
+        ["template struct M<float>;"],
+    ),
+    "an operator": (
+        {"bind.cpp": calling("struct V {}; bool operator<(V, V)", "V() < V()")},
+        ["no source or library of the module defines it"],
+    ),
+    "namesakes and callers": (
+        {
+            "bind.cpp": calling(
+                "struct B { void run(); }; struct A { void run(); }; void A::run() {}", "B().run()"
+            ),
+            "a.cc": "void f() {\n if (run()) { }\n}",
+            "b.cc": "void B::run() {}",
+        },
+        ["b.cc defines it"],
+    ),
+    "a name like CUDA's": (
+        {
+            "bind.cpp": calling('extern "C" void cuAdd()', "cuAdd()"),
+            "b.cc": 'extern "C" void cuAdd() {}',
+        },
+        ["b.cc defines it"],
+    ),
+    "a C++ entry point": ({"bind.cpp": INIT.removeprefix('extern "C" ')}, ["PyMODINIT_FUNC"]),
     "another name": (
         {"bind.cpp": INIT.replace("_core", "demo")},
         ["named for the module _core, but its code defines demo"],
@@ -114,6 +141,17 @@ def test_a_library_of_a_library_counts_and_one_out_of_reach_is_named(project):
     result, message = build(project)
     assert result == "built" and "libouter.so, which the import will not find" in message
     assert "undefined" not in message
+    project.run("g++", "-shared", "-fPIC", "outer.cpp", "-o", "lib/libouter.so")
+    project.write("bind.cpp", calling("void outer()", "outer()"))
+    assert "scale(float*) is undefined" in build(project)[1]
+
+
+def test_a_module_with_no_entry_point_is_named_unless_it_is_for_ctypes(project):
+    project.write("b.cpp", SCALE)
+    for bindings, warns in (("pybind11", True), ("none", False)):
+        project.package(["b.cpp"], extension=f'bindings = "{bindings}"')
+        shutil.rmtree(project.root / "build", ignore_errors=True)
+        assert ("has no PyInit function" in build(project)[1]) == warns
 
 
 def test_run_only_warns(project):

@@ -3,7 +3,7 @@
 import io
 
 import pytest
-from support import engine, kernel
+from support import NVCC, engine, kernel
 from support.binaries import said
 from support.failures import CASES, LOGS, output_of
 
@@ -60,6 +60,11 @@ def test_report_and_doctor_both_explain_a_log(project, capsys):
         ("k.cu:1:10: fatal error: 'cudnn.h' file not found", "nvidia-cudnn-cu13"),
         ("k.cu:1:10: fatal error: torch/extension.h: No such file or directory", "torch = true"),
         ("k.cu:1:10: fatal error: glm/glm.hpp: No such file or directory", "git submodule"),
+        (
+            "ImportError: libpython3.11.so.1.0: cannot open shared object file",
+            "needs libpython3.11",
+        ),
+        ("ImportError: m.so: undefined symbol: __gxx_personality_v0", "use g++"),
         ("ImportError: m.so: undefined symbol: cuLaunchKernel", 'add "cuda" to libraries'),
         ("ImportError: m.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "PyTorch"),
         ("ImportError: m.so: undefined symbol: __cudaRegisterLinkedBinary_ab_k_cu", "rdc = true"),
@@ -87,6 +92,7 @@ REDUX = "__global__ void k(int* p) { *p = __reduce_add_sync(~0, *p); }"
             "compiles for sm_80, but not for sm_75 (from TORCH_CUDA_ARCH_LIST)",
         ),
         (REDUX, {"CUDABUILD_ARCHS": "75", "CUDABUILD_STAGES": "0"}, "CUDABUILD_ARCHS=80;"),
+        (kernel(4), {"CUDABUILD_ARCHS": "80", "CUDAHOSTCXX": NVCC, "CXX": NVCC}, "CXX is nvcc"),
         ("__global__ void k() { typo(); }", {"CUDABUILD_ARCHS": "75"}, "None"),
     ],
 )

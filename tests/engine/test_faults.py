@@ -85,7 +85,9 @@ def recovers(project):
 )
 def test_a_build_that_is_killed(built, pause_at, victim, number):
     # It pauses for longer than the test waits, so only a kill can make it go away in time.
-    pause = f'case " $* " in *" {pause_at} "*k.c*) mkdir paused 2>/dev/null && exec sleep 600;; esac'
+    pause = (
+        f'case " $* " in *" {pause_at} "*k.c*) mkdir paused 2>/dev/null && exec sleep 600;; esac'
+    )
     built.write("bin/g++", f'#!/bin/sh\n{pause}\nexec g++ "$@"\n').chmod(0o755)
     built.env["CXX"] = str(built.root / "bin/g++")
     with start(built) as build:

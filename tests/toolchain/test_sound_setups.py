@@ -39,12 +39,19 @@ def test_preprocessor_variables_a_draft_standard_and_a_scripts_own_host_compiler
     script = project.write("bin/nvcc", f'#!/bin/sh\nexec {NVCC} -ccbin {tool("clang++")} "$@"\n')
     script.chmod(0o755)
     project.package(
-        extension='cxx-flags = ["-std=c++2a"]\nnvcc-flags = ["-std=c++20", "-std=c++2a"]'
+        extension='bindings = "none"\ncxx-flags = ["-std=c++2a"]\n'
+        'nvcc-flags = ["-std=c++20", "-std=c++2a"]'
     )
     env = {"CPPFLAGS": """-I "elsewhere/a b" -O2 '-DTEXT="a,b"'""", "CUDABUILD_NVCC": str(script)}
     engine.build(project, env, listener=(heard := engine.Failures()))
     assert engine.call(project) == 7 + 4 + 1 + 1
     assert [o.stdout + o.stderr + "".join(o.warnings) for o in heard.outcomes] == ["", ""]
+
+
+def test_an_option_without_its_value_takes_no_other_word(project, capsys, monkeypatch):
+    project.write("k.cu", kernel(4))
+    monkeypatch.setenv("CUDABUILD_NVCC_FLAGS", "-w -Xcompiler")
+    assert "-Xcompiler ends CUDABUILD_NVCC_FLAGS" in said(capsys, "report", "k.cu", status=2)
 
 
 def test_archs_as_cmake_and_another_release_spell_them(project):

@@ -15,7 +15,7 @@ def import_warnings(config: Config, started: float) -> Iterator[str]:
         _made_since(config, started) if config.settings.rules.undefined_symbols != "off" else ()
     ):
         try:
-            check = ImportCheck(path)
+            check = ImportCheck(path, config.root)
             problems = tuple(check.problems()) if check.is_python_module else ()
         except Damaged:
             continue
