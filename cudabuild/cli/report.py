@@ -8,7 +8,7 @@ from cudabuild.cli import arguments
 from cudabuild.console import conclusion, messages
 from cudabuild.console.inputs import read_inputs
 from cudabuild.render import cells, markdown, spreadsheet, text
-from cudabuild.report.reports import select
+from cudabuild.report.reports import files_selected, select
 from cudabuild.report.timing import slowest_in
 
 
@@ -27,6 +27,8 @@ def main(argv: list[str]) -> int:
     whole = read_inputs(args.inputs, config, selection.has_arch, args.backend)
     arguments.require_archs(whole, selection)
     report = select(whole, selection)
+    if whole.from_binary and selection.sources and not files_selected(whole, selection):
+        messages.warn(["--source matches none of the files, and a binary names no sources"])
     if whole.rows and not report.rows:
         raise CudabuildError(
             "no kernel matches --arch and --source", f"the input has {cells.summary(whole)}"

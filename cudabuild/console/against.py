@@ -6,8 +6,10 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.console import refs
 from cudabuild.console.inputs import Inputs, read_inputs
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import check, update
+from cudabuild.gate import check, evidence, update
+from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.verdict import Verdict
+from cudabuild.report.model import Report
 from cudabuild.report.reports import select
 from cudabuild.settings.config import Config
 
@@ -25,7 +27,14 @@ def judge(names: Sequence[str], against: str, config: Config, options: check.Opt
         select(read_inputs([other], config, wants), options.selection),
     )
     try:
-        baseline = update.standing_in(before, tree)
+        had_no_cuda = (
+            ref and not before.objects and not any(gap.source for gap in before.unmeasured)
+        )
+        baseline = (
+            _empty_like(report)
+            if had_no_cuda and not options.selection.sources
+            else update.standing_in(before, tree)
+        )
     except CudabuildError as error:
         raise CudabuildError(
             f"{ref.label if ref else against}: {error.cause}", error.fix
@@ -34,3 +43,8 @@ def judge(names: Sequence[str], against: str, config: Config, options: check.Opt
         built = {info.source for info in report.objects}
         tree.is_deleted = lambda source: source not in built
     return check.check(report, baseline, config.settings, tree, options)
+
+
+def _empty_like(report: Report) -> Baseline:
+    built = evidence.measured(report)
+    return Baseline(toolkits={toolkit: {arch: {} for arch in built[toolkit]} for toolkit in built})

@@ -28,6 +28,7 @@ from cudabuild.report.storage import REPORT_JSON, ReportFolder, load_report
 from cudabuild.settings.config import Config
 
 KINDS = "a report folder, a report.json, a wheel, a compiled file, a build log or a .cu file"
+_NO_INPUTS = (".cuh", ".h", ".hpp", ".cpp", ".ptx", ".py", ".tar", ".gz", ".xz", ".bz2", ".zst")
 
 
 class Inputs:
@@ -85,6 +86,8 @@ class Inputs:
                 if self._backend == "nvrtc"
                 else self._compiled(path)
             )
+        if path.name.endswith(_NO_INPUTS):
+            raise CudabuildError(f"cudabuild does not read {path.suffix} files", f"give {KINDS}")
         with path.open("rb") as stream:
             return read_log(stream, path.name)
 

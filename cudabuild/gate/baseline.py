@@ -1,5 +1,6 @@
 """The baseline: the spills that a project accepts, by toolkit, arch and source."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Annotated
@@ -32,7 +33,7 @@ class Entry(Spills, frozen=True, kw_only=True):
 
     shared_spill_bytes: Bytes = 0
     function: bool = False
-    target: str = ""  # only where several targets build the source
+    target: str = ""  # only where several targets build the source, or none is known
     variant: str = ""  # only among namesakes: which compile of the source, and which lambda
     discarded: bool = False  # by the device link, so a binary will lack it
     max_block_size: int = MAX_BLOCK_SIZE
@@ -102,12 +103,21 @@ def entry_of(row: Function, shared: Container[str | None] = ()) -> Entry:
         shared_spill_bytes=row.shared_spill,
         function=not is_kernel,
         # Without its package, which CMake's target names lack.
-        target=(row.target or "").rpartition(".")[2] if row.source in shared else "",
+        target=(row.target or "").rpartition(".")[2]
+        if row.source in shared
+        else ""
+        if row.source
+        else module_of(row),
         variant=row.variant or "",
         discarded=getattr(row, "discarded", False),
         max_block_size=getattr(row, "max_block_size", None) or MAX_BLOCK_SIZE,
         callees=sorted(callees, key=_order),
     )
+
+
+def module_of(row: Function) -> str:
+    """For a row of a binary: its file, without what differs between Pythons and versions."""
+    return os.path.basename(row.target or "").partition(".")[0]
 
 
 def section_key(row: Function) -> tuple[str, str]:

@@ -43,6 +43,7 @@ def check(
     options: Options,
 ) -> Verdict:
     unbuilt = list(evidence.unbuilt(report, options.selection))
+    unbuilt += evidence.unmatched_sources(report, baseline, options.selection)
     report = select(report, options.selection)
     rows, findings = evidence.weigh(report, tree)
     findings += unbuilt

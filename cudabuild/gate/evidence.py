@@ -1,17 +1,16 @@
 """Whether a report may be believed: finished, current, optimised and whole."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudabuild.freshness.fingerprint import Cause, Difference
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate.baseline import NO_SOURCE, Baseline, section_key
+from cudabuild.gate.baseline import NO_SOURCE, Baseline, module_of, section_key
 from cudabuild.gate.verdict import Finding, cannot_judge
 from cudabuild.measure.names import identity
 from cudabuild.report.model import UNKNOWN, Function, ObjectInfo, Report, release_name
-from cudabuild.report.reports import Selection, missing_archs
+from cudabuild.report.reports import Selection, files_selected, missing_archs
 
 _REBUILD = "build again"
 _REBUILD_ALL = (
@@ -66,8 +65,7 @@ def without_copies(rows: list[Function]) -> list[Function]:
     kept, most = [], Counter[object]()
     in_file = Counter[object]()
     for row in rows:
-        module = os.path.basename(row.target or "").partition(".")[0]
-        key = (module, row.name, row.arch, row.code_hash)
+        key = (module_of(row), row.name, row.arch, row.code_hash)
         in_file[key, row.target] += 1
         if row.source or not row.code_hash or in_file[key, row.target] > most[key]:
             most[key] += 1
@@ -90,6 +88,22 @@ def unbuilt(report: Report, selection: Selection) -> Iterator[Finding]:
     return (cannot_judge("arch-missing", *advice) for advice in missing_archs(report, selection))
 
 
+def unmatched_sources(
+    report: Report, baseline: Baseline | None, selection: Selection
+) -> Iterator[Finding]:
+    """In a binary, --source names one of its files, or a source of the baseline."""
+    if not report.from_binary or not selection.sources or files_selected(report, selection):
+        return
+    sections = (
+        s for archs in (baseline.toolkits.values() if baseline else ()) for s in archs.values()
+    )
+    if not any(
+        source and selection.has_source(source) for section in sections for source in section
+    ):
+        message = "--source matches no file of the binary, and no source of the baseline"
+        yield cannot_judge("source-missing", message, "correct it")
+
+
 def not_in_binary(
     report: Report, baseline: Baseline, tree: ProjectTree, selection: Selection
 ) -> Iterator[Finding]:
@@ -101,12 +115,16 @@ def not_in_binary(
         section = baseline.section(toolkit, arch) or {}
         # Away from the project, a file that is not there proves nothing.
         is_in_project = not all(map(tree.is_deleted, (s for s in section if s[:1] not in "<")))
+        parts = defaultdict(list)
         for source, entries in section.items():
+            for entry in entries:
+                parts[source or ("" if selection.sources else entry.target)].append(entry)
+        for source, entries in parts.items():
             kernels = {
                 entry.name for entry in entries if not entry.function and not entry.discarded
             }
             is_wanted = selection.has_source(source) and not (
-                is_in_project and tree.is_deleted(source)
+                is_in_project and source in section and tree.is_deleted(source)
             )
             if source and kernels and is_wanted and kernels.isdisjoint(names):
                 message = (

@@ -90,24 +90,35 @@ class Selection(msgspec.Struct, frozen=True):
         return any(source == glob or fnmatch.fnmatchcase(source, glob) for glob in self.sources)
 
 
+def files_selected(report: Report, selection: Selection) -> bool:
+    """A binary names no sources, so there a pattern may pick its files."""
+    files = (info.target for info in report.objects if info.target and not info.source)
+    return report.from_binary and any(map(selection.has_source, files))
+
+
 def select(report: Report, selection: Selection) -> Report:
     if not selection.archs and not selection.sources:
         return report
 
+    files = files_selected(report, selection)
+
+    def has(part: Function | Gap | ObjectInfo) -> bool:
+        return selection.has_source(part.source or (part.target if files else None))
+
     def kept(rows: list[Row]) -> list[Row]:
-        return [r for r in rows if selection.has_arch(r.arch) and selection.has_source(r.source)]
+        return [row for row in rows if selection.has_arch(row.arch) and has(row)]
 
     def narrowed(info: ObjectInfo) -> ObjectInfo:
         """An arch that stayed listed without its rows would count as measured and clean."""
         images = [image for image in info.images if selection.has_arch(f"sm_{image.arch}")]
         return replace(info, archs=list(filter(selection.has_arch, info.archs)), images=images)
 
-    gaps = [gap for gap in report.unmeasured if selection.has_source(gap.source)]
+    gaps = [gap for gap in report.unmeasured if has(gap)]
     selected = replace(
         report,
         complete=report.complete or (bool(report.unmeasured) and not gaps),
         unmeasured=gaps,
-        objects=[narrowed(o) for o in report.objects if selection.has_source(o.source)],
+        objects=[narrowed(o) for o in report.objects if has(o)],
         kernels=kept(report.kernels),
         functions=kept(report.functions),
     )

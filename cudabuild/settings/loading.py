@@ -57,7 +57,7 @@ def load_config(
     """`defines` are CMake's -DCUDABUILD_<KEY>. The root is searched from `start` upwards."""
     defines = defines or {}
     root = _root(defines.get(ROOT_VARIABLE) or environ.get(ROOT_VARIABLE), start or Path.cwd())
-    document = _read_toml(root / "pyproject.toml")
+    document = read_toml(root / "pyproject.toml")
     values = dict(_subtable(_subtable(document, "tool"), "cudabuild"))
     declared = settings = _validate(values, f"[tool.cudabuild] in {root / 'pyproject.toml'}")
     origins = {key: f"{key} of [tool.cudabuild] in pyproject.toml" for key in values}
@@ -118,7 +118,7 @@ def load_report_place(
 
 def declared_extensions(pyproject: Path) -> list[Extension]:
     """From the TOML alone: a project's metadata must not depend on the environment."""
-    table = _subtable(_subtable(_read_toml(pyproject), "tool"), "cudabuild")
+    table = _subtable(_subtable(read_toml(pyproject), "tool"), "cudabuild")
     return _validate(table, f"[tool.cudabuild] in {pyproject}").extensions
 
 
@@ -159,12 +159,12 @@ def _member(root: Path, start: Path) -> Path | None:
 
 
 def _build_settings_of(pyproject: Path) -> dict[str, Any]:
-    table = _subtable(_subtable(_read_toml(pyproject), "tool"), "cudabuild")
+    table = _subtable(_subtable(read_toml(pyproject), "tool"), "cudabuild")
     _validate(table, f"[tool.cudabuild] in {pyproject}")
     return {key: value for key, value in table.items() if key in _HOW_TO_BUILD}
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     if path.stat().st_size > MAX_TOML_BYTES:

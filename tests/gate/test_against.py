@@ -6,6 +6,7 @@ import pytest
 import yaml
 from support import REPOSITORY, figures_in_report, kernel
 from support.binaries import said
+from support.cmake import HEAD
 
 SETUP = """
     from cudabuild import BuildExt, CudaExtension
@@ -78,6 +79,39 @@ def test_a_branch_is_judged_against_its_merge_base(repository, new_project):
     )
     assert "stages reused" in output.partition("measuring the merge")[2]
     project.cudabuild("diff", "main", "build/cuda-report", saying="removed: old(")
+
+
+def test_the_ref_gets_its_own_headers_and_may_have_had_no_cuda(repository):
+    project = repository
+    project.write("include/size.h", "#define SIZE 4")
+    project.write("k.cu", "#include <size.h>\n" + kernel("SIZE"))
+    commit(project)
+    project.edit("include/size.h", "4", "40")
+    project.cudabuild(
+        "check", "--against", "HEAD", status=1, saying="FAIL: k(", CPATH=project.root / "include"
+    )
+    (project.root / "k.cu").rename(project.root / "k.txt")
+    project.write("setup.py", SETUP.format(4).replace("*.cu", "*.c*"))
+    project.write("host.cpp", "")
+    git(project, "rm", "--quiet", "heavy.cuh")
+    commit(project)
+    project.write("k.cu", "__global__ void k() {}")
+    project.cudabuild("check", "--against", "HEAD", saying="passed: 1 row")
+
+
+def test_cmake_is_configured_afresh_with_scikit_builds_options(repository):
+    project = repository
+    (project.root / "setup.py").unlink()
+    lines = 'set(LIVE 4 CACHE STRING "")\ncudabuild_enable_cuda()\ncudabuild_add_module(m k.cu)\n'
+    project.write(
+        "CMakeLists.txt", HEAD + lines + "target_compile_definitions(m PRIVATE LIVE=${LIVE})"
+    )
+    project.settings('archs = "80"')
+    commit(project)
+    project.settings('archs = "80"\n[tool.scikit-build.cmake.define]\nLIVE = "40"')
+    project.cudabuild("check", "--against", "HEAD", status=1, saying="FAIL: k(")
+    project.settings('archs = "80"')
+    project.cudabuild("measure", saying="0 spilling")
 
 
 def test_what_cannot_be_compared_is_explained(repository, capsys, monkeypatch):

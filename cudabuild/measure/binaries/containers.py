@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ MAX_UNPACKED_BYTES = 8 << 30
 _ZIP = b"PK\x03\x04"
 _COMPILED = (elf.MAGIC, archives.MAGIC, fatbin.MAGIC[:4])
 _SUFFIXES = (".so", ".a", ".o", ".cubin", ".fatbin", ".whl")
+_UNMEASURABLE = re.compile(r"\.(?:ptx|whl|(?:cubin|fatbin|ptx|so)\.(?:gz|xz|bz2|zst|zip))$")
 _LINKER_SCRIPT = (b"/*", b"INPUT", b"GROUP", b"OUTPUT")
 
 
@@ -43,12 +45,34 @@ def is_binary(path: Path) -> bool:
 
 def binaries_in(folder: Path) -> list[Path]:
     """Each once, though libraries have several names."""
-    paths = sorted(Path(top, name) for top, _, names in os.walk(folder) for name in names)
     unique: dict[str, Path] = {}
-    for path in sorted(paths, key=Path.is_symlink):
+    for path in sorted(_files_below(folder), key=Path.is_symlink):
         if is_binary(path) and (path.suffix == ".whl" or not _head(path).startswith(_ZIP)):
             unique.setdefault(os.path.realpath(path), path)
     return list(unique.values())
+
+
+def without_figures(path: Path) -> list[str]:
+    """The names of the files in there that may hold device code which cannot be measured."""
+    import zipfile
+
+    files = _files_below(path) if path.is_dir() else [path]
+    names = [os.path.relpath(f, path) for f in files if f != path and f.suffix != ".whl"]
+    for wheel in (file for file in files if file.suffix == ".whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            names += archive.namelist()
+    return [name for name in names if _UNMEASURABLE.search(name)]
+
+
+def _files_below(folder: Path) -> list[Path]:
+    seen = {os.path.realpath(folder)}
+    found: list[Path] = []
+    for top, folders, names in os.walk(folder, followlinks=True):
+        fresh = {os.path.realpath(os.path.join(top, name)): name for name in sorted(folders)}
+        folders[:] = [name for real, name in fresh.items() if real not in seen]
+        seen.update(fresh)
+        found += (Path(top, name) for name in names)
+    return sorted(found)
 
 
 @contextlib.contextmanager

@@ -35,6 +35,11 @@ def read_binaries(path: Path, wants: WantsArch, progress: Progress) -> Report:
     report = assemble([Bundle(root="", whole_build=True, records=_without_linked(records))])
     spent = [info for unit in units if unit.fatbin.is_spent for info in _spent(unit)]
     gaps = [] if units else [Gap(reason=f"{path} holds no CUDA device code", fix="give the module")]
+    fix = "give its machine code as an input, or leave it out with --source FILE"
+    gaps += (
+        Gap(reason=f"{name} is PTX or is packed again, so it has no figures", fix=fix, target=name)
+        for name in containers.without_figures(path)
+    )
     return replace(
         report,
         from_binary=True,

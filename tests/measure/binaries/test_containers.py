@@ -85,6 +85,31 @@ def test_damage_anywhere_ends_in_a_status_and_no_traceback(made, project, name):
     assert 2 in statuses and statuses <= {0, 2}
 
 
+def test_no_device_code_goes_missing_without_a_word(made, project, capsys):
+    module = (made[0] / "libk.so.1").read_bytes()
+    wheel(project.root / "ptx.whl", {"a.so": module, "k.ptx": ".version 8.0"})
+    assert "k.ptx is PTX" in said(capsys, "check", "ptx.whl", "--no-baseline", status=2)
+    said(capsys, "check", "ptx.whl", "--no-baseline", "--source", "a.so")
+    assert "matches no file" in said(
+        capsys, "check", made[0] / "k.o", "--no-baseline", "--source", "x", status=2
+    )
+
+    project.write("o.cu", kernel(4, "other"))
+    project.run(NVCC, *ARCHS, "-fatbin", "o.cu")
+    wheel(
+        project.root / "old.whl",
+        {"a.so": module, "b.fatbin": (project.root / "o.fatbin").read_bytes()},
+    )
+    assert "none of its kernels" in said(
+        capsys, "check", made[0] / "pkg.whl", "--against", "old.whl", status=2
+    )
+
+    (project.write("folder/a.txt", "").parent / "lib").symlink_to(made[0] / "lib")
+    (project.root / "folder/loop").symlink_to(".")
+    assert figures_in_report(answer(project, "report", "folder")) == made[1]
+    assert "does not read .cuh files" in said(capsys, "report", "heavy.cuh", status=2)
+
+
 def test_what_is_too_large_or_has_no_device_code(made, project, capsys, monkeypatch):
     wheel(project.root / "pure.whl", {"pkg/__init__.py": ""})
     assert "holds no CUDA device code" in said(
