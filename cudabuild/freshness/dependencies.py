@@ -19,14 +19,15 @@ def read_depfile(path: str | Path, cwd: str) -> list[str]:
     text = os.fsdecode(Path(cwd, path).read_bytes()).replace("\\\n", " ")
     rules = (re.split(r":(?:\s|$)", line, maxsplit=1) for line in text.splitlines())
     words = (word for rule in rules if len(rule) == 2 for word in _DEPFILE_WORD.findall(rule[1]))
-    found = []
-    for word in words:
-        name = os.path.join(cwd, re.sub(r"\\([ \t])", r"\1", word))
+    found, missing = [], set()
+    for word in dict.fromkeys(words):
+        name = os.path.join(cwd, word.replace("\\ ", " ").replace("\\\t", "\t"))
         if not os.path.exists(name):
             raw = re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), os.fsencode(name))
             name = os.fsdecode(raw).replace("\\#", "#").replace("$$", "$")
+            if not os.path.exists(name):
+                missing.add(name)
         found.append(name)
-    missing = {name for name in found if not os.path.exists(name)}
     labels = _line_labels(found) if missing else set()
     only_labels = {name for name in missing if os.path.basename(name) in labels}
     return [name for name in dict.fromkeys(found) if name not in only_labels]

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -26,14 +26,16 @@ class HeaderFinder:
         headers = (path.split("/") for path in known - {source and self.plain(source)})
         endings = {"/".join(parts[i:]) for parts in headers for i in range(len(parts))}
         names = {ending for ending in endings if not ending.startswith(("/", "../"))}
-        found = self.files(search.folders, names.union(search.names))
-        return sorted(found - known - set(search.passed_over))
+        known.update(search.passed_over)
+        return sorted(self.files(search.folders, names.union(search.names), but=known))
 
     def vanished(self, search: HeaderSearch) -> list[str]:
         """The files that may have shaped the compile just by being there."""
         return [p for p in search.passed_over if search.tests_for(p) and not self._is_file(p)]
 
-    def files(self, folders: Iterable[str], names: Iterable[str]) -> set[str]:
+    def files(
+        self, folders: Iterable[str], names: Iterable[str], but: Container[str] = ()
+    ) -> set[str]:
         by_first_part = defaultdict(list)
         for name in names:
             by_first_part[name.partition("/")[0]].append(name)
@@ -43,16 +45,16 @@ class HeaderFinder:
             for part in self._entries(folder).intersection(by_first_part)
             for name in by_first_part[part]
         )
-        absolute_names = by_first_part.get("", ())
-        return set(map(self.plain, filter(self._is_file, (*candidates, *absolute_names))))
+        spelled = {path: self.plain(path) for path in (*candidates, *by_first_part.get("", ()))}
+        return {p for path, p in spelled.items() if p not in but and self._is_file(path)}
 
     def plain(self, path: str) -> str:
-        folder, name = os.path.split(path)
-        return os.path.normpath(os.path.join(self._plain_folder(folder), name))
+        folder, slash, name = path.rpartition("/")
+        return os.path.normpath(self._plain_folder(folder + slash) + name)
 
     def _without_dots(self, folder: str) -> str:
         whole = absolute(folder, self._root)
-        return os.path.relpath(whole, self._root) if self._is_relative else whole
+        return os.path.join(os.path.relpath(whole, self._root) if self._is_relative else whole, "")
 
     def _is_file(self, path: str) -> bool:
         return os.path.isfile(os.path.join(self._root, path))

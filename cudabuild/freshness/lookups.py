@@ -67,6 +67,8 @@ def with_passed_over(
 
 
 def _names_in(path: str, text: bytes, everything: Sequence[bytes]) -> set[str]:
+    if not any(sign in text for sign in (b"has_include", b"HAS_INCLUDE", b"../")):
+        return set()  # as in most headers, and far quicker than the patterns
     names = set(_TESTED.findall(text))
     for macro in set(_TESTS_A_MACRO.findall(text)):
         definition = re.compile(rb"define[ \t]+" + macro + _NAME)

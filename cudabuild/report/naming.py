@@ -74,16 +74,23 @@ class Naming:
         """The project's own share of the dependencies, which the gate checks for later edits."""
         source = real_source(paths.absolute(source, self._cwd))
         near = [os.path.join(self._cwd, f) for f in (os.path.dirname(source), *include_dirs)]
-        inputs = {}
+        own_name, inputs = os.path.basename(source), {}
+
+        @cache
+        def counts(folder: str) -> bool:
+            inside = os.path.join(folder, "any.h")
+            nearby = any(is_within(inside, top) for top in near) and self.is_related(inside)
+            return nearby or self.is_own(inside)
+
         for path, digest in digests.items():
-            absolute = self._absolute(path)
-            if self._labelled(absolute):
-                continue
-            is_source = absolute == self._absolute(source)
-            nearby = any(is_within(path, folder) for folder in near) and self.is_related(path)
-            if is_source or nearby or is_within(absolute, self._root):
-                inputs[os.path.relpath(absolute, self._root)] = digest
+            folder, name = os.path.split(path)
+            if counts(folder) or (name == own_name and self._is_source(path, source)):
+                inputs[os.path.relpath(self._absolute(path), self._root)] = digest
         return dict(sorted(inputs.items()))
+
+    def _is_source(self, path: str, source: str) -> bool:
+        absolute = self._absolute(path)
+        return absolute == self._absolute(source) and not self._labelled(absolute)
 
     def text(self, text: str) -> str:
         """Flags and compiler messages, without this machine's folders."""

@@ -3,6 +3,7 @@
 python tests/benchmarks/pytorch.py, in a Python that has torch, ninja and cudabuild.
 """
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -49,6 +50,9 @@ def one_round(module, folder):
         "MAX_JOBS": jobs,
         "TORCH_NO_COMPILER_WRAPPER": "1",
     }
+    if module.startswith("torch"):  # it does not look into the wheels that it came with
+        torch = Path(importlib.util.find_spec("torch").origin)
+        env["CPATH"] = os.pathsep.join(map(str, torch.parents[1].glob("nvidia/*/include")))
     install = [
         sys.executable,
         "-m",

@@ -227,7 +227,9 @@ def test_a_plan_that_is_not_known_goes_to_plain_nvcc(project):
 
 @pytest.mark.parametrize("front_end", ["setuptools", "cmake"])
 def test_measuring_gives_a_full_builds_rows_and_saves_its_work(project, front_end):
-    project.write("k.cu", kernel(40, bounds="__launch_bounds__(1024)"))
+    for_the_host = '#ifndef __CUDA_ARCH__\n#include "host.h"\n#endif\n'
+    project.write("k.cu", for_the_host + kernel(40, bounds="__launch_bounds__(1024)"))
+    project.write("host.h", "")
     project.write("v.cpp", "#error never compiled")
     if front_end == "cmake":
         project.settings('archs = ["80"]')
@@ -246,6 +248,7 @@ def test_measuring_gives_a_full_builds_rows_and_saves_its_work(project, front_en
     said = build(project, **gated) if front_end == "cmake" else project.build_ext(**gated)
     assert {"cicc compute_80", "ptxas sm_80"} <= set(stages_in(said, "reused"))
     assert project.report()["kernels"] == measured
+    assert "host.h" in project.report()["objects"][0]["inputs"]
 
 
 def test_measuring_relocatable_code_runs_its_device_link(project):

@@ -19,8 +19,9 @@ _HOST_RANK, _DEVICE_RANK, _PTXAS_RANK = range(3)
 class Graph:
     def __init__(self, plan: Plan, runner: Runner, seats: Seats, *, device_only: bool) -> None:
         self._plan, self._runner, self._seats, self._device_only = plan, runner, seats, device_only
+        for_host = [] if device_only else [plan.preprocess]
         self.preprocessing = Preprocessing(
-            [plan.preprocess, *(d.preprocess for d in plan.devices)], runner
+            [*for_host, *(d.preprocess for d in plan.devices)], runner
         )
         self.host = HostSide(plan, runner)
 
@@ -61,10 +62,11 @@ class Graph:
                 self._finish()
 
     def _host_front(self) -> None:
+        if self._device_only:
+            return
         with self._seats.take(_HOST_RANK):
             self.preprocessing.update(self._plan.preprocess)
-            if not self._device_only:
-                self._runner.update(self._plan.cudafe)
+            self._runner.update(self._plan.cudafe)
 
     def _device_front(self, device: Device) -> None:
         with self._seats.take(_HOST_RANK if device is self._plan.last_device else _DEVICE_RANK):
