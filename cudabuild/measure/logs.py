@@ -49,10 +49,11 @@ _FAILURE = re.compile(
     """,
     re.VERBOSE,
 )
-_MAY_BE_A_FAILURE = re.compile(
-    r"[eE]rror|fatal|FAILED|Failed|stopped|\*\*\*|Killed|\0"
-    r"|undefined|relocation|cannot (?:find|open)|definition of|No space|Segmentation|died due"
-    r"|not found|no kernel|of memory"
+# Plain words, since a pattern takes several times as long over a template's name.
+_SIGNS_OF_FAILURE = (
+    *("rror", "fatal", "FAILED", "Failed", "stopped", "***", "Killed", "\0", "undefined"),
+    *("relocation", "cannot find", "cannot open", "definition of", "No space", "Segmentation"),
+    *("died due", "not found", "no kernel", "of memory"),
 )
 _DEBUG_NOTICE = "'--device-debug (-G)' overrides"
 _RECAPTURE = "capture the whole log of a serial build (-j1), or build with cudabuild"
@@ -76,7 +77,7 @@ def read_log(stream: BinaryIO, name: str) -> Report:
     errors: list[str] = []
     following = 0
     for raw in _lines(stream):
-        if _MAY_BE_A_FAILURE.search(raw):
+        if any(map(raw.__contains__, _SIGNS_OF_FAILURE)):
             gaps += [] if gaps else _failure(ptxas.clean(raw), name)
             following = _LINES_OF_AN_ERROR
         if following and len(errors) < _MOST_ERROR_LINES:
