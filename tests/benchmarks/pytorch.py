@@ -5,11 +5,14 @@ python tests/benchmarks/pytorch.py, in a Python that has torch, ninja and cudabu
 
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from cudabuild.toolchain.toolkit import identify
 
 KERNEL = """
 #include <ATen/cuda/CUDAContext.h>
@@ -53,6 +56,8 @@ def one_round(module, folder):
     if module.startswith("torch"):  # it does not look into the wheels that it came with
         torch = Path(importlib.util.find_spec("torch").origin)
         env["CPATH"] = os.pathsep.join(map(str, torch.parents[1].glob("nvidia/*/include")))
+        # It takes the folder above nvcc for the toolkit, which a wrapper script's is not.
+        env["CUDA_HOME"] = identify(shutil.which("nvcc"), "g++").top
     install = [
         sys.executable,
         "-m",
