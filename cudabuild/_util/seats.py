@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -52,3 +53,31 @@ class Seats:
             else:
                 return seat
         return None
+
+
+class Turns:
+    """One step's use of the seats. `waited` is the time in which it wanted one and had none."""
+
+    def __init__(self, seats: Seats) -> None:
+        self.waited = 0.0
+        self._seats, self._lock = seats, threading.Lock()
+        self._waiting = self._seated = 0
+        self._since = time.monotonic()
+
+    @contextlib.contextmanager
+    def take(self, rank: int = 0) -> Iterator[None]:
+        self._count(waiting=1)
+        with self._seats.take(rank):
+            self._count(waiting=-1, seated=1)
+            try:
+                yield
+            finally:
+                self._count(seated=-1)
+
+    def _count(self, waiting: int = 0, seated: int = 0) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if self._waiting and not self._seated:
+                self.waited += now - self._since
+            self._waiting, self._seated = self._waiting + waiting, self._seated + seated
+            self._since = now

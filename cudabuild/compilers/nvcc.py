@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from cudabuild._util import process
 from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.paths import user_cache
-from cudabuild._util.seats import Seats
+from cudabuild._util.seats import Turns
 from cudabuild.compilers import arch_trials, caches, notices
 from cudabuild.compilers.header_list import HeaderList
 from cudabuild.compilers.recording import Recorder
@@ -35,7 +35,7 @@ from cudabuild.toolchain.trace import Trace, parse_trace
 from cudabuild.toolchain.variables import appending
 
 
-def run_nvcc(step: NvccStep, config: Config, seats: Seats | None = None) -> Outcome:
+def run_nvcc(step: NvccStep, config: Config, seats: Turns | None = None) -> Outcome:
     command, call = step.command, _Call(step, config, seats)
     plan = call.run(["--dryrun"])
     if plan.status and command.find("-t"):  # CUDA 12.0 cannot plan with threads
@@ -49,7 +49,7 @@ def run_nvcc(step: NvccStep, config: Config, seats: Seats | None = None) -> Outc
 
 
 class _Call:
-    def __init__(self, step: NvccStep, config: Config, seats: Seats | None) -> None:
+    def __init__(self, step: NvccStep, config: Config, seats: Turns | None) -> None:
         self.seats = seats
         self.notes: list[str] = []
         self.step, self.config, self.command = step, config, step.command

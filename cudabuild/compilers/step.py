@@ -69,5 +69,6 @@ class Outcome(Struct, kw_only=True):
     search: HeaderSearch = HeaderSearch()
     peak_bytes: int = 0
     spans: list[Span] = []
+    waited: float = 0  # seconds, for other steps to leave a seat
     notes: list[str] = []  # for a verbose build
     measured_only: bool = False

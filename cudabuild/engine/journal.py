@@ -71,7 +71,9 @@ def note_run(step: Step, outcome: Outcome, started: float, config: Config) -> No
         for symbol, arch, ms in timed[:_MOST_KERNELS]
     ]
     stages = [Timed(s.name, s.started, s.seconds) for s in outcome.spans if not s.reused]
-    times = StepTimes(Timed(name, started, time.time() - started), stages, kernels)
+    before = 0 if stages else outcome.waited  # only stages can wait in the middle of a step
+    whole = Timed(name, started + before, time.time() - started - before)
+    times = StepTimes(whole, stages, kernels, outcome.waited - before)
     files.save(_path(step, config), _Entry(_command(step) if not outcome.status else None, times))
 
 

@@ -43,7 +43,7 @@ def run_all(
     work: Sequence[Step], config: Config, jobs: capacity.Jobs, on_done: Callable[[Done], None]
 ) -> None:
     """After a failure nothing more starts. `on_done` is called in the caller's thread."""
-    ordered = sorted(work, key=_expected_seconds, reverse=True)
+    ordered = in_starting_order(work, config)
     seats = Seats(Path(work[0].workspace or "", "seats"), jobs.number)
     crew, failed = process.Crew(), threading.Event()
 
@@ -54,9 +54,12 @@ def run_all(
         threaded = replace(step, threads=threads) if isinstance(step, NvccStep) else step
         if (outcome := steps.run(threaded, config, seats)).status:
             failed.set()
-        return Done(step, outcome, time.monotonic() - started)
+        return Done(step, outcome, time.monotonic() - started - outcome.waited)
 
-    with ThreadPoolExecutor(jobs.number) as pool:
+    # The seats hold the limit. With one more source under way, they stay full to the end.
+    cuda_steps = [step for step in work if isinstance(step, NvccStep)]
+    spare = jobs.number > 1 and all(_is_split(step, config) for step in cuda_steps or work)
+    with ThreadPoolExecutor(jobs.number + spare) as pool:
         try:
             pairs = zip(ordered, threads_for(ordered, jobs), strict=True)
             for future in as_completed([pool.submit(crew.call, partial(run, *p)) for p in pairs]):
@@ -75,11 +78,29 @@ def threads_for(work: Sequence[Step], jobs: capacity.Jobs) -> list[int]:
     return [share] * (len(work) - last) + [max(share, jobs.threads)] * last
 
 
+def in_starting_order(work: Sequence[Step], config: Config) -> list[Step]:
+    """By the longest piece that one core must do alone, so that none is left to the end."""
+
+    def longest_piece(step: Step) -> float:
+        return _expected_seconds(step) / (_passes(step) + 1 if _is_split(step, config) else 1)
+
+    return sorted(work, key=longest_piece, reverse=True)
+
+
+def _is_split(step: Step, config: Config) -> bool:
+    return isinstance(step, NvccStep) and bool(
+        config.settings.stages and step.stages and not step.launcher
+    )
+
+
 def _expected_seconds(step: Step) -> float:
     if history := load_history(step.slot):
         return history.cost.seconds
     text = Path(step.command.cwd, step.source).read_bytes() if step.source else b""
-    passes = 1 + (len(step.command.find("-gencode")) if isinstance(step, NvccStep) else 0)
-    return passes * (
+    return _passes(step) * (
         1 + len(text) / 20_000 + sum(s for h, s in _HEAVY_HEADERS.items() if h in text)
     )
+
+
+def _passes(step: Step) -> int:
+    return 1 + (len(step.command.find("-gencode")) if isinstance(step, NvccStep) else 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudabuild._util import files
-from cudabuild._util.seats import Seats
+from cudabuild._util.seats import Seats, Turns
 from cudabuild.compilers import caches
 from cudabuild.compilers.host import run_host
 from cudabuild.compilers.linker import run_linker
@@ -105,9 +105,16 @@ def _start(step: Step, config: Config, seats: Seats | None, earlier: store.Cost 
             need = int(earlier.peak_bytes * 1.25) if earlier else capacity.FIRST_GUESS_BYTES
             jobs = capacity.choose_jobs(None, config, max(need, 1 << 28))
             seats = Seats(Path(step.workspace or Path(step.stages).parent, "seats"), jobs.number)
-        return run_nvcc(step, config, seats)
-    with seats.take() if seats else contextlib.nullcontext():
-        return run_host(step, config) if isinstance(step, HostStep) else run_linker(step, config)
+    turns = Turns(seats) if seats else None
+    if isinstance(step, NvccStep):
+        outcome = run_nvcc(step, config, turns)
+    else:
+        with turns.take() if turns else contextlib.nullcontext():
+            outcome = (
+                run_host(step, config) if isinstance(step, HostStep) else run_linker(step, config)
+            )
+    outcome.waited = turns.waited if turns else 0
+    return outcome
 
 
 def _asked(step: Step, config: Config) -> Fingerprint:
@@ -153,7 +160,7 @@ def _history(
     output = os.path.join(cwd, step.output)
     if step.kept:
         output = shutil.copyfile(output, step.kept)
-    cost = store.Cost(time.time() - started, outcome.peak_bytes)
+    cost = store.Cost(time.time() - started - outcome.waited, outcome.peak_bytes)
     if caches.is_cached(step):  # a hit, or a compile in sccache's server, shows too little of both
         earlier = earlier or store.Cost(0, capacity.FIRST_GUESS_BYTES)
         cost = store.Cost(

@@ -25,6 +25,7 @@ class StepTimes(Struct, frozen=True):
     whole: Timed
     stages: list[Timed] = []
     kernels: list[Timed] = []  # as ptxas counts them
+    waited: float = 0  # the part of `whole` in which other steps had all the jobs
 
 
 class Slow(NamedTuple):
@@ -46,6 +47,11 @@ class Times(NamedTuple):
     kernels: list[Timed]
 
 
+class _Details(Struct, frozen=True):
+    source: str = ""
+    waited: float = 0
+
+
 class _Event(Struct, frozen=True):
     name: str
     cat: str
@@ -54,7 +60,7 @@ class _Event(Struct, frozen=True):
     tid: int
     pid: int = 1
     ph: str = "X"
-    args: dict[str, str] = {}
+    args: _Details = _Details()
 
 
 class _Trace(Struct, frozen=True):
@@ -68,13 +74,11 @@ def as_trace(steps: Sequence[StepTimes]) -> dict[str, object]:
     events = []
     for pid, category in enumerate(("step", "stage"), 1):
         ends: list[float] = []
-        for timed, owner in sorted(_of_kind(steps, category), key=lambda pair: pair[0].started):
+        for timed, details in sorted(_of_kind(steps, category), key=lambda pair: pair[0].started):
             row = next((n for n, end in enumerate(ends) if end <= timed.started), len(ends))
             ends[row : row + 1] = [timed.started + timed.seconds]
             start, length = (int(t * _MICRO) for t in (timed.started - first, timed.seconds))
-            events.append(
-                _Event(timed.name, category, start, length, row, pid, args={"source": owner})
-            )
+            events.append(_Event(timed.name, category, start, length, row, pid, args=details))
     kernels = [(kernel.name, kernel.seconds) for step in steps for kernel in step.kernels]
     return {**_MARK, "traceEvents": events, "kernelSeconds": kernels}
 
@@ -100,18 +104,17 @@ def slowest_in(folder: Path, most: int) -> Slowest | None:
     events = trace.traceEvents
     stages = (e for e in events if e.cat == "stage")
     return Slowest(
-        top([Slow(e.name, e.dur / _MICRO) for e in events if e.cat == "step"]),
+        top([Slow(e.name, e.dur / _MICRO - e.args.waited) for e in events if e.cat == "step"]),
         top(
-            [
-                Slow(f"{e.name} of {os.path.basename(e.args['source'])}", e.dur / _MICRO)
-                for e in stages
-            ]
+            [Slow(f"{e.name} of {os.path.basename(e.args.source)}", e.dur / _MICRO) for e in stages]
         ),
         top([Slow(*pair) for pair in trace.kernelSeconds]),
     )
 
 
-def _of_kind(steps: Sequence[StepTimes], category: str) -> Iterator[tuple[Timed, str]]:
+def _of_kind(steps: Sequence[StepTimes], category: str) -> Iterator[tuple[Timed, _Details]]:
     for step in steps:
-        for timed in [step.whole] if category == "step" else step.stages:
-            yield timed, step.whole.name
+        if category == "step":
+            yield step.whole, _Details(step.whole.name, step.waited)
+        else:
+            yield from ((stage, _Details(step.whole.name)) for stage in step.stages)

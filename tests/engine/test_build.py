@@ -1,6 +1,12 @@
+import contextlib
+import shutil
 import sys
+from types import SimpleNamespace
 
 from support import NVCC, compiled_sources, figures_in_report, kernel
+
+from cudabuild._util import files, seats
+from cudabuild.report import timing
 
 ALONE = """
 import pathlib, sys
@@ -41,6 +47,41 @@ def test_the_longest_compile_starts_first(project):
     )
     assert "slowest: b.cpp" in project.build_ext("-j1", CXX=project.root / "g++")
     assert "[1/3] b.cpp" in project.build_ext("-j1", "--force", CXX=project.root / "g++")
+
+
+def test_a_source_that_cannot_be_split_is_not_left_to_the_end(project):
+    for name in ("a.cu", "b.cu", "host.cpp"):
+        project.write(name, "")
+    project.package(["*.cu", "*.cpp"], settings='archs = ["80"]')
+    assert "[1/3] host.cpp" in project.build_ext("-j1")
+    shutil.rmtree(project.root / "build")
+    assert "[3/3] host.cpp" in project.build_ext("-j1", CUDABUILD_STAGES="false")
+
+
+def test_only_time_without_any_seat_counts_as_waiting(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(seats, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    @contextlib.contextmanager
+    def after_five_seconds(rank):
+        clock.now += 5
+        yield
+
+    turns = seats.Turns(SimpleNamespace(take=after_five_seconds))
+    with turns.take(), turns.take():  # the second waits while the first runs
+        clock.now += 100
+    clock.now += 100
+    with turns.take():
+        assert turns.waited == 10
+
+
+def test_the_slowest_source_is_not_the_one_that_waited(tmp_path):
+    steps = [
+        timing.StepTimes(timing.Timed("waited.cu", 0, 10), waited=9),
+        timing.StepTimes(timing.Timed("worked.cu", 0, 8)),
+    ]
+    files.save(tmp_path / timing.TRACE_JSON, timing.as_trace(steps))
+    assert timing.slowest_in(tmp_path, 2).sources == [("worked.cu", 8), ("waited.cu", 1)]
 
 
 def test_spare_jobs_become_threads(project):

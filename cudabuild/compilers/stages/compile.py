@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudabuild._util import files, process
 from cudabuild._util.context import PAST_THE_STAND_IN
-from cudabuild._util.seats import Seats
+from cudabuild._util.seats import Turns
 from cudabuild.compilers.header_list import HeaderList
 from cudabuild.compilers.stages.graph import Graph
 from cudabuild.compilers.stages.plan import recognise
@@ -30,7 +30,7 @@ class Staged(NamedTuple):
 
 
 def compile_in_stages(
-    step: NvccStep, argv: list[str], folder: str, header_list: HeaderList, seats: Seats
+    step: NvccStep, argv: list[str], folder: str, header_list: HeaderList, seats: Turns
 ) -> Staged:
     """`argv` is the whole nvcc command. Raises Unrecognised before any stage has run."""
     command = step.command

@@ -6,18 +6,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from cudabuild._util import process
-from cudabuild._util.seats import Seats
+from cudabuild._util.seats import Turns
 from cudabuild.compilers.stages.host_side import HostSide
 from cudabuild.compilers.stages.plan import Device, Plan, Stage
 from cudabuild.compilers.stages.preprocessing import Preprocessing
 from cudabuild.compilers.stages.runner import Runner, StageFailed
 
-# The host compiler waits for the first of these, and is usually the longest.
-_HOST_RANK, _DEVICE_RANK, _PTXAS_RANK = range(3)
+# The host compiler is usually the longest, so what it waits for goes first, in every source.
+_FRONT_RANK, _HOST_RANK, _DEVICE_RANK, _PTXAS_RANK = range(4)
 
 
 class Graph:
-    def __init__(self, plan: Plan, runner: Runner, seats: Seats, *, device_only: bool) -> None:
+    def __init__(self, plan: Plan, runner: Runner, seats: Turns, *, device_only: bool) -> None:
         self._plan, self._runner, self._seats, self._device_only = plan, runner, seats, device_only
         for_host = [] if device_only else [plan.preprocess]
         self.preprocessing = Preprocessing(
@@ -64,12 +64,12 @@ class Graph:
     def _host_front(self) -> None:
         if self._device_only:
             return
-        with self._seats.take(_HOST_RANK):
+        with self._seats.take(_FRONT_RANK):
             self.preprocessing.update(self._plan.preprocess)
             self._runner.update(self._plan.cudafe)
 
     def _device_front(self, device: Device) -> None:
-        with self._seats.take(_HOST_RANK if device is self._plan.last_device else _DEVICE_RANK):
+        with self._seats.take(_FRONT_RANK if device is self._plan.last_device else _DEVICE_RANK):
             self.preprocessing.update(device.preprocess)
             self._runner.update(device.cicc)
 
@@ -82,7 +82,7 @@ class Graph:
         )
         outputs = (self._runner.path(path).read_bytes() for path in (device.ptx, device.stub))
         if own != hosts and any(own.strip() in text for text in outputs):
-            with self._seats.take(_HOST_RANK):
+            with self._seats.take(_FRONT_RANK):
                 self._runner.update(device.cicc_as_planned)
 
     def _assemble(self, stage: Stage) -> None:
@@ -94,7 +94,7 @@ class Graph:
             self.host.compile_to_assembly()
 
     def _finish(self) -> None:
-        with self._seats.take(_HOST_RANK):
+        with self._seats.take(_FRONT_RANK):
             self._runner.run(self._plan.fatbinary)
             if not self._device_only:
                 self.host.finish()
