@@ -43,7 +43,7 @@ def run_all(
     work: Sequence[Step], config: Config, jobs: capacity.Jobs, on_done: Callable[[Done], None]
 ) -> None:
     """After a failure nothing more starts. `on_done` is called in the caller's thread."""
-    ordered = in_starting_order(work, config)
+    ordered = _in_starting_order(work, config)
     seats = Seats(Path(work[0].workspace or "", "seats"), jobs.number)
     crew, failed = process.Crew(), threading.Event()
 
@@ -57,8 +57,8 @@ def run_all(
         return Done(step, outcome, time.monotonic() - started - outcome.waited)
 
     # The seats hold the limit. With one more source under way, they stay full to the end.
-    cuda_steps = [step for step in work if isinstance(step, NvccStep)]
-    spare = jobs.number > 1 and all(_is_split(step, config) for step in cuda_steps or work)
+    split = [_is_split(step, config) for step in work if isinstance(step, NvccStep)]
+    spare = jobs.number > 1 and bool(split) and all(split)
     with ThreadPoolExecutor(jobs.number + spare) as pool:
         try:
             pairs = zip(ordered, threads_for(ordered, jobs), strict=True)
@@ -78,7 +78,7 @@ def threads_for(work: Sequence[Step], jobs: capacity.Jobs) -> list[int]:
     return [share] * (len(work) - last) + [max(share, jobs.threads)] * last
 
 
-def in_starting_order(work: Sequence[Step], config: Config) -> list[Step]:
+def _in_starting_order(work: Sequence[Step], config: Config) -> list[Step]:
     """By the longest piece that one core must do alone, so that none is left to the end."""
 
     def longest_piece(step: Step) -> float:
@@ -89,7 +89,7 @@ def in_starting_order(work: Sequence[Step], config: Config) -> list[Step]:
 
 def _is_split(step: Step, config: Config) -> bool:
     return isinstance(step, NvccStep) and bool(
-        config.settings.stages and step.stages and not step.launcher
+        steps.stage_folder(step, config) and not step.launcher
     )
 
 

@@ -98,15 +98,20 @@ def run(step: Step, config: Config, seats: Seats | None = None) -> Outcome:
     return outcome
 
 
+def stage_folder(step: NvccStep, config: Config) -> str | None:
+    """None where stages are turned off. Measuring needs them either way."""
+    return step.stages if config.settings.stages or step.device_only else None
+
+
 def _start(step: Step, config: Config, seats: Seats | None, earlier: store.Cost | None) -> Outcome:
-    if isinstance(step, NvccStep):
-        step = step if config.settings.stages or step.device_only else replace(step, stages=None)
-        if step.stages and not seats:
-            need = int(earlier.peak_bytes * 1.25) if earlier else capacity.FIRST_GUESS_BYTES
-            jobs = capacity.choose_jobs(None, config, max(need, 1 << 28))
-            seats = Seats(Path(step.workspace or Path(step.stages).parent, "seats"), jobs.number)
     turns = Turns(seats) if seats else None
     if isinstance(step, NvccStep):
+        step = replace(step, stages=stage_folder(step, config))
+        if step.stages and not turns:
+            need = int(earlier.peak_bytes * 1.25) if earlier else capacity.FIRST_GUESS_BYTES
+            jobs = capacity.choose_jobs(None, config, max(need, 1 << 28))
+            folder = Path(step.workspace or Path(step.stages).parent, "seats")
+            turns = Turns(Seats(folder, jobs.number))
         outcome = run_nvcc(step, config, turns)
     else:
         with turns.take() if turns else contextlib.nullcontext():
