@@ -14,16 +14,20 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
 
 from cudabuild._util.errors import CudabuildError, fix_for
-from cudabuild._util.undertaker import UNDERTAKER
+from cudabuild._util.undertaker import UNDERTAKER, private_pipe
 
 T = TypeVar("T")
 
 # nvcc passes no signal on to cicc or ptxas, and a SIGKILL gives us no chance to. This shell leads
 # the compiler's process group, and ends all of it when the compiler ends or when we do.
+# It starts nothing until we say that the undertaker knows it. Its trap is set after the fork, as
+# a child that still had the trap would swallow the signal.
 _GUARD = (
     "/bin/sh",
     "-c",
-    'trap "trap - TERM; kill 0" TERM; exec 3<&0; "$@" <&3 3<&- & wait $! 2>/dev/null; '
+    'read -r _ <"/dev/fd/$1" || exit; shift; '
+    '{ command exec 3<&0; } 2>/dev/null || exec 3</dev/null; "$@" <&3 3<&- & '
+    'trap "trap - TERM; kill 0" TERM; wait $! 2>/dev/null; '
     'status=$?; trap "" TERM; kill 0; exit $status',
     "sh",
 )
@@ -45,7 +49,7 @@ class Crew:
 
     def __init__(self) -> None:
         self._lock, self._stopped = threading.Lock(), False
-        self._children: set[subprocess.Popen[bytes]] = set()
+        self._targets: set[int] = set()
 
     def call(self, work: Callable[[], T]) -> T:
         _crew.set(self)
@@ -54,20 +58,20 @@ class Crew:
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            for child in self._children:
-                _terminate(child)
+            for target in self._targets:
+                _terminate(target)
 
     @contextlib.contextmanager
-    def holding(self, child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    def holding(self, target: int) -> Iterator[None]:
         with self._lock:
-            self._children.add(child)
+            self._targets.add(target)
             if self._stopped:
-                _terminate(child)
+                _terminate(target)
         try:
             yield
         finally:
             with self._lock:
-                self._children.remove(child)
+                self._targets.remove(target)
 
 
 _crew: ContextVar[Crew] = ContextVar("crew")
@@ -95,24 +99,16 @@ def run(
 
     A timeout needs `capture`.
     """
-    pipe = subprocess.PIPE if capture else None
     program = os.path.join(cwd or ".", argv[0]) if "/" in argv[0] else argv[0]
     if not shutil.which(program, path=(env or {}).get("PATH")):
         raise _cannot_start(argv[0], "it is not a program")
+    start = _start_guarded if capture else _start_interactive
     try:
-        child = subprocess.Popen(
-            [*_GUARD, *argv] if capture else argv,
-            cwd=cwd,
-            env={**os.environ, **(env or {})},
-            stdout=pipe,
-            stderr=pipe,
-            start_new_session=capture,  # the terminal stays with an interactive one
-        )
+        child, target = start(argv, cwd, {**os.environ, **(env or {})})
     except OSError as error:
         raise _cannot_start(argv[0], error.strerror, error) from error
-    UNDERTAKER.note(child.pid, running=True)
     try:
-        with current_crew().holding(child):
+        with current_crew().holding(target):
             streams = _read(child, timeout) if capture else ("", "")
         _, ending, usage = os.wait4(child.pid, 0)  # Popen's own wait drops the usage
     except TimeoutError:
@@ -120,12 +116,12 @@ def run(
         os.killpg(child.pid, signal.SIGKILL)
         raise
     except BaseException:
-        child.terminate()
+        _terminate(target)
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(timeout=5)
         raise
     finally:
-        UNDERTAKER.note(child.pid, running=False)
+        UNDERTAKER.note(target, running=False)
     code = child.returncode = os.waitstatus_to_exitcode(ending)
     return Finished(code if code >= 0 else 128 - code, *streams, usage.ru_maxrss * 1024)
 
@@ -137,6 +133,39 @@ def become(argv: Sequence[str]) -> NoReturn:
         os.execvp(argv[0], list(argv))
     except OSError as error:
         raise _cannot_start(argv[0], error.strerror, error) from error
+
+
+def _start_guarded(
+    argv: Sequence[str], cwd: str | Path | None, env: Mapping[str, str]
+) -> tuple["subprocess.Popen[bytes]", int]:
+    """The child, and the target for kill that ends it."""
+    waiting, go = private_pipe()
+    try:
+        child = subprocess.Popen(
+            [*_GUARD, str(waiting), *argv],
+            cwd=cwd,
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=[waiting],
+            start_new_session=True,
+        )
+        UNDERTAKER.note(-child.pid, running=True)
+        os.write(go, b"\n")
+    finally:
+        os.close(waiting)
+        os.close(go)
+    return child, -child.pid
+
+
+def _start_interactive(
+    argv: Sequence[str], cwd: str | Path | None, env: Mapping[str, str]
+) -> tuple["subprocess.Popen[bytes]", int]:
+    """With no guard, so that it keeps the terminal, and variables that a shell would drop."""
+    with UNDERTAKER.expecting() as announce:
+        child = subprocess.Popen(argv, cwd=cwd, env=env, preexec_fn=announce)
+        UNDERTAKER.note(child.pid, running=True)
+    return child, child.pid
 
 
 def _read(child: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[str, str]:
@@ -156,9 +185,10 @@ def _read(child: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[str,
     return os.fsdecode(bytes(stdout)), os.fsdecode(bytes(stderr))
 
 
-def _terminate(child: "subprocess.Popen[bytes]") -> None:
+def _terminate(target: int) -> None:
     """Popen.terminate would also reap the child, from under the thread that waits for it."""
-    os.kill(child.pid, signal.SIGTERM)
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(target, signal.SIGTERM)
 
 
 def _cannot_start(program: str, reason: str | None, error: OSError | None = None) -> CudabuildError:

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -128,6 +129,43 @@ def test_a_wrapper_that_is_killed_takes_its_compiler_along(project):
             for pid in processes_in(project):
                 os.kill(pid, signal.SIGKILL)
     project.cudabuild("check", "--no-baseline", status=2, saying="was killed")
+
+
+DIES_WHILE_STARTING = """
+import os, signal, subprocess
+from cudabuild._util import process
+
+def start_then_die(*args, popen=subprocess.Popen, **options):
+    popen(*args, **options)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+subprocess.Popen = start_then_die
+process.run(["sleep", "600"], capture={})
+"""
+
+
+@pytest.mark.parametrize("capture", [True, False])
+def test_a_kill_in_the_instant_that_a_program_starts(project, capture):
+    with start(project, sys.executable, "-c", DIES_WHILE_STARTING.format(capture)) as caller:
+        try:
+            assert caller.wait() == -signal.SIGKILL
+            wait_for(lambda: not processes_in(project), seconds=20)
+        finally:
+            for pid in processes_in(project):
+                os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("closed", ["", "<&-", ">&-", "2>&-", ">&- 2>&-", "<&- >&- 2>&-"])
+def test_programs_run_with_our_own_streams_closed(project, closed):
+    script = """
+from cudabuild._util import process
+finished = process.run(["sh", "-c", "cat; echo err >&2; exit 3"], timeout=20)
+with open("got", "w") as file:
+    file.write(repr(finished[:3]))
+"""
+    project.run("sh", "-c", f'printf in | "$@" {closed}', "sh", sys.executable, "-c", script)
+    passed_on = "" if "<" in closed else "in"
+    assert (project.root / "got").read_text() == repr((3, passed_on, "err\n"))
 
 
 def test_two_builds_in_one_tree_take_turns(built):
