@@ -186,7 +186,7 @@ def _read(child: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[str,
 
 
 def _terminate(target: int) -> None:
-    """Popen.terminate would also reap the child, from under the thread that waits for it."""
+    """Popen.terminate reaches no group, and reaps the child from under the thread that waits."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(target, signal.SIGTERM)
 

@@ -55,6 +55,16 @@ def wait_for(condition, seconds=60):
     return result
 
 
+@contextlib.contextmanager
+def leaving_no_process(project):
+    try:
+        yield
+        wait_for(lambda: not processes_in(project), seconds=20)
+    finally:
+        for pid in processes_in(project):
+            os.kill(pid, signal.SIGKILL)
+
+
 def start(project, *argv, **env):
     return subprocess.Popen(
         argv or project.setup_argv("build_ext", "--inplace"),
@@ -92,7 +102,7 @@ def test_a_build_that_is_killed(built, pause_at, victim, number):
     built.write("bin/g++", f'#!/bin/sh\n{pause}\nexec g++ "$@"\n').chmod(0o755)
     built.env["CXX"] = str(built.root / "bin/g++")
     with start(built) as build:
-        try:
+        with leaving_no_process(built):
             wait_for((built.root / "paused").exists)
             assert "still running" in built.cudabuild("check", status=2)
             if victim == "group":
@@ -104,10 +114,6 @@ def test_a_build_that_is_killed(built, pause_at, victim, number):
                     max(pid for pid, words in processes_in(built).items() if victim in words),
                     number,
                 )
-            wait_for(lambda: not processes_in(built), seconds=20)
-        finally:
-            for pid in processes_in(built):
-                os.kill(pid, signal.SIGKILL)
         said = build.communicate()[0]
     assert build.returncode != 0 and "Traceback" not in said
     assert victim in ("group", "build") or "CUDABUILD_JOBS=1" in said
@@ -120,14 +126,10 @@ def test_a_wrapper_that_is_killed_takes_its_compiler_along(project):
     project.write("k.cu", kernel(4))
     pause = 'case "$*" in *k.cu*) touch paused; exec sleep 600;; esac'
     project.write("g++", f'#!/bin/sh\n{pause}\nexec g++ "$@"\n').chmod(0o755)
-    with start(project, BIN / "cudabuild", "nvcc", "-ccbin", "./g++", "-c", "k.cu") as call:
-        try:
-            wait_for((project.root / "paused").exists)
-            call.kill()
-            wait_for(lambda: not processes_in(project), seconds=20)
-        finally:
-            for pid in processes_in(project):
-                os.kill(pid, signal.SIGKILL)
+    argv = BIN / "cudabuild", "nvcc", "-ccbin", "./g++", "-c", "k.cu"
+    with start(project, *argv) as call, leaving_no_process(project):
+        wait_for((project.root / "paused").exists)
+        call.kill()
     project.cudabuild("check", "--no-baseline", status=2, saying="was killed")
 
 
@@ -146,13 +148,9 @@ process.run(["sleep", "600"], capture={})
 
 @pytest.mark.parametrize("capture", [True, False])
 def test_a_kill_in_the_instant_that_a_program_starts(project, capture):
-    with start(project, sys.executable, "-c", DIES_WHILE_STARTING.format(capture)) as caller:
-        try:
-            assert caller.wait() == -signal.SIGKILL
-            wait_for(lambda: not processes_in(project), seconds=20)
-        finally:
-            for pid in processes_in(project):
-                os.kill(pid, signal.SIGKILL)
+    script = DIES_WHILE_STARTING.format(capture)
+    with start(project, sys.executable, "-c", script) as caller, leaving_no_process(project):
+        assert caller.wait() == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("closed", ["", "<&-", ">&-", "2>&-", ">&- 2>&-", "<&- >&- 2>&-"])
