@@ -12,7 +12,15 @@ settings.register_profile("fuzz", deadline=None, max_examples=20_000)
 settings.load_profile("seeded")
 
 _LEAKS = ("CUDABUILD_", "GITHUB_", "NVCC_", "CCACHE_", "SCCACHE_", "PIP_", "UV_", "CMAKE_")
-_ALSO = ("CUDA_HOME", "CUDA_PATH", "CUDAARCHS", "TORCH_CUDA_ARCH_LIST", "MAX_JOBS", "PTXAS_FLAGS")
+_ALSO = (
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDAARCHS",
+    "CUDAHOSTCXX",
+    "TORCH_CUDA_ARCH_LIST",
+    "MAX_JOBS",
+    "PTXAS_FLAGS",
+)
 
 
 @pytest.fixture(autouse=True)
