@@ -45,7 +45,8 @@ def test_tile_code_is_not_taken_for_free_of_spills(project):
         pytest.skip("this nvcc has no tile kernels")
     project.write("k.cu", kernel(4))
     # With no machine code for the tile part, nvcc needs no tileiras.
-    project.compile("k.cu", "-std=c++20", "--enable-tile", "-arch=compute_90", "-code=compute_90")
+    ptx_only = "-arch=compute_90", "-code=compute_90"
+    project.compile("k.cu", "-c", "-std=c++20", "--enable-tile", *ptx_only)  # -fatbin omits tiles
     assert "tile kernels have no figures" in project.cudabuild("check", "--no-baseline", status=2)
 
 
