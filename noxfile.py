@@ -10,12 +10,12 @@ WHEELS = "cuda-toolkit[nvcc,cudart,cccl]"
 # the environment.
 ROWS = {
     "oldest": (
-        ["python=3.10", "cuda-nvcc=12.0"],
+        ["python=3.11", "cuda-nvcc=12.0"],
         [
             *("setuptools==70.1.*", "pybind11==2.12.*", "cmake==3.24.*", "ninja==1.11.*"),
             *(
                 "scikit-build-core==0.11.*",
-                "cramjam==2.8.*",
+                "cramjam==2.11.*",
                 "msgspec==0.19.*",
                 "filelock==3.12.*",
                 "packaging==23.2",
@@ -40,8 +40,8 @@ TOOLS = [
     "pyyaml",
     "playwright",
     "jsonschema",
-    "tomli",
     "nanobind",
+    "numpy",
     "abi3audit",
 ]
 

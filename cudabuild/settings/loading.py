@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-import sys
+import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -16,11 +16,6 @@ from cudabuild._util.paths import project_root
 from cudabuild.settings.checkout import checkout_behind
 from cudabuild.settings.config import Arg, Config, args_from
 from cudabuild.settings.model import Bindings, Extension, Level, Limit, Profile, Rules, Settings
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 PREFIX = "CUDABUILD_"
 ROOT_VARIABLE = "CUDABUILD_ROOT"

@@ -1,12 +1,12 @@
 """Ordinary changes, compiled for real in two folders, that a spill gate must judge."""
 
 import shlex
+import tomllib
 
 import pytest
-import tomli
 from support import DATA, kernel
 
-CASES = tomli.loads((DATA / "gate_cases.toml").read_text())
+CASES = tomllib.loads((DATA / "gate_cases.toml").read_text())
 
 
 def compiled(project, files, flags, env):
