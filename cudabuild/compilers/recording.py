@@ -38,7 +38,7 @@ _HIDDEN_SPILLS = Gap(
     fix="compile it to an object, a fatbin or a cubin, or upgrade cudabuild",
 )
 _TILE_CODE = Gap(
-    reason="it was compiled with --enable-tile, and tile kernels have no figures",
+    reason="it was compiled with --enable-tile or --tile-only, and tile kernels have no figures",
     fix="give that flag only to the files that need it, and gate the others with --source",
 )
 

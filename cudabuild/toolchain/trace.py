@@ -35,7 +35,7 @@ class Unit(Struct):
 
     @property
     def has_tile_code(self) -> bool:
-        return "--tile_bc_file_name" in self.front_end_options
+        return not {"--tile_bc_file_name", "--tile-only"}.isdisjoint(self.front_end_options)
 
 
 class Trace(Struct):
@@ -81,7 +81,7 @@ def parse_trace(lines: Iterable[str]) -> Trace:
             case "fatbinary":
                 for image in filter(None, map(_IMAGE.fullmatch, words)):
                     kind, number, file = image.groups()
-                    if file in made_from and kind != "elf":
+                    if file in made_from and kind in ("ptx", "nvvm"):
                         unit = trace.units[made_from[file][0]]
                         (unit.ptx if kind == "ptx" else unit.lto).append(f"compute_{number}")
             case "nvlink":

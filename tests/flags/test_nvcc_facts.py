@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import NVCC, kernel
+from support import NVCC, kernel, tool
 
 from cudabuild.flags import options
 from cudabuild.toolchain.arch_choice import resolve_archs
@@ -40,13 +40,19 @@ def test_the_short_spelling_of_lto_has_no_figures_until_it_is_linked(project):
     assert project.json("report")["kernels"][0]["spill_store_bytes"] > 0
 
 
-def test_tile_code_is_not_taken_for_free_of_spills(project):
-    if "--enable-tile" not in project.run(NVCC, "--help"):
-        pytest.skip("this nvcc has no tile kernels")
+@pytest.mark.parametrize(
+    "flags", ["-c --enable-tile", "-c --tile-only", "-dc --tile-only", "-tilebc --enable-tile"]
+)
+def test_tile_code_is_not_taken_for_free_of_spills(project, flags):
+    has_tiles = "--enable-tile" in project.run(NVCC, "--help")
+    newest = ".tools/newest/site-packages/nvidia/cu13/bin"
+    project.env["CUDACXX"] = NVCC if has_tiles else tool("nvcc", newest)
+    project.write("plain.cu", kernel(4))
     project.write("k.cu", kernel(4))
+    project.compile("plain.cu")
     # With no machine code for the tile part, nvcc needs no tileiras.
     ptx_only = "-arch=compute_90", "-code=compute_90"
-    project.compile("k.cu", "-c", "-std=c++20", "--enable-tile", *ptx_only)  # -fatbin omits tiles
+    project.cudabuild("nvcc", "k.cu", "-std=c++20", *flags.split(), *ptx_only)
     assert "tile kernels have no figures" in project.cudabuild("check", "--no-baseline", status=2)
 
 
