@@ -31,11 +31,8 @@ def file_digest(path: str | Path) -> str | None:
     """The content's hash, or None if there is no such regular file."""
     if not os.path.isfile(path):
         return None
-    hashed = hashlib.sha256()
     with open(path, "rb") as stream:
-        while block := stream.read(1 << 20):
-            hashed.update(block)
-    return hashed.hexdigest()[:_DIGEST_LENGTH]
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:_DIGEST_LENGTH]
 
 
 @contextlib.contextmanager

@@ -70,17 +70,7 @@ def _steps(
         output = os.path.join(cwd, word_after(words, "-o") or "")
         if (target := owners.get(os.path.realpath(output))) and word_after(words, "-x") == "cu":
             Path(output).parent.mkdir(parents=True, exist_ok=True)
-            with _working_in(cwd):  # response files are named from there
+            with contextlib.chdir(cwd):  # response files are named from there
                 step = step_of(words, words[0], cwd, target, ["cuda"], workspace, project, config)
             assert isinstance(step, NvccStep)
             yield replace(step, device_only=True, launcher=[])
-
-
-@contextlib.contextmanager
-def _working_in(folder: str) -> Iterator[None]:
-    previous = os.getcwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(previous)
