@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import kernel, tool
+from support import NEWEST_BIN, kernel, tool
 from support.caches import build_with_sccache, checkout, free_port
 from support.cmake import HEAD, build, configure
 from support.layouts import behaviour, fake_pybind11, lay_out, setup_py
@@ -101,7 +101,7 @@ def test_sccache_shares_through_redis(new_project, tmp_path, redis):
 
 def test_sccache_works_with_the_newest_nvcc(new_project, tmp_path):
     project = checkout(new_project, "newest", tmp_path)
-    project.env["CUDACXX"] = tool("nvcc", ".tools/newest/site-packages/nvidia/cu13/bin")
+    project.env["CUDACXX"] = tool("nvcc", NEWEST_BIN)
     assert "sccache was bypassed" not in build_with_sccache(project, None)[0]
     shutil.rmtree(project.root / "build")
     said, stats = build_with_sccache(project, None)

@@ -10,6 +10,8 @@ import subprocess
 import pytest
 from support import (
     BIN,
+    CUDA12_BIN,
+    NEWEST_BIN,
     NVCC,
     TWO_ARCHS,
     compiled_sources,
@@ -54,7 +56,7 @@ FLAGS = {
     "host debug": "-arch=sm_80 -g -lineinfo",
     "device debug": "-arch=sm_90a -G",
 }
-TOOLKITS = {"12.9": ".tools/cuda12/bin", "newest": ".tools/newest/site-packages/nvidia/cu13/bin"}
+TOOLKITS = {"12.9": CUDA12_BIN, "newest": NEWEST_BIN}
 
 
 def stages_in(said, kind):

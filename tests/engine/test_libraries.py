@@ -2,7 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import REPOSITORY, run_paths, tool
+from support import CUDA12_BIN, REPOSITORY, run_paths, tool
 from support.cmake import HEAD, build, configure
 
 RUNTIME = 'extern "C" int value() { int version; cudaRuntimeGetVersion(&version); return version; }'
@@ -16,7 +16,7 @@ WHEELS = "cuda-toolkit[nvcc,cudart,cccl]"
 
 def system_nvcc():
     """A whole toolkit outside any Python environment, with the driver's stub."""
-    return tool("nvcc", ".tools/cuda12/bin")
+    return tool("nvcc", CUDA12_BIN)
 
 
 def test_the_shared_runtime_from_wheels(project, venv):

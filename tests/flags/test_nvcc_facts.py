@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import NVCC, kernel, tool
+from support import NEWEST_BIN, NVCC, kernel, tool
 
 from cudabuild.flags import options
 from cudabuild.toolchain.arch_choice import resolve_archs
@@ -45,8 +45,7 @@ def test_the_short_spelling_of_lto_has_no_figures_until_it_is_linked(project):
 )
 def test_tile_code_is_not_taken_for_free_of_spills(project, flags):
     has_tiles = "--enable-tile" in project.run(NVCC, "--help")
-    newest = ".tools/newest/site-packages/nvidia/cu13/bin"
-    project.env["CUDACXX"] = NVCC if has_tiles else tool("nvcc", newest)
+    project.env["CUDACXX"] = NVCC if has_tiles else tool("nvcc", NEWEST_BIN)
     project.write("plain.cu", kernel(4))
     project.write("k.cu", kernel(4))
     project.compile("plain.cu")

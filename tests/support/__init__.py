@@ -14,6 +14,8 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 DATA = REPOSITORY / "tests/data"
 BIN = Path(sys.executable).parent
+CUDA12_BIN = ".tools/cuda12/bin"
+NEWEST_BIN = ".tools/newest/site-packages/nvidia/cu13/bin"
 TWO_ARCHS = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"]
 FIGURES = ("registers", "stack_bytes", "spill_store_bytes", "spill_load_bytes", "shared_bytes")
 

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from support import DATA, NVCC, engine, kernel, tool
+from support import CUDA12_BIN, DATA, NVCC, engine, kernel, tool
 from support.binaries import answer, said
 
 from cudabuild._util.errors import as_expected
@@ -129,7 +129,7 @@ def test_doctor_sees_compression_in_a_binary(project, capsys):
     project.write("k.cu", kernel(4))
     for mode, status in (("size", 1), ("speed", 0)):
         project.run(
-            tool("nvcc", ".tools/cuda12/bin"),
+            tool("nvcc", CUDA12_BIN),
             "-arch=sm_80",
             f"--compress-mode={mode}",
             "-fatbin",

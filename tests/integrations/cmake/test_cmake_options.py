@@ -1,7 +1,7 @@
 """What CMake lets a project say must not cost a flag, an arch or a measurement."""
 
 import pytest
-from support import kernel, tool
+from support import CUDA12_BIN, kernel, tool
 from support.cmake import HEAD, MAKE_IN_THE_MATRIX, build, configure, one_line
 
 MODULE = "cudabuild_add_module(m k.cu)\n"
@@ -88,7 +88,7 @@ def test_the_standard_the_runtime_and_a_launcher_in_cxx(project):
 
 
 def test_an_installed_module_finds_a_system_toolkits_runtime(project):
-    project.env["CUDACXX"] = tool("nvcc", ".tools/cuda12/bin")
+    project.env["CUDACXX"] = tool("nvcc", CUDA12_BIN)
     project.settings('archs = ["80"]')
     project.write("k.cu", 'extern "C" int value() { int v; cudaRuntimeGetVersion(&v); return v; }')
     script = """find_package(CUDAToolkit REQUIRED)

@@ -1,7 +1,7 @@
 """torch's arguments and habits, on sources that need none of its headers."""
 
 import pytest
-from support import NVCC, compiled_sources, kernel, tool
+from support import CUDA12_BIN, NVCC, compiled_sources, kernel, tool
 from support.pytorch import python, with_a_torch_of
 
 IMPORT = "import setuptools\nfrom cudabuild.torch import *\nfrom cudabuild.torch import CUDA_HOME\n"
@@ -109,5 +109,5 @@ def test_a_torch_that_does_not_fit_is_refused_before_any_compile(project, torch,
     project.write("k.cu", "")
     setup_py(project, "CUDAExtension('m', ['k.cu'])")
     with_a_torch_of(project, *torch) if torch else project.env.pop("PYTHONPATH")
-    nvcc = tool("nvcc", ".tools/cuda12/bin") if nvcc == "12" else nvcc
+    nvcc = tool("nvcc", CUDA12_BIN) if nvcc == "12" else nvcc
     assert not compiled_sources(project.build_ext(status=2, saying=message, CUDACXX=nvcc))

@@ -1,7 +1,7 @@
 """`cudabuild run`, for builds that we don't own."""
 
 import pytest
-from support import NVCC, figures_in_report, kernel, run_paths, tool
+from support import CUDA12_BIN, NVCC, figures_in_report, kernel, run_paths, tool
 
 MAKEFILE = """
 all: a.o b.o
@@ -45,7 +45,7 @@ def test_objects_that_make_keeps_despite_our_variables_cannot_pass(made):
         "CUDABUILD_PROFILE": "debug",
         "CUDABUILD_REQUIRE_FLAGS": "-lineinfo",
         "NVCC_APPEND_FLAGS": "-maxrregcount=32",
-        "CUDABUILD_NVCC": tool("nvcc", ".tools/cuda12/bin"),
+        "CUDABUILD_NVCC": tool("nvcc", CUDA12_BIN),
     }.items():
         assert "kept a.cu as compiled with other" in made.cudabuild(*MAKE, **{name: value})
         made.cudabuild("check", status=2, saying="kept a.cu")

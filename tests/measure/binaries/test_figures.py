@@ -4,7 +4,16 @@ import re
 import shutil
 
 import pytest
-from support import DATA, NVCC, figures_in_log, figures_in_report, kernel, tool
+from support import (
+    CUDA12_BIN,
+    DATA,
+    NEWEST_BIN,
+    NVCC,
+    figures_in_log,
+    figures_in_report,
+    kernel,
+    tool,
+)
 from support.binaries import answer, said
 
 FRAME = r"properties for (\S+)\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
@@ -15,7 +24,7 @@ def gencode(*archs):
 
 
 def nvcc_of(name):
-    folders = {"12": ".tools/cuda12/bin", "newest": ".tools/newest/site-packages/nvidia/cu13/bin"}
+    folders = {"12": CUDA12_BIN, "newest": NEWEST_BIN}
     return tool("nvcc", folders[name]) if name else NVCC
 
 
