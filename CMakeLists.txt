@@ -8,7 +8,9 @@ if(NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 install(DIRECTORY csrc DESTINATION cudabuild)
-if(NOT SKBUILD)
+if(SKBUILD)
+  install(FILES cudabuild/_startup/cudabuild.pth DESTINATION .)
+else()
   # In a wheel, scikit-build-core copies the package itself.
   install(DIRECTORY cudabuild DESTINATION . PATTERN __pycache__ EXCLUDE)
 endif()

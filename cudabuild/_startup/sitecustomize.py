@@ -1,4 +1,6 @@
-"""Python runs this at its start wherever cudabuild has put this folder on PYTHONPATH.
+"""Python runs this at its start where cudabuild has put this folder on PYTHONPATH.
+
+Under `cudabuild run`, cudabuild.pth runs it too, since a command may set PYTHONPATH anew.
 
 That Python may be another version and have no cudabuild, so this imports nothing of ours.
 """
@@ -7,6 +9,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_HOOKS = "_cudabuild_hooks"
 
 
 def _log_reads(log: str) -> None:
@@ -31,6 +34,18 @@ def _log_reads(log: str) -> None:
     sys.addaudithook(hook)
 
 
+def _install_hooks(spool: str) -> None:
+    from importlib.machinery import ModuleSpec, SourceFileLoader
+
+    folder = os.path.join(os.path.dirname(_HERE), "integrations", "jit", "hooks")
+    loader = SourceFileLoader(_HOOKS, os.path.join(folder, "__init__.py"))
+    hooks = sys.modules[_HOOKS] = type(sys)(_HOOKS)
+    hooks.__spec__ = ModuleSpec(_HOOKS, loader, is_package=True)
+    hooks.__package__, hooks.__path__ = _HOOKS, [folder]
+    loader.exec_module(hooks)
+    hooks.install(spool)
+
+
 def _run_the_hidden_one() -> None:
     """Python imports only the first sitecustomize on its path."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
@@ -45,7 +60,10 @@ def _run_the_hidden_one() -> None:
 
 
 try:
-    if os.environ.get("_CUDABUILD_READ_LOG"):
+    if os.environ.get("_CUDABUILD_SPOOL") and _HOOKS not in sys.modules:
+        _install_hooks(os.environ["_CUDABUILD_SPOOL"])
+    if os.environ.get("_CUDABUILD_READ_LOG") and __name__ == "sitecustomize":
         _log_reads(os.environ["_CUDABUILD_READ_LOG"])
 finally:
-    _run_the_hidden_one()
+    if __name__ == "sitecustomize":
+        _run_the_hidden_one()

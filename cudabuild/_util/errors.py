@@ -45,6 +45,10 @@ class PolicyError(CudabuildError):
     """The flags break a rule that is set to "error"."""
 
 
+class NoNvccError(CudabuildError):
+    """No nvcc was named, and none was found."""
+
+
 class CacheError(CudabuildError):
     """The user's cache cannot be used."""
 

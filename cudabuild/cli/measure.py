@@ -1,7 +1,10 @@
 """`cudabuild measure`."""
 
 from cudabuild.cli import arguments
-from cudabuild.engine.project_measure import measure_project
+from cudabuild.console import conclusion
+from cudabuild.engine.project_measure import WITHOUT_CONCLUSION, measure_project
+from cudabuild.engine.reporting import current_report
+from cudabuild.records import saved_kernels
 
 
 def main(argv: list[str]) -> int:
@@ -10,4 +13,8 @@ def main(argv: list[str]) -> int:
     args = arguments.parse(parser, argv)
     config = arguments.config_of(args)
     env = {"CUDABUILD_VERBOSE": "1"} if args.verbose else {}
-    return measure_project(config, env)
+    if not config.settings.measure_commands and not (config.root / saved_kernels.FILE).exists():
+        return measure_project(config, env)
+    # The gate must wait for the last of several parts.
+    status = measure_project(config, env | WITHOUT_CONCLUSION)
+    return status or conclusion.conclude(current_report(config), config)

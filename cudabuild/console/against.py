@@ -13,7 +13,7 @@ from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.places import toolkit_of
 from cudabuild.gate.verdict import Verdict
 from cudabuild.records.store import Store
-from cudabuild.report.model import Gap, Report
+from cudabuild.report.model import Function, Gap, Report
 from cudabuild.report.reports import select
 from cudabuild.settings.config import Config
 
@@ -71,9 +71,17 @@ def _with_unrepeatable(before: Report, now: Report, ref: refs.Ref, config: Confi
             read = ("pyproject.toml", *record.info.inputs, *manifest.inputs, *manifest.scripts)
             # Nothing says which Makefile gave a call its flags.
             is_changed = any(map(ref.has_changed, read)) or manifest.kind == "call"
-            if record.info.source not in measured:
-                (changed if is_changed else same).add(record.info.source)
+            source, is_jit = record.info.source, record.info.jit_compiler
+            if is_jit and not is_changed:  # a test may use more variants than were saved
+                same.add(source)
+            elif source not in measured and (not is_jit or ref.has_file(source or "")):
+                (changed if is_changed else same).add(source)
     same -= changed
+    known = {(row.source, row.name, row.arch, row.variant) for row in before.rows if row.jit}
+
+    def stands_in(row: Function) -> bool:
+        return row.source in same and (row.source, row.name, row.arch, row.variant) not in known
+
     reason = "its build does not compile this; name the command that does in measure-commands"
     gaps = [gap for gap in before.unmeasured if before.objects or gap.source]
     gaps += [Gap(reason=reason, source=source) for source in changed if source]
@@ -82,6 +90,6 @@ def _with_unrepeatable(before: Report, now: Report, ref: refs.Ref, config: Confi
         complete=not gaps,
         unmeasured=gaps,
         objects=[*before.objects, *(info for info in now.objects if info.source in same)],
-        kernels=[*before.kernels, *(row for row in now.kernels if row.source in same)],
-        functions=[*before.functions, *(row for row in now.functions if row.source in same)],
+        kernels=[*before.kernels, *filter(stands_in, now.kernels)],
+        functions=[*before.functions, *filter(stands_in, now.functions)],
     )

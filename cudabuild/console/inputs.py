@@ -15,6 +15,7 @@ from cudabuild.console import messages
 from cudabuild.engine.reporting import read_folder
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
+from cudabuild.measure import jit_caches
 from cudabuild.measure.binaries import containers
 from cudabuild.measure.binaries.containers import Unit
 from cudabuild.measure.binaries.reading import WantsArch, read_binaries
@@ -62,7 +63,9 @@ class Inputs:
         """The device code behind what was read, as far as its files are still there."""
         for path in self._binaries:
             yield from self._stack.enter_context(containers.units_of(path))
-        for output in dict.fromkeys(record.output for record in self.records()):
+        outputs = [record.output for record in self.records()]
+        outputs += (str(p) for f in self._folders for p in ReportFolder(f).cubins.glob("*.cubin"))
+        for output in filter(None, dict.fromkeys(outputs)):
             with contextlib.suppress(CudabuildError, OSError):
                 yield from containers.units_in_file(Path(output), output)
 
@@ -82,8 +85,7 @@ class Inputs:
         if path.is_dir() and (ReportFolder(path).exists() or not containers.binaries_in(path)):
             return self._folder(path)
         if path.is_dir() or containers.is_binary(path):
-            self._binaries.append(path)
-            return read_binaries(path, self._wants, _progress(name))
+            return self._compiled_files(path)
         if path.suffix.lower() == ".json":
             self._folders += [path.parent] if path.name == REPORT_JSON else []
             return load_report(path)
@@ -97,6 +99,25 @@ class Inputs:
             raise CudabuildError(f"cudabuild does not read {path.suffix} files", f"give {KINDS}")
         with path.open("rb") as stream:
             return read_log(stream, path.name)
+
+    def _compiled_files(self, path: Path) -> Report:
+        found = containers.binaries_in(path) if path.is_dir() else [path]
+        if not (cached := list(filter(jit_caches.is_entry, found))):
+            self._binaries.append(path)
+            return read_binaries(path, self._wants, _progress(str(path)))
+        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="cudabuild-"))
+        report, cubins = jit_caches.read_entries(
+            cached, self._config.root, Path(scratch), self._wants
+        )
+        others = [
+            file
+            for file in found
+            if not jit_caches.is_entry(file)
+            and not jit_caches.is_tritons(file)
+            and containers.has_device_code(file)
+        ]
+        self._binaries += cubins
+        return merge([report, *map(self._compiled_files, others)])
 
     def _folder(self, path: Path) -> Report:
         self._folders.append(path)

@@ -65,12 +65,17 @@ class Ref:
         whole = Path(self._whole_path(path))
         return any(str(each) in self._changed for each in (whole, *whole.parents))
 
+    def has_file(self, path: str) -> bool:
+        """After `measure`."""
+        return (self._root / path).exists()
+
     def measure(self, like: Report, records: Sequence[Record]) -> Measured:
         """With the nvcc and archs of `like`. It compiles only what is not current."""
         inside = self._config.root.relative_to(self._top)
         with holding(user_cache() / "refs" / files.digest(self._commit, str(inside))) as home:
             submodules = self._export(home)
             builds = _Builds(self, self._config, home, inside, self._variables(home, records))
+            self._root = builds.root
             try:
                 measured = self._with_all_archs(builds, like)
             finally:
@@ -205,4 +210,6 @@ def _archs_of(report: Report) -> list[str]:
     """None if they differ from source to source."""
     own = (info for info in report.objects if not (info.source or "").startswith(PREBUILT))
     nvccs = {(*info.archs, *info.ptx) for info in own if info.archs and not info.jit_compiler}
+    if not nvccs:
+        return sorted({a for info in report.objects if info.jit_compiler for a in info.archs})
     return list(nvccs.pop()) if len(nvccs) == 1 else []

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cudabuild._util import process
+from cudabuild._util import context, process
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CMAKE_DIR, PACKAGE, launch_command
 from cudabuild.engine.backend import MISSING_BACKEND
+from cudabuild.records import saved_kernels
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import read_toml, shell_args
 
@@ -49,13 +50,18 @@ def measure_project(
         ).status
 
     builds, commands = has_build_script(config), config.settings.measure_commands
-    if not builds and not commands:
+    has_saved = (config.root / saved_kernels.FILE).exists()
+    if not builds and not commands and not has_saved:
         raise CudabuildError(
             "neither pyproject.toml, setup.py nor CMakeLists.txt "
             f"in {config.root} builds with cudabuild",
-            "declare an extension, or name the build's command in measure-commands",
+            "declare an extension, name the build's command in measure-commands, "
+            "or save its Triton and CuPy kernels with `cudabuild run --save-kernels`",
         )
-    status = _run_build(config, tree, run) if builds else 0
+    is_asked_about_one_file = context.VARIABLE in env
+    replays = has_saved and not is_asked_about_one_file
+    status = run(*launch_command("integrations.jit.measuring")) if replays else 0
+    status = status or (_run_build(config, tree, run) if builds else 0)
     for command in commands:
         words = (arg.text for arg in shell_args(command, "measure-commands"))
         status = status or run(*launch_command("cli.main"), "run", "--", *words)

@@ -53,6 +53,7 @@ class Entry(Spills, frozen=True, kw_only=True):
     function: bool = False
     target: str = ""  # its module. Format 2 has only the last name, and only where needed
     variant: str = ""  # only among namesakes: which compile of the source, and which lambda
+    tuned_for: str = ""  # of an autotuned kernel: what the variants of its rivals share
     discarded: bool = False  # by the device link, so a binary will lack it
     max_block_size: int = MAX_BLOCK_SIZE
     callees: list[Spills] = []
@@ -122,6 +123,7 @@ def entry_of(row: Function) -> Entry:
         function=not is_kernel,
         target=module_of(row),
         variant=row.variant or "",
+        tuned_for=row.jit.tuned_for if row.jit else "",
         discarded=row.discarded,
         max_block_size=getattr(row, "max_block_size", None) or MAX_BLOCK_SIZE,
         callees=sorted(callees, key=_order),

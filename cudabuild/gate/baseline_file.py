@@ -32,6 +32,7 @@ class SpillFree(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     function: bool = False
     target: str = ""
     variant: str = ""
+    tuned_for: str = ""
     discarded: bool = False
     max_block_size: int = MAX_BLOCK_SIZE
     missing_gpus: tuple[str, ...] = ()
@@ -43,6 +44,7 @@ class SpillFree(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
             function=self.function,
             target=self.target,
             variant=self.variant,
+            tuned_for=self.tuned_for,
             discarded=self.discarded,
             max_block_size=self.max_block_size,
             missing_gpus=self.missing_gpus,

@@ -35,7 +35,7 @@ def check(
     findings = list(evidence.unbuilt(report, selection))
     findings += evidence.unmatched_sources(report, baseline, selection)
     shown = select(report, selection)
-    report = jit.without_other_packages(shown, settings)
+    report = jit.gated(shown, settings)
     rows, doubts = evidence.weigh(report, tree)
     findings += [*doubts, *_limit_findings(rows, settings)]
     findings += limits.size_breach(report, settings.max_device_code_mb)
@@ -63,7 +63,7 @@ def check(
     if report.from_log and not options.trust_log:
         message = "a log proves neither its flags nor that it is whole"
         findings.append(cannot_judge("log", message, "build with cudabuild, or pass --trust-log"))
-    findings = jit.of_chosen_configurations(findings, rows)
+    findings = jit.unless_a_candidate_passes(findings, rows)
     return Verdict(sorted(set(findings), key=_order), len(rows), shown)
 
 

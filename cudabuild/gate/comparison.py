@@ -16,6 +16,10 @@ from cudabuild.report.model import UNKNOWN, Function, Report
 from cudabuild.report.reports import Selection
 from cudabuild.settings.model import Settings
 
+_COMPILE_OR_PRUNE = (
+    "run `cudabuild measure`, or the tests under `cudabuild run`; "
+    "if this variant is no longer used, run `cudabuild baseline --prune`"
+)
 _BUILD_OR_PRUNE = (
     "build it, judge a part with --source GLOB, or, if it has left the build, "
     "run `cudabuild baseline --prune`"
@@ -67,7 +71,7 @@ class Comparison:
         )
 
     def _of_row(self, match: Match, arch: str, is_sure: bool) -> Iterator[Finding]:
-        row, (place, now), old = match
+        row, (_, now), old = match
         baseline, before = self._baseline, old and old.entry
         if row.discarded and not (old and old.place.source) and self._is_from_a_binary(arch):
             return  # a binary has only what the device link kept
@@ -88,8 +92,8 @@ class Comparison:
         if spills and not is_waived and arch in baseline.added_archs:
             message = f"it spills {now.total} bytes on an arch that this branch adds"
             yield about(row, "warning", "new-arch", message)
-        if matching.exact_name(matching.Item(old.place, before)) != matching.exact_name(match.now):
-            was = old.place.variant if is_jit(place.toolkit) else before.name
+        was = matching.exact_name(matching.Item(old.place, before))
+        if was != matching.exact_name(match.now):
             yield about(row, "note", "renamed", f"it takes the place of {was}")
         if not is_sure:
             return
@@ -182,7 +186,8 @@ class Comparison:
         if not missing or not archs or arch == UNKNOWN:
             return
         if arch not in archs:
-            fix = f"build it, or judge only what was built: --arch {','.join(archs)}"
+            build = "run `cudabuild measure`" if is_jit(missing[0].toolkit) else "build it"
+            fix = f"{build}, or judge only what was built: --arch {','.join(archs)}"
             yield cannot_judge("arch-missing", f"the baseline's {arch} was not built", fix)
             return
         anywhere = {place[1:] for other in accounts for place in other.built}
@@ -196,6 +201,8 @@ class Comparison:
                 fix = "give every binary, judge a part with --source GLOB, or update the baseline"
             elif place[1:] in anywhere:
                 lacking = f"was not built for {arch}"
+            if is_jit(place.toolkit) and not report.from_binary:
+                fix = _COMPILE_OR_PRUNE
             yield Finding(
                 severity="cannot-judge",
                 kind="log" if report.from_log else "source-missing",

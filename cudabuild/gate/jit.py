@@ -1,16 +1,52 @@
 """Which of the kernels that Python compiles the gate judges."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from cudabuild.gate import limits
 from cudabuild.gate.verdict import Finding
 from cudabuild.report.model import EXTERNAL, INSTALLED, Function, Gap, ObjectInfo, Report
 from cudabuild.settings.model import Settings
 
 
-def without_other_packages(report: Report, settings: Settings) -> Report:
+def gated(report: Report, settings: Settings) -> Report:
+    """Without the configurations that an autotuner turned down, since those never run."""
+    report = _without_other_packages(report, settings)
+    if not any(map(_is_rejected, report.kernels)):
+        return report
+    return replace(
+        report,
+        kernels=[row for row in report.kernels if not _is_rejected(row)],
+        functions=[row for row in report.functions if not _is_rejected(row)],
+    )
+
+
+def unless_a_candidate_passes(findings: list[Finding], rows: Sequence[Function]) -> list[Finding]:
+    """Where no autotuner has chosen, one sound configuration is enough."""
+    failing = {_key(f) for f in findings if f.severity in ("failure", "cannot-judge")}
+    unused: set[tuple[str | None, ...]] = set()
+    for rivals in _candidates(rows):
+        keys = set(map(_key, rivals))
+        unused |= keys & failing if keys - failing else set()
+    return [finding for finding in findings if _key(finding) not in unused]
+
+
+def with_best_candidates(rows: Sequence[Function]) -> list[Function]:
+    """For a baseline. A worse configuration never failed the gate, so nobody has accepted it."""
+
+    def cost(row: Function) -> tuple[bool, int]:
+        return any(limits.jit_launch_breach(row)), row.worst_spill
+
+    worse: set[int] = set()
+    for rivals in _candidates(rows):
+        least = min(map(cost, rivals))
+        worse.update(id(row) for row in rivals if cost(row) > least)
+    return [row for row in rows if id(row) not in worse]
+
+
+def _without_other_packages(report: Report, settings: Settings) -> Report:
     """Their kernels change with an upgrade, which the project cannot review."""
 
     def is_gated(part: Function | ObjectInfo | Gap) -> bool:
@@ -33,20 +69,16 @@ def without_other_packages(report: Report, settings: Settings) -> Report:
     )
 
 
-def of_chosen_configurations(findings: list[Finding], rows: Sequence[Function]) -> list[Finding]:
-    """An autotuner runs only its choice. Where it made none, one sound configuration is enough."""
-    tuned = [row for row in rows if row.jit and row.jit.tuning in ("rejected", "candidate")]
-    failing = {_key(f) for f in findings if f.severity in ("failure", "cannot-judge")}
-    rivals, unused = defaultdict(set), set()
-    for row in tuned:
-        assert row.jit
-        if row.jit.tuning == "rejected":
-            unused.add(_key(row))
-        else:
-            rivals[row.source, row.name, row.arch, row.jit.tuned_for].add(_key(row))
-    for keys in rivals.values():
-        unused |= keys & failing if keys - failing else set()
-    return [finding for finding in findings if _key(finding) not in unused]
+def _candidates(rows: Sequence[Function]) -> Iterable[list[Function]]:
+    rivals = defaultdict(list)
+    for row in rows:
+        if row.jit and row.jit.tuning == "candidate":
+            rivals[row.source, row.name, row.arch, row.jit.tuned_for].append(row)
+    return rivals.values()
+
+
+def _is_rejected(row: Function) -> bool:
+    return bool(row.jit and row.jit.tuning == "rejected")
 
 
 def _key(part: Finding | Function) -> tuple[str | None, ...]:

@@ -24,7 +24,7 @@ class Pairing(NamedTuple):
 
 def compile_variant(toolkit: str, entry: Entry) -> str:
     if is_jit(toolkit):  # each kernel of a Python file is compiled alone
-        return f"{entry.name} {entry.variant}"
+        return f"{entry.name} {entry.tuned_for or entry.variant}"
     return entry.variant.rpartition(RANK)[0] if RANK in entry.variant else entry.variant
 
 
@@ -101,7 +101,8 @@ def excuses(before: Entry | None, now: Entry, tolerance: int) -> bool:
 
 
 def exact_name(item: Item) -> str:
-    return item.place.variant if is_jit(item.place.toolkit) else item.entry.name
+    entry = item.entry
+    return f"{entry.name} {entry.variant}" if is_jit(item.place.toolkit) else entry.name
 
 
 def plain_name(item: Item) -> str:

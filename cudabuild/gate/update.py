@@ -28,7 +28,7 @@ def updated(
 
     `prune` drops those too, from the toolkits that were used.
     """
-    report = jit.without_other_packages(report, settings)
+    report = jit.gated(report, settings)
     rows, doubts = evidence.weigh(report if prune else _built_part(report), tree)
     if doubts:
         reasons = [f"{d.source}: {d.message}" if d.source else d.message for d in doubts]
@@ -43,6 +43,7 @@ def updated(
             if info.source:
                 section.setdefault(info.source, [])
     missing = supported_gpus.missing_gpus(report, settings, selection)
+    rows = jit.with_best_candidates(rows)
     for row, entry in zip(rows, entries_of(rows), strict=True):
         toolkit, arch = section_key(row)
         section = toolkits.setdefault(toolkit, {}).setdefault(arch, {})

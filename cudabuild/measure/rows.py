@@ -5,7 +5,7 @@ from typing import TypedDict, TypeVar
 from msgspec.structs import replace
 
 from cudabuild.measure import names, trait_fields
-from cudabuild.report.model import Callee, Function, Kernel
+from cudabuild.report.model import Callee, Function, Kernel, release_name
 from cudabuild.report.records import (
     CODE_BYTES,
     CODE_HASH,
@@ -77,13 +77,13 @@ def function_row(block: Block, place: Place) -> Function:
 def specialized(row: Row, how: Specialization | None) -> Row:
     if not how:
         return row
-    row = replace(row, jit=how.jit, variant=how.variant or None)
+    row = replace(row, jit=how.jit, variant=how.variant or None, toolkit=release_name(how.toolkit))
     if not isinstance(row, Kernel):
         return row
     return replace(
         row,
         name=how.name or row.name,
-        launch_bounds=how.threads or row.launch_bounds,
+        launch_bounds=how.threads or how.launch_bounds.get(row.mangled),
         dynamic_shared_bytes=how.dynamic_shared_bytes,
     )
 

@@ -7,15 +7,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudabuild._util.context import enclosing_run_id
+from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown, some_of
 from cudabuild.freshness.project import ProjectTree, recipe, settings_digest
-from cudabuild.records import retiring
+from cudabuild.records import retiring, saved_kernels
 from cudabuild.records.counting import Counted, count, is_older
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import FinishedFile, Manifest, located, this_host
 from cudabuild.records.matching import Holdings
 from cudabuild.records.search import Search
-from cudabuild.report.model import Gap
+from cudabuild.report.model import Gap, is_deleted
 from cudabuild.report.records import Bundle, Record
 from cudabuild.settings.config import Config
 
@@ -74,6 +75,21 @@ def _as_the_files_are(ledger: Ledger, run: str | None) -> Iterator[Gap]:
         yield from (gap for r in replaced if (gap := _edited_since(r, before.of(r), ledger.config)))
     _drop_cleaned_calls(ledger)
     yield from _changed_outside(ledger)
+    yield from _saved_but_not_compiled(ledger)
+
+
+def _saved_but_not_compiled(ledger: Ledger) -> Iterator[Gap]:
+    fix = "run `cudabuild measure`"
+    try:
+        saved = {kernel.source for kernel in saved_kernels.load(ledger.config.root)}
+    except CudabuildError as error:  # it must not break an install
+        yield Gap(reason=error.cause, fix=error.fix, unbuilt=True)
+        return
+    seen = {s for m in ledger.manifests.values() if m.kind == "load" for s in m.sources}
+    for source in saved - seen:
+        if not is_deleted(source, ledger.config.root):
+            reason = f"{saved_kernels.FILE} lists its kernels, and nothing has compiled them"
+            yield Gap(reason=reason, fix=fix, source=source, unbuilt=True)
 
 
 def _edited_since(record: Record, rebuilt: set[str], config: Config) -> Gap | None:

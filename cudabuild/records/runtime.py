@@ -2,18 +2,23 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cudabuild._util import context, files
 from cudabuild.freshness.project import ProjectTree, recipe, settings_digest
 from cudabuild.records.manifest import Manifest, this_host
 from cudabuild.records.store import Store, name_of
-from cudabuild.report.model import Report
+from cudabuild.report.model import Gap, Report
 from cudabuild.report.records import Record
 from cudabuild.settings.config import Config
 
 _ASKING_FOR_ROWS = ("CUDABUILD_REPORT", "CUDABUILD_REPORT_DIR")
+_JIT = "jit "  # no module has a space in its name
+# One `cudabuild run` gathers the kernels of all its processes, whatever their variables.
+_ANY_ENVIRONMENT = "any"
 _SET_BY_THE_SHELL = ("_", "OLDPWD", "SHLVL")
 
 
@@ -65,8 +70,45 @@ def publish(
     `origin` is deleted.
     """
     store = Store(config.report_dir)
-    retire_earlier_runs(config, run, name)
-    manifest = Manifest(
+    retire_earlier_runs(config, run, {name})
+    manifest = replace(_manifest(config, run, name, records), origin=origin, inputs=dict(inputs))
+    store.save(name_of("load", ("load", identity)), manifest)
+    store.write_index()
+
+
+def publish_jit(
+    config: Config,
+    run: ProgramRun,
+    records: Sequence[Record],
+    gaps: Sequence[Gap],
+    *,
+    replaces_earlier: bool,
+    inputs: Mapping[str, str] = {},
+) -> None:
+    """What Triton, torch.compile and CuPy compiled, in a manifest for each source.
+
+    The rows go when one of the `inputs` is deleted.
+    """
+    store, sources = Store(config.report_dir), {r.info.source for r in records}
+    sources.update(gap.source for gap in gaps)
+    if replaces_earlier:
+        retire_earlier_runs(config, run, {f"{_JIT}{source}" for source in sources})
+    for source in sources:
+        own = [record for record in records if record.info.source == source]
+        manifest = replace(
+            _manifest(config, run, f"{_JIT}{source}", own),
+            environment=_ANY_ENVIRONMENT,
+            sources=[source] if source else [],
+            gaps=[gap for gap in gaps if gap.source == source],
+            origin=next(iter(inputs), None),
+            inputs=dict(inputs),
+        )
+        store.save(name_of("load", (run.id, manifest.loaded)), manifest)
+    store.write_index()
+
+
+def _manifest(config: Config, run: ProgramRun, name: str, records: Sequence[Record]) -> Manifest:
+    return Manifest(
         kind="load",
         root=config.root_folder,
         host=this_host(),
@@ -74,20 +116,16 @@ def publish(
         command=run.command,
         environment=run.environment,
         loaded=name,
-        origin=origin,
         sources=sorted(filter(None, {record.info.source for record in records})),
         recipe=recipe(config),
         settings=settings_digest(config),
-        inputs=dict(inputs),
         requires_driver=config.settings.requires_driver,
         records=list(records),
     )
-    store.save(name_of("load", ("load", identity)), manifest)
-    store.write_index()
 
 
-def retire_earlier_runs(config: Config, run: ProgramRun, name: str | None = None) -> None:
-    """A run replaces the last run of its command, and the outdated modules of this `name`.
+def retire_earlier_runs(config: Config, run: ProgramRun, names: Collection[str]) -> None:
+    """A run replaces the last run of its command, and the outdated modules with these `names`.
 
     The same command with other variables, such as another rank's, may load other kernels.
     """
@@ -106,7 +144,7 @@ def retire_earlier_runs(config: Config, run: ProgramRun, name: str | None = None
         if not other or other.kind != "load":
             continue
         is_rerun = other.command == run.command and other.run != run.id
-        if (is_rerun and other.environment == run.environment) or (
-            (is_rerun or other.loaded == name) and is_outdated(other)
+        if (is_rerun and other.environment in (run.environment, _ANY_ENVIRONMENT)) or (
+            (is_rerun or other.loaded in names) and is_outdated(other)
         ):
             store.remove(file_name)

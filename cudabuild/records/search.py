@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within
-from cudabuild.measure import names
+from cudabuild.measure import jit_caches, names
 from cudabuild.records import build_trees, finished_files
 from cudabuild.records.manifest import Manifest, located
 from cudabuild.settings.config import Config
@@ -89,6 +89,8 @@ def _build_folders(call: Manifest, config: Config) -> Iterator[str]:
 
 def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
     for folder, folders, file_names in os.walk(top):
+        # The hooks record what a program takes from these caches.
+        file_names = [n for n in file_names if not jit_caches.is_entry(f"{folder}/{n}")]
         if folder != top and ("pyvenv.cfg" in file_names or "conda-meta" in folders):
             folders.clear()
             continue

@@ -16,6 +16,7 @@ PREBUILT = "<prebuilt>/"  # starts the source of a row that a library brought
 
 # These start the source of a Triton or CuPy kernel that is not the project's.
 INSTALLED, EXTERNAL = "<site-packages>/", "<external>/"
+CACHED = "<cache>/"  # and this one, where a compiler's cache does not say whose kernel it is
 
 Threads = Annotated[int, Meta(ge=0)]
 BlockOrigin = Literal["limit", "launch bounds", "block-size", "default"]

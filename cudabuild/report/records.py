@@ -34,6 +34,9 @@ class Specialization(Struct, frozen=True, kw_only=True):
     name: str | None = None  # where the symbol's own name is not stable
     threads: Threads | None = None
     dynamic_shared_bytes: int | None = None
+    launch_bounds: dict[str, Threads] = {}  # by symbol; kernels of one name can differ in them
+    toolkit: str | None = None
+    cubin: str = ""  # the name of its copy in the report folder
 
 
 class Figures(Struct, frozen=True, kw_only=True):

@@ -23,6 +23,20 @@ def incomplete(reason: str, fix: str = "") -> Report:
     return Report(complete=False, unmeasured=[Gap(reason=reason, fix=fix)], kernels=[])
 
 
+def _without_repeats(rows: Sequence[Row]) -> list[Row]:
+    """Several runs can compile the same Triton or CuPy kernel. The one that used it most counts."""
+    if not any(row.jit for row in rows):
+        return list(rows)
+    compiled = sorted(
+        (row for row in rows if row.jit), key=lambda row: _BY_USE.index(row.jit and row.jit.tuning)
+    )
+    distinct = {
+        (r.source, r.name, r.arch, r.variant, r.code_hash, r.jit and r.jit.compiler): r
+        for r in compiled
+    }
+    return [*(row for row in rows if not row.jit), *distinct.values()]
+
+
 def normalised(report: Report) -> Report:
     """In the one order that makes two builds of a tree compare equal."""
     gaps = set(report.unmeasured)
@@ -32,8 +46,8 @@ def normalised(report: Report) -> Report:
         objects=sorted(
             report.objects, key=lambda o: (o.source or "", o.target or "", o.archs, o.flags)
         ),
-        kernels=sorted(report.kernels, key=_position),
-        functions=sorted(report.functions, key=_position),
+        kernels=sorted(_without_repeats(report.kernels), key=_position),
+        functions=sorted(_without_repeats(report.functions), key=_position),
     )
 
 
@@ -74,6 +88,9 @@ def merge(reports: Sequence[Report]) -> Report:
         functions=_union([report.functions for report in reports]),
     )
     return normalised(merged)
+
+
+_BY_USE: list[object] = ["candidate", "rejected", "chosen", None]
 
 
 class Selection(msgspec.Struct, frozen=True):

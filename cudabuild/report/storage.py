@@ -27,6 +27,7 @@ class ReportFolder:
         self.path = path
         self.records = path / "cudabuild-records"
         self.journal = self.records / "journal"
+        self.cubins = self.records / "cubins"  # of Triton and CuPy, whose caches do not last
 
     def exists(self) -> bool:
         return self.has_records() or (self.path / REPORT_JSON).exists()

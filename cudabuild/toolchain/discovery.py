@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from cudabuild._util import process
 from cudabuild._util.argv import split_invocation
-from cudabuild._util.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError, NoNvccError
 from cudabuild._util.paths import installed
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import shell_args
@@ -48,7 +48,7 @@ def find_nvcc(
         )
     for found in _candidates(config, environ, torch):
         return Found(real_nvcc(found.path), found.reason, found.is_named)
-    raise CudabuildError(
+    raise NoNvccError(
         "no nvcc was found in the settings, CUDACXX, CUDA_HOME, PATH, installed wheels or "
         + " or ".join(_USUAL_FOLDERS),
         INSTALL_ADVICE,

@@ -13,6 +13,7 @@ from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import gpu_numbers
 from cudabuild.toolchain.compatibility import Compatibility, Driver, will_run
 from cudabuild.tools.doctor import Check, Status, driver_of
+from cudabuild.tools.jit_fit import jit_checks
 
 _TOPIC = "build"
 _WORST_FIRST = ("no", "unknown", "PTX", "machine code")
@@ -39,7 +40,7 @@ def build_checks(
     if failures := [gap for gap in report.unmeasured if gap.failed]:
         yield from (Check(_TOPIC, "problem", gap.reason, gap.fix) for gap in failures)
         return
-    if not libraries:
+    if not libraries and not any(row.jit for row in report.kernels):
         message = "the input does not say what the build holds"
         yield Check(_TOPIC, "unknown", message, "give a wheel, a module or a report folder")
     elif not asked:
@@ -54,6 +55,7 @@ def build_checks(
     for gpu in asked:
         yield from _checks(libraries, _Fit(gpu, driver_of(machine), settings).of)
     yield from _checks(libraries, _about_bodies) if asked else ()
+    yield from jit_checks(report, asked)
 
 
 def _checks(

@@ -20,3 +20,11 @@ def test_gradient(x):
 
 def test_registration(x):
     assert set(torch.library.opcheck(softsign, (x,)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_triton_kernel():
+    from softsign.fused import gated_softsign
+
+    x, gate = torch.randn(2, 64, 48, device="cuda")
+    torch.testing.assert_close(gated_softsign(x, gate), torch.nn.functional.softsign(x) * gate)

@@ -48,6 +48,11 @@ def binaries_in(folder: Path) -> list[Path]:
     return list(filter(is_binary, _files_below(folder)))
 
 
+def has_device_code(path: Path) -> bool:
+    with contents_of(path) as contents:
+        return bool(contents.unreadable or contents.units())
+
+
 def _is_compiled(path: Path, name: str) -> bool:
     """A file with a binary's name counts too, so that a damaged one is refused as such."""
     with path.open("rb") as stream:

@@ -24,6 +24,8 @@ def as_data(explanation: Explanation) -> dict[str, Any]:
 def as_text(explanation: Explanation) -> str:
     row, cap = explanation.row, explanation.cap
     lines = [f"{row.name} in {row.source or row.target}, {row.arch}", ""]
+    if row.variant:
+        lines.insert(1, f"variant: {row.variant}")
     lines.append(f"Registers are capped at {cap.registers} by {cap.text}.")
     if isinstance(row, Kernel) and row.occupancy is not None:
         room = row.registers_to_next_step

@@ -9,12 +9,15 @@ from cudabuild.tools.explain.alternatives import Cap
 from cudabuild.tools.explain.explanation import Explanation
 
 _ANY_TOOLKIT = "/usr/local/cuda"
+_FEWER_SPILLS = "a smaller block or more warps gives each thread fewer values to keep"
 
 
 def explain_binary(row: Function, located: machine_code.Located, root: str) -> Explanation:
     listing = machine_code.listing_of(located, "-gi")
     lines = disassembly.lines_by_kind(listing, located, root, _ANY_TOOLKIT)
     notes = ["alternatives need the source: explain the build's report folder, or the .cu file"]
+    if row.jit:
+        notes = [_FEWER_SPILLS] if row.local_spill and row.jit.compiler != "cupy" else []
     if any(not line.file for found in lines.values() for line in found):
         notes.append("it has no line tables; a build with -lineinfo names the lines")
     if not row.optimized:

@@ -1,0 +1,1 @@
+"""Kernels that Python compiles while a program runs: Triton, torch.compile and CuPy."""

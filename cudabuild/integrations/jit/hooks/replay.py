@@ -1,0 +1,97 @@
+"""A worker of `cudabuild measure`. It compiles saved kernels, and the hooks record them."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
+from typing import Any
+
+from . import sources, spool
+
+TASKS, CLAIMED, DONE = "tasks", ".claimed", ".done"
+_SAVE_AGAIN = "on a GPU, run `cudabuild run --save-kernels -- COMMAND`, and commit the file"
+_INSTALL = "install what it imports, and let it be imported on a machine with no GPU"
+
+
+class Outdated(Exception):
+    """What was saved does not fit today's source."""
+
+
+def work() -> None:
+    plan = json.loads(sources.content_of(os.path.join(spool.folder(), TASKS)))
+    sys.meta_path.insert(0, _ProjectFirst(plan["kernels"]))
+    for task, (number, variant, capability) in enumerate(plan["tasks"]):
+        mark = os.path.join(spool.folder(), str(task))
+        try:
+            os.close(os.open(mark + CLAIMED, os.O_CREAT | os.O_EXCL))
+        except FileExistsError:
+            continue
+        _compile(plan["kernels"][number], variant, capability)
+        os.close(os.open(mark + DONE, os.O_CREAT))
+
+
+def _compile(kernel: dict[str, Any], variant: str, capability: int) -> None:
+    name, source = kernel["name"], kernel["source"]
+    module = _imported(kernel["module"], source)
+    if isinstance(module, str):
+        spool.problem(f"it cannot be imported as {kernel['module']}: {module}", _INSTALL, source)
+        return
+    launches = [x for x in kernel["launches"] if (x.get("tuned_for") or x["variant"]) == variant]
+    try:
+        compiler = import_module(f"{__package__}.{kernel['compiler']}_replay")
+        compiler.compile_again(module, kernel, launches, capability)
+    except Outdated as why:
+        spool.problem(f"{name} has changed since it was saved: {why}", _SAVE_AGAIN, source)
+    except Exception as error:
+        reason = f"{name} does not compile for sm_{capability}: {summary(error)}"
+        spool.problem(reason, "correct the kernel, or leave that arch out", source)
+
+
+def summary(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    lines = [line.strip() for line in str(error).splitlines() if line.strip(" ^")]
+    telling = [line for line in lines if "error" in line.lower()]
+    return f"{type(error).__name__}: {' '.join(telling[:2] or lines[-1:])[:300]}"
+
+
+@cache
+def _imported(name: str, source: str) -> ModuleType | str:
+    """Or why that fails."""
+    parts = name.split(".")
+    try:
+        for package in (".".join(parts[:end]) for end in range(1, len(parts))):
+            try:
+                import_module(package)
+            except Exception:  # it may need its compiled extension, which the kernel does not
+                if not (spec := find_spec(package)):
+                    raise
+                sys.modules[package] = module_from_spec(spec)
+        module = import_module(name)
+    except BaseException as error:  # a script may exit, and a test file may skip itself
+        return summary(error)
+    is_that_file = os.path.samefile(module.__file__ or "/", os.path.join(sources.root(), source))
+    return module if is_that_file else f"that name leads to {module.__file__}"
+
+
+class _ProjectFirst:
+    """An installed copy of the project, or an editable install of another checkout, must lose."""
+
+    def __init__(self, kernels: list[dict[str, Any]]) -> None:
+        self._folders: dict[str, str] = {}
+        for kernel in kernels:
+            folder = os.path.join(sources.root(), kernel["source"]).removesuffix("/__init__.py")
+            for _ in kernel["module"].split("."):
+                folder = os.path.dirname(folder)
+            self._folders[kernel["module"].partition(".")[0]] = folder
+        sys.path[:0] = dict.fromkeys([*self._folders.values(), sources.root()])
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        folder = self._folders.get(name.partition(".")[0])
+        return PathFinder.find_spec(name, path or [folder]) if folder else None

@@ -1,0 +1,130 @@
+"""Which Python file a kernel belongs to, and which of the project's files it was made from."""
+
+from __future__ import annotations
+
+import ast
+import glob
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.util import resolve_name
+from types import FrameType
+from typing import Any
+
+from . import STARTED, imported_at, spool
+
+UNVERIFIED = "unverified"  # as in report/records.py
+
+_INSTALLED = re.compile(r"^(.*/(?:site|dist)-packages)/(.+)$", re.DOTALL)
+_SOURCE_FOLDERS = ("", "src", "python", "lib")
+_NOT_THE_USERS = (os.path.dirname(__file__) + "/", "<")
+
+
+def root() -> str:
+    return str(spool.settings()["root"])
+
+
+@cache
+def project_file(path: str) -> str | None:
+    """Relative to the project. An installed copy of one of its files counts as that file."""
+    real = os.path.realpath(path)
+    installed = _INSTALLED.match(real)
+    if not installed or f"{root()}/".startswith(f"{installed[1]}/"):
+        is_own = real.startswith(f"{root()}/") and os.path.isfile(real)
+        return os.path.relpath(real, root()) if is_own and not _is_standard(real) else None
+    tail = installed[2]
+    for folder in _SOURCE_FOLDERS:
+        if os.path.isfile(os.path.join(root(), folder, tail)):
+            return os.path.join(folder, tail)
+    for folders in ("*", "*/*"):
+        for twin in sorted(glob.glob(f"{glob.escape(root())}/{folders}/{glob.escape(tail)}")):
+            relative = os.path.relpath(twin, root())
+            is_copy = relative.startswith("build/") or _INSTALLED.match(twin)
+            if not is_copy and content_of(twin) == content_of(real):
+                return relative
+    return None
+
+
+def source_name(path: str) -> str:
+    if own := project_file(path):
+        return own
+    if installed := _INSTALLED.match(os.path.realpath(path)):
+        return f"<site-packages>/{installed[2]}"
+    return f"<external>/{os.path.basename(path)}"
+
+
+def inputs_of(namespaces: Iterable[dict[str, Any]]) -> dict[str, str]:
+    """The hashes of these modules' files, and of the project's modules that they import."""
+    inputs: dict[str, str] = {}
+    waiting = list(namespaces)
+    while waiting:
+        namespace = waiting.pop()
+        path = namespace.get("__file__")
+        own = project_file(path) if isinstance(path, str) and path.endswith(".py") else None
+        if path and own and own not in inputs:
+            inputs[own] = _as_imported(path, namespace.get("__name__"))
+            names = _imports(path, namespace.get("__package__"))
+            waiting += (getattr(sys.modules.get(name), "__dict__", {}) for name in names)
+    return dict(sorted(inputs.items()))
+
+
+def callers(frame: FrameType | None, *outside: str) -> Iterator[FrameType]:
+    """From the innermost, without the standard library, generated code and those packages."""
+    while frame:
+        path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        is_skipped = path.startswith(_NOT_THE_USERS) or module.partition(".")[0] in outside
+        if not is_skipped and not _is_standard(path):
+            yield frame
+        frame = frame.f_back
+
+
+def module_name(namespace: dict[str, Any]) -> str:
+    """The name under which another process can import it."""
+    path = str(namespace.get("__file__"))
+    stem = os.path.splitext(project_file(path) or path)[0].removesuffix("/__init__")
+    name = str(getattr(namespace.get("__spec__"), "name", ""))
+    return name if f"/{stem}".endswith("/" + name.replace(".", "/")) else os.path.basename(stem)
+
+
+def content_of(path: str) -> bytes:
+    with open(path, "rb") as stream:
+        return stream.read()
+
+
+@cache
+def tree_of(path: str) -> ast.Module:
+    return ast.parse(content_of(path), path)
+
+
+@cache
+def _as_imported(path: str, module: str) -> str:
+    """A file that was edited since its import is not the code that runs."""
+    digest = spool.digest(content_of(path))
+    changed, edited = os.stat(path).st_ctime, os.stat(path).st_mtime
+    return UNVERIFIED if min(changed, edited) > imported_at.get(module, STARTED) else digest
+
+
+@cache
+def _imports(path: str, package: str | None) -> list[str]:
+    names: list[str] = []
+    for node in ast.walk(tree_of(path)):
+        if isinstance(node, ast.Import):
+            names += (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                base = resolve_name("." * node.level + (node.module or ""), package)
+            except ImportError:
+                continue
+            modules = [f"{base}.{alias.name}" for alias in node.names]
+            # `from package import module` takes nothing from the package's own file.
+            names += modules if all(name in sys.modules for name in modules) else [base, *modules]
+    return names
+
+
+@cache
+def _is_standard(path: str) -> bool:
+    library = os.path.realpath(sysconfig.get_path("stdlib"))
+    return os.path.realpath(path).startswith(f"{library}/") and not _INSTALLED.match(path)

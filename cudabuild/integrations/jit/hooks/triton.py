@@ -1,0 +1,255 @@
+"""Triton's listener names each kernel that it compiles or takes from its cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from . import launch_sites, sources, spool, values
+
+# The options that a launch can set, with their defaults. All others follow from the arch.
+OPTIONS = {
+    "num_warps": None,
+    "num_stages": 3,
+    "num_ctas": 1,
+    "maxnreg": None,
+    "debug": False,
+    "default_dot_input_precision": "tf32",
+    "enable_fp_fusion": True,
+    "enable_reflect_ftz": True,
+    "instrumentation_mode": "",
+    "ir_override": None,
+    "launch_cooperative_grid": False,
+    "launch_pdl": False,
+    "ptx_options": None,
+    "sanitize_overflow": True,
+}
+_INDUCTOR = "torch._inductor.runtime.compile_tasks"
+_tuner: ContextVar[Any] = ContextVar("tuner", default=None)
+_chosen: set[str] = set()
+
+
+def hook(triton: Any) -> None:
+    from triton.runtime.autotuner import Autotuner
+
+    knobs = triton.knobs.compilation
+    knobs.listener  # noqa: B018 (an older Triton has none)
+    type(knobs).listener = property(_both_listeners, _set_their_listener)
+    # Triton's own listener for tuning does not say which compiled kernel won.
+    Autotuner.run = _noting_the_choice(Autotuner.run)
+    Autotuner.warmup = _noting_the_choice(Autotuner.warmup)
+
+
+@contextlib.contextmanager
+def tuning(tuner: Any) -> Iterator[None]:
+    token = _tuner.set(tuner)
+    try:
+        yield
+    finally:
+        _tuner.reset(token)
+
+
+def note_choice(key: str) -> None:
+    if key not in _chosen:
+        _chosen.add(key)
+        spool.event("chosen", key=key)
+
+
+def launch_of(names: list[str], signature: Any, constants: Any, attributes: Any) -> dict[str, Any]:
+    """All that specialises one compile, but its options. A tuple's items go by NAME.INDEX."""
+
+    def named(path: Any) -> str:
+        return path if isinstance(path, str) else ".".join([names[path[0]], *map(str, path[1:])])
+
+    return {
+        "signature": {n: values.encoded(t) for n, t in signature.items() if t != "constexpr"},
+        "constants": {named(path): values.encoded(value) for path, value in constants.items()},
+        "divisibility": {
+            named(path): number
+            for path, listed in attributes.items()
+            for kind, number in listed
+            if kind == "tt.divisibility"
+        },
+    }
+
+
+def options_of(given: dict[str, Any]) -> dict[str, Any]:
+    return {k: given[k] for k, usual in OPTIONS.items() if given.get(k) not in (None, usual)}
+
+
+def variant_of(launch: dict[str, Any], without: Any = ()) -> str:
+    """As in `BLOCK=1024, num_warps=4, (*fp32, i32:16)`.
+
+    :16 is an integer that 16 divides, and :1 a pointer that it does not.
+    """
+    types = []
+    for name, kind in launch["signature"].items():
+        text, divisor = values.label(kind), launch["divisibility"].get(name, 1)
+        inner = [n[len(name) + 1 :] for n in launch["divisibility"] if n.startswith(f"{name}.")]
+        mark = "" if divisor == (16 if text[:1] == "*" else 1) else f":{divisor}"
+        types.append(text + mark + (f":16[{' '.join(inner)}]" if inner else ""))
+    settings = {**dict(sorted(launch["constants"].items())), **launch["options"]}
+    words = [f"{name}={values.label(v)}" for name, v in settings.items() if name not in without]
+    text = ", ".join([*words, f"({', '.join(types)})"])
+    # A tensor descriptor's block shape follows the configuration.
+    return re.sub(r"(tensordesc<\w+)\[.*?\]", r"\1", text) if without else text
+
+
+def parameters_of(function: Any) -> str:
+    def shown(parameter: Any) -> str:
+        text = parameter.name + (f": {parameter.annotation}" if parameter.annotation else "")
+        if parameter.has_default:
+            text += f" = {values.label(values.encoded(parameter.default))}"
+        marks = ("do_not_specialize", "do_not_specialize_on_alignment")
+        return " ".join([text, *(mark for mark in marks if getattr(parameter, mark))])
+
+    return ", ".join(map(shown, function.params))
+
+
+def layers_of(kernel: Any) -> list[Any]:
+    """An autotuner or heuristics, what they wrap, and at last the JITFunction."""
+    layers = [kernel]
+    while not hasattr(layers[-1], "params"):
+        layers.append(layers[-1].fn)
+    return layers
+
+
+def config_of(config: Any) -> dict[str, Any]:
+    return {name: values.encoded(value) for name, value in sorted(config.all_kwargs().items())}
+
+
+def _both_listeners(knobs: Any) -> Any:
+    theirs = knobs.__dict__.get("listener")
+
+    def listener(**event: Any) -> None:
+        with spool.guarded("triton"):
+            _record(event["src"], event["metadata"], event["metadata_group"])
+        if theirs:
+            theirs(**event)
+
+    return listener
+
+
+def _set_their_listener(knobs: Any, listener: Any) -> None:
+    knobs.__dict__["listener"] = listener
+
+
+def _noting_the_choice(method: Any) -> Any:
+    @functools.wraps(method)
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        token = _tuner.set(self)
+        try:
+            kernel = method(self, *args, **kwargs)
+        finally:
+            _tuner.reset(token)
+        if isinstance(key := getattr(kernel, "hash", None), str):
+            note_choice(key)
+        return kernel
+
+    return wrapper
+
+
+def _record(src: Any, metadata: dict[str, Any], files: dict[str, str]) -> None:
+    function = getattr(src, "fn", None)
+    if metadata["target"].backend != "cuda":
+        return
+    if function and function.__module__.startswith(_INDUCTOR):
+        return  # it is recorded at its launch, where the user's file is known
+    by_suffix = {name.rpartition(".")[2]: path for name, path in files.items()}
+    options = options_of({**metadata, "num_warps": _warps_asked_for(by_suffix, metadata)})
+    if function:
+        launch = launch_of(function.arg_names, src.signature, src.constants, src.attrs)
+        fields = _about(function, {**launch, "options": options}, src.constants.values(), metadata)
+    else:  # compiled from a file of intermediate code
+        path = str(src.path)
+        own = sources.project_file(path)
+        inputs = {own: spool.digest(sources.content_of(path))} if own else {}
+        variant = ", ".join(f"{name}={value}" for name, value in options.items())
+        fields = {"source": sources.source_name(path), "inputs": inputs, "variant": variant}
+    spool.kernel(
+        "triton",
+        sources.content_of(by_suffix["cubin"]),
+        key=metadata["hash"],
+        name=metadata["name"],
+        capability=int(metadata["target"].arch),
+        threads=metadata["num_warps"] * metadata["target"].warp_size,
+        dynamic_shared_bytes=metadata["shared"],
+        tensor_memory_columns=metadata.get("tmem_size") or 0,
+        **fields,
+    )
+
+
+def _warps_asked_for(by_suffix: dict[str, str], metadata: dict[str, Any]) -> int:
+    """Warp specialisation adds warps, and the metadata holds the total."""
+    code = sources.content_of(by_suffix["ttgir"]) if "ttgir" in by_suffix else b""
+    found = re.search(rb'"ttg\.num-warps" = (\d+)', code)
+    return int(found[1] if found else metadata["num_warps"])
+
+
+def _about(
+    function: Any, launch: dict[str, Any], constants: Any, metadata: dict[str, Any]
+) -> dict[str, Any]:
+    path, tuner = function.fn.__code__.co_filename, _tuner.get()
+    passed = (getattr(constant, "value", constant) for constant in constants)
+    namespaces = [function.__globals__, *(getattr(each, "__globals__", {}) for each in passed)]
+    fields = {
+        "source": sources.source_name(path),
+        "inputs": sources.inputs_of(namespaces),
+        "variant": variant_of(launch),
+    }
+    if tuner and layers_of(tuner)[-1] is not function:
+        tuner = None  # another kernel, which a hook of this one launches
+    if tuner:
+        fields["tuned_for"] = variant_of(launch, without=tuned_names(tuner))
+    if spool.settings()["save"] and sources.project_file(path):
+        libraries = {k: v for k, v in metadata.get("extern_libs") or () if k != "libdevice"}
+        more = {**_site(function), **({"libraries": libraries} if libraries else {})}
+        fields["recipe"] = {
+            "module": sources.module_name(function.__globals__),
+            "name": function.__qualname__,
+            "parameters": parameters_of(function),
+            "launch": {**launch, **more},
+            **(_tuning_of(tuner, function, launch) if tuner else {}),
+        }
+    return fields
+
+
+def tuned_names(tuner: Any) -> set[str]:
+    """What the configurations set, and the heuristics that read one of those."""
+    names = {"num_warps", *(name for config in tuner.configs for name in config.all_kwargs())}
+    for layer in layers_of(tuner)[1:-1]:
+        for name, rule in getattr(layer, "values", {}).items():
+            if not hasattr(rule, "__code__") or names.intersection(rule.__code__.co_consts):
+                names.add(name)
+    return names
+
+
+def _tuning_of(tuner: Any, function: Any, launch: dict[str, Any]) -> dict[str, Any]:
+    used = {**OPTIONS, **launch["constants"], **launch["options"]}
+    configs = [config_of(config) for config in tuner.configs]
+    fitting = (c for c in configs if all(used.get(name, v) == v for name, v in c.items()))
+    holders = (
+        name
+        for name, value in list(function.__globals__.items())
+        if value is tuner or (type(value).__name__ == "Heuristics" and value.fn is tuner)
+    )
+    return {
+        "tuner": next(holders, None),
+        "configs": configs,
+        "config": max(fitting, key=len, default={}),
+    }
+
+
+def _site(function: Any) -> dict[str, Any]:
+    for frame in sources.callers(sys._getframe(), "triton"):
+        if own := sources.project_file(frame.f_code.co_filename):
+            for site in launch_sites.sites_in(frame.f_code.co_filename, function):
+                if site.first_line <= frame.f_lineno <= site.last_line:
+                    return {"launched_in": own, "launched_as": site.text}
+        break
+    return {}

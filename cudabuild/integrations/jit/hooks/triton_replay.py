@@ -1,0 +1,129 @@
+"""Compile a saved Triton kernel again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import reduce
+from types import ModuleType
+from typing import Any
+
+from . import launch_sites, sources, values
+from . import triton as hook
+from .replay import Outdated
+
+
+def compile_again(
+    module: ModuleType, saved: dict[str, Any], launches: list[dict[str, Any]], capability: int
+) -> None:
+    """`launches` are one variant, or the configurations that an autotuner tries for one."""
+    held = _held(module, saved.get("tuner") or saved["name"])
+    function = hook.layers_of(held)[-1]
+    if (now := hook.parameters_of(function)) != saved.get("parameters", ""):
+        raise Outdated(_difference(saved.get("parameters", ""), now))
+    for launch in launches:
+        _require_the_same_site(function, launch["arguments"])
+    tuner = next((layer for layer in hook.layers_of(held) if hasattr(layer, "configs")), None)
+    if not launches[0].get("tuned_for"):
+        for launch in launches:
+            _compile(function, launch["arguments"], capability)
+        return
+    if not tuner:
+        raise Outdated("no autotuner by that name wraps it")
+    errors, tried = [], list(_of_todays_configs(tuner, saved, launches))
+    for launch in tried:
+        try:
+            with hook.tuning(tuner):
+                kernel = _compile(function, launch["arguments"], capability)
+        except Exception as error:
+            if not _is_skipped_by_the_autotuner(error):
+                raise
+            errors.append(error)
+            continue
+        if capability in launch.get("chosen_on", ()):
+            hook.note_choice(kernel.hash)
+    if len(errors) == len(tried):
+        raise errors[0] if errors else Outdated("none of its configurations is left")
+
+
+def _held(module: ModuleType, name: str) -> Any:
+    try:
+        held = reduce(getattr, name.split("."), module)
+        hook.layers_of(held)
+    except AttributeError:
+        raise Outdated("the file has no Triton kernel of that name") from None
+    return held
+
+
+def _difference(before: str, now: str) -> str:
+    old, new = before.split(", "), now.split(", ")
+    changes = [f"lost `{each}`" for each in old if each not in new]
+    changes += (f"gained `{each}`" for each in new if each not in old)
+    return f"its signature has {', '.join(changes) or 'another order'}"
+
+
+def _require_the_same_site(function: Any, arguments: dict[str, Any]) -> None:
+    if source := arguments.get("launched_in"):
+        path = os.path.join(sources.root(), source)
+        sites = launch_sites.sites_in(path, function) if os.path.exists(path) else ()
+        if arguments["launched_as"] not in (site.text for site in sites):
+            raise Outdated(f"{source} chooses its constants in another way")
+
+
+def _of_todays_configs(
+    tuner: Any, saved: dict[str, Any], launches: list[dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    before, configs = saved.get("configs", []), list(map(hook.config_of, tuner.configs))
+    prunes = tuner.early_config_prune or tuner.perf_model
+    derived = hook.tuned_names(tuner) - {"num_warps", *(n for config in configs for n in config)}
+    for config in configs:
+        if known := [launch for launch in launches if launch.get("config") == config]:
+            # The choice was made among the configurations of that day.
+            yield from (each if configs == before else {**each, "chosen_on": []} for each in known)
+        elif config in before and (prunes or derived):
+            continue  # it was not tried for these arguments
+        elif derived:
+            raise Outdated(f"it has a new configuration, from which {min(derived)} is computed")
+        else:
+            yield {"arguments": _with_config(launches[0], config)}
+
+
+def _with_config(launch: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    arguments, old = launch["arguments"], launch.get("config", {})
+    if any("tensordesc" in str(kind) for kind in arguments["signature"].values()):
+        raise Outdated("it has a new configuration, which may change its tensor descriptors")
+    options = {name: value for name, value in arguments["options"].items() if name not in old}
+    options.update(hook.options_of(config))
+    constants = {name: value for name, value in config.items() if name not in hook.OPTIONS}
+    return {**arguments, "constants": {**arguments["constants"], **constants}, "options": options}
+
+
+def _is_skipped_by_the_autotuner(error: Exception) -> bool:
+    return type(error).__name__ in ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
+
+
+def _compile(function: Any, arguments: dict[str, Any], capability: int) -> Any:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    def path(name: str) -> tuple[int, ...]:
+        head, *rest = name.split(".")
+        return function.arg_names.index(head), *map(int, rest)
+
+    types = arguments["signature"]
+    source = ASTSource
+    if function.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        source = GluonASTSource
+    return triton.compile(
+        source(
+            function,
+            {name: values.decoded(types.get(name, "constexpr")) for name in function.arg_names},
+            {path(name): values.decoded(value) for name, value in arguments["constants"].items()},
+            {path(name): [["tt.divisibility", n]] for name, n in arguments["divisibility"].items()},
+        ),
+        target=GPUTarget("cuda", capability, 32),
+        options={**arguments["options"], "extern_libs": arguments.get("libraries") or None},
+    )

@@ -1,0 +1,143 @@
+"""Kernels that Python compiles, held against what the driver says of them."""
+
+import glob
+import json
+import shutil
+
+import pytest
+from support.jit import record
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not glob.glob("/dev/nvidia[0-9]*"), reason="needs a GPU"),
+]
+
+TRITON = """
+    import ctypes, json, torch, triton
+    import triton.language as tl
+
+    CONFIGS = [triton.Config({"K": k}, num_stages=s) for k, s in ((32, 2), (64, 3), (256, 6))]
+
+    @triton.autotune(CONFIGS, ["n"])
+    @triton.jit
+    def product(a, b, c, n, K: tl.constexpr):
+        tile = tl.arange(0, 64)[:, None] * n + tl.arange(0, K)[None, :]
+        total = tl.zeros((64, 64), tl.float32)
+        for step in range(0, n, K):
+            total += tl.dot(tl.load(a + step + tile), tl.load(b + step + tile).T)
+        tl.store(c + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], total)
+
+    if __name__ == "__main__":
+        a, c = torch.randn(64, 4096, device="cuda").half(), torch.empty(64, 64, device="cuda")
+        kernel = product[(1,)](a, a, c, 4096)
+        driver, function = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(kernel.function)
+        registers, blocks = ctypes.c_int(), ctypes.c_int()
+        driver.cuFuncGetAttribute(ctypes.byref(registers), 4, function)  # NUM_REGS
+        threads, shared = 32 * kernel.metadata.num_warps, kernel.metadata.shared
+        driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(ctypes.byref(blocks), function, threads, ctypes.c_size_t(shared))
+        json.dump({
+            "K": product.best_config.kwargs["K"],
+            "registers": registers.value,
+            "dynamic_shared_bytes": shared,
+            "block_size": threads,
+            "blocks_per_sm": blocks.value,
+        }, open("driver.json", "w"))
+"""
+COMPILED = """
+    import torch
+
+    @torch.compile
+    def block(x, weight):
+        return torch.softmax(torch.nn.functional.gelu(x) * weight, -1)
+
+    x = torch.randn(256, 1024, device="cuda", requires_grad=True)
+    block(x, torch.randn(1024, device="cuda")).square().sum().backward()
+"""
+CUPY = """
+    import json, cupy
+
+    CODE = '''extern "C" __global__ void reverse(float* p) {
+      __shared__ float tile[SIZE];
+      tile[threadIdx.x] = p[threadIdx.x];
+      __syncthreads();
+      p[threadIdx.x] = tile[SIZE - 1 - threadIdx.x];
+    }'''
+    reverse = cupy.RawKernel(CODE, "reverse", ("-DSIZE=128",))
+    squared = cupy.ElementwiseKernel("T x", "T y", "y = x * x", "squared")
+    generic = cupy.RawModule(code="template <class T> __global__ void zero(T* p) { *p = 0; }",
+                             name_expressions=["zero<float>", "zero<double>"])
+
+    if __name__ == "__main__":
+        x = cupy.arange(128, dtype="float32")
+        reverse((1,), (128,), (x,))
+        generic.get_function("zero<float>")((1,), (1,), (x,))
+        assert squared(x)[1] == 126**2
+        json.dump({"registers": reverse.num_regs, "shared_bytes": reverse.shared_size_bytes}, open("driver.json", "w"))
+"""
+
+
+@pytest.fixture
+def fresh(project):
+    for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUPY_CACHE_DIR"):
+        project.env[name] = str(project.root.parent / name)
+    return project
+
+
+def own_rows(project):
+    return [k for k in project.report()["kernels"] if not k["source"].startswith("<")]
+
+
+def measured_again(project):
+    """With the GPU hidden, and nothing cached."""
+    for folder in (project.root / "build", *project.root.parent.glob("*_CACHE_DIR")):
+        shutil.rmtree(folder)
+    project.cudabuild("measure", CUDA_VISIBLE_DEVICES="")
+    assert project.report()["complete"], project.report()["unmeasured"]
+    return own_rows(project)
+
+
+def test_an_autotuned_triton_kernel(fresh):
+    pytest.importorskip("triton")
+    fresh.write("use.py", TRITON)
+    record(fresh, "--save-kernels")
+    said, rows = json.loads((fresh.root / "driver.json").read_text()), own_rows(fresh)
+    (chosen,) = [row for row in rows if row["jit"]["tuning"] == "chosen"]
+    assert chosen["variant"].startswith(f"K={said.pop('K')},")
+    assert {name: chosen[name] for name in said} == said
+    # The largest configuration does not fit, and was not chosen.
+    assert [row["blocks_per_sm"] for row in rows].count(0) == 1
+    fresh.cudabuild("check", "--no-baseline")
+    assert measured_again(fresh) == rows
+
+
+def test_torch_compile_on_a_cold_and_a_warm_cache(fresh):
+    pytest.importorskip("torch")
+    del fresh.env["TRITON_CACHE_DIR"]
+    fresh.write("use.py", COMPILED)
+    record(fresh)
+    cold = [row for row in own_rows(fresh) if row["jit"]["tuning"] == "chosen"]
+    assert len(cold) >= 2
+    assert {row["source"] for row in cold} == {"use.py"}
+    cached = fresh.json("report", fresh.env["TORCHINDUCTOR_CACHE_DIR"])["kernels"]
+    fields = ("name", "code_hash", "registers", "dynamic_shared_bytes", "block_size")
+    in_cache = [[row[field] for field in fields] for row in cached]
+    assert all([row[field] for field in fields] in in_cache for row in cold)
+    fresh.cudabuild("baseline")
+    record(fresh)
+    assert [row for row in own_rows(fresh) if row["jit"]["tuning"] == "chosen"] == cold
+    fresh.cudabuild("check")
+
+
+def test_cupy(fresh):
+    pytest.importorskip("cupy")
+    fresh.write("use.py", CUPY)
+    record(fresh, "--save-kernels")
+    said, rows = json.loads((fresh.root / "driver.json").read_text()), own_rows(fresh)
+    (reverse,) = [row for row in rows if row["name"] == "reverse"]
+    assert {name: reverse[name] for name in said} == said
+    assert reverse["variant"] == "-DSIZE=128"
+    assert len(rows) == 4 < len(fresh.report()["kernels"])
+    cached = fresh.json("report", fresh.env["CUPY_CACHE_DIR"])["kernels"]
+    assert {row["code_hash"] for row in rows} <= {row["code_hash"] for row in cached}
+    record(fresh)
+    assert own_rows(fresh) == rows == measured_again(fresh)

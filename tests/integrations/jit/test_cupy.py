@@ -1,0 +1,53 @@
+"""Real CuPy, which compiles without a GPU. tests/gpu records and saves its kernels."""
+
+import json
+
+from support import figures_in_report, kernel
+from support.jit import with_cupy
+
+MODULE = """
+    import pathlib, cupy
+    here = pathlib.Path(__file__).parent
+    fast = cupy.RawKernel((here / "k.cu").read_text(), "k", (f"-I{here}",), backend=%r)
+"""
+SAVED = {
+    "compiler": "cupy",
+    "source": "kernels.py",
+    "module": "kernels",
+    "name": "fast",
+    "saved_on": [90],
+    "launches": [{"variant": "", "arguments": {"jitify": False}}],
+}
+
+
+def saved_project(project, backend):
+    with_cupy(project).settings('archs = ["80"]')
+    project.write("k.cu", kernel(4))
+    project.write("kernels.py", MODULE % backend)
+    document = {"format": "cudabuild-kernels", "version": 1, "kernels": [SAVED]}
+    project.write("cuda-kernels.json", json.dumps(document))
+    return project
+
+
+def test_a_raw_kernel_is_compiled_from_todays_text_and_its_cache_is_an_input(project):
+    saved_project(project, "nvrtc").cudabuild("measure")
+    project.cudabuild("baseline")
+    project.write("k.cu", kernel(40))
+    project.cudabuild("check", status=2, saying="k.cu")
+    (project.root / "cupy-cache").rename(project.root.parent / "older-cache")
+    project.cudabuild("measure")
+    project.cudabuild("check", status=1)
+    assert project.report()["kernels"][0]["source"] == "kernels.py"
+    cached = project.json("report", "cupy-cache")
+    assert figures_in_report(cached) == figures_in_report(project.report())
+
+    (entry,) = project.root.glob("cupy-cache/*.cubin")
+    entry.write_bytes(entry.read_bytes()[:-1])
+    project.cudabuild("report", "cupy-cache", status=2, saying="cut off or damaged")
+
+
+def test_the_nvcc_backend_gives_the_figures_of_plain_nvcc_once(project):
+    saved_project(project, "nvcc").write("k.cu", kernel(40))
+    project.cudabuild("run", "--", "cudabuild", "measure")
+    expected = project.plain_figures("k.cu", "-arch=sm_80", "-ftz=true")
+    assert figures_in_report(project.report()) == expected
