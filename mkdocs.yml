@@ -27,6 +27,7 @@ nav:
       - troubleshooting.md
   - Judge and ship:
       - gate.md
+      - jit.md
       - slowdowns.md
       - ci.md
       - explain.md
