@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cudabuild.api.inspection import checked_options, inspect_source
     from cudabuild.api.loading.load import load, load_inline
     from cudabuild.api.result import Inspection
+    from cudabuild.api.tuning.tune import tune
     from cudabuild.integrations.setuptools.build_ext import BuildExt
     from cudabuild.integrations.setuptools.extension import CudaExtension
 
@@ -26,6 +27,7 @@ __all__ = [
     "inspect_source",
     "load",
     "load_inline",
+    "tune",
 ]
 
 # Loaded on first use: setuptools and scikit-build-core import this package in every build.
@@ -39,6 +41,7 @@ _HOMES = {
     "SpillWarning": "_util.errors",
     "load": "api.loading.load",
     "load_inline": "api.loading.load",
+    "tune": "api.tuning.tune",
     "checked_options": "api.inspection",
     "inspect_source": "api.inspection",
 }

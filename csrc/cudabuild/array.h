@@ -6,6 +6,7 @@
 //
 // A view is a parameter of a function in `functions`, of a pybind11 function, or of a kernel.
 // It owns nothing, and is valid for the call. With a const Value it also takes read-only arrays.
+// With no Rank, it takes any.
 #pragma once
 
 #include "detail/borrow.h"
@@ -14,24 +15,24 @@
 namespace cudabuild {
 
 // On the GPU, in row-major order with no gaps.
-template <class Value, int Rank>
-struct array : detail::view<Value, Rank, false, false> {
+template <class Value, int Rank = detail::kAnyRank>
+struct CUDABUILD_ABI array : detail::view<Value, Rank, false, false> {
   using detail::view<Value, Rank, false, false>::view;
 };
 
 // On the GPU, with any strides.
-template <class Value, int Rank>
-struct strided_array : detail::view<Value, Rank, false, true> {
+template <class Value, int Rank = detail::kAnyRank>
+struct CUDABUILD_ABI strided_array : detail::view<Value, Rank, false, true> {
   using detail::view<Value, Rank, false, true>::view;
 };
 
-template <class Value, int Rank>
-struct host_array : detail::view<Value, Rank, true, false> {
+template <class Value, int Rank = detail::kAnyRank>
+struct CUDABUILD_ABI host_array : detail::view<Value, Rank, true, false> {
   using detail::view<Value, Rank, true, false>::view;
 };
 
-template <class Value, int Rank>
-struct strided_host_array : detail::view<Value, Rank, true, true> {
+template <class Value, int Rank = detail::kAnyRank>
+struct CUDABUILD_ABI strided_host_array : detail::view<Value, Rank, true, true> {
   using detail::view<Value, Rank, true, true>::view;
 };
 

@@ -1,86 +1,17 @@
 // The Python side of `functions`. It keeps to the stable ABI of Python 3.10.
-#include <Python.h>
-#include <cudabuild/detail/functions.h>
+#include "instances.h"
 
-#include <cstdio>
+#include <unistd.h>
+
 #include <new>
 #include <stdexcept>
 
-using namespace cudabuild::detail;
-
 namespace {
 
-struct Bound {
-  const Function* function;
-  PyMethodDef definition;
-  char names[kMostParameters][48];
-  char labels[kMostParameters][160];
-};
-
+// In the order of their definitions, which keeps the instances of a template together.
 const Function* first_function = nullptr;
+const Function** end_of_functions = &first_function;
 thread_local bool has_launched = false;
-
-bool refuse(PyObject* kind, const char* label, const char* wanted, PyObject* given) {
-  PyErr_Clear();
-  const Ref type = Ref(PyObject_Type(given)).attribute("__name__");
-  if (kind == PyExc_TypeError) PyErr_Format(kind, "%s must be %s, but is a %S", label, wanted, static_cast<PyObject*>(type));
-  else PyErr_Format(kind, "%s must be %s, but is %R", label, wanted, given);
-  return false;
-}
-
-bool read_integer(PyObject* given, const Parameter& parameter, const char* label, Argument& argument) {
-  const Ref index(PyNumber_Index(given));
-  if (!index) return refuse(PyExc_TypeError, label, "an integer", given);
-  const int spare = 64 - parameter.bits;
-  const bool is_signed = parameter.kind == Kind::integer;
-  const unsigned long long bits = is_signed ? PyLong_AsLongLong(index) : PyLong_AsUnsignedLongLong(index);
-  argument.integer = bits;
-  const bool fits = is_signed ? static_cast<long long>(bits << spare) >> spare == argument.integer : bits << spare >> spare == bits;
-  if (fits && !PyErr_Occurred()) return true;
-  char range[48];
-  std::snprintf(range, sizeof range, "in the range of %sint%d", is_signed ? "" : "u", parameter.bits);
-  return refuse(PyExc_ValueError, label, range, given);
-}
-
-bool read(Call& call, PyObject* given, const Parameter& parameter, const char* label, Argument& argument) {
-  if (parameter.is_optional && (!given || given == Py_None)) return argument.is_none = true;
-  if (!given) return PyErr_Format(PyExc_TypeError, "%s is missing", label);
-  switch (parameter.kind) {
-    case Kind::array:
-      if (!argument.array.take(call, given, parameter.array.writable, label)) return false;
-      if (argument.array.misfit(parameter.array) != Misfit::none) return argument.array.refuse_misfit(parameter.array);
-      return argument.array.require_safe(parameter.array);
-    case Kind::real:
-      argument.real = PyFloat_AsDouble(given);
-      return argument.real != -1 || !PyErr_Occurred() || refuse(PyExc_TypeError, label, "a float", given);
-    case Kind::boolean:
-      // A string or a list has a truth value too, but is hardly meant as one.
-      argument.integer = PyNumber_Check(given) ? PyObject_IsTrue(given) : -1;
-      return argument.integer >= 0 || refuse(PyExc_TypeError, label, "a bool", given);
-    case Kind::text:
-      if (!PyUnicode_Check(given)) return refuse(PyExc_TypeError, label, "a str", given);
-      return (argument.text = PyUnicode_AsUTF8AndSize(given, &argument.length));
-    default:
-      return read_integer(given, parameter, label, argument);
-  }
-}
-
-bool arrange(const Bound& bound, PyObject* const* given, Py_ssize_t count, PyObject* keywords, PyObject** arranged) {
-  const Function& function = *bound.function;
-  if (count > function.count) {
-    return PyErr_Format(PyExc_TypeError, "%s() takes %d arguments, but was given %zd", function.name, function.count, count);
-  }
-  for (int i = 0; i < function.count; ++i) arranged[i] = i < count ? given[i] : nullptr;
-  for (Py_ssize_t k = 0; keywords && k < PyTuple_Size(keywords); ++k) {
-    PyObject* keyword = PyTuple_GetItem(keywords, k);
-    int i = 0;
-    while (i < function.count && PyUnicode_CompareWithASCIIString(keyword, bound.names[i])) ++i;
-    if (i == function.count) return PyErr_Format(PyExc_TypeError, "%s() has no argument %R", function.name, keyword);
-    if (arranged[i]) return PyErr_Format(PyExc_TypeError, "%s was given twice", bound.labels[i]);
-    arranged[i] = given[count + k];
-  }
-  return true;
-}
 
 // Asking would start CUDA for a function that never used it, or fail on a machine that has none.
 cudaError_t error_of_the_call(const Call& call) {
@@ -89,59 +20,153 @@ cudaError_t error_of_the_call(const Call& call) {
   return code == cudaErrorNoDevice || code == cudaErrorInsufficientDriver || code == cudaErrorInitializationError ? cudaSuccess : code;
 }
 
-PyObject* run(const Call& call, const Function& function, Argument* arguments) {
+PyObject* run(Call& call, const Function& function, Argument* arguments) {
   PyObject* kind = PyExc_RuntimeError;
+  const char* name = function.words.name;
   try {
     has_launched = false;
     PyObject* result = function.call(arguments);
     const cudaError_t code = error_of_the_call(call);
     if (!code) return result;
     Py_XDECREF(result);
-    return PyErr_Format(kind, "%s(): %s (%s)", function.name, cudaGetErrorName(code), cudaGetErrorString(code));
+    return PyErr_Format(kind, "%s(): %s (%s)", name, cudaGetErrorName(code), cudaGetErrorString(code));
   } catch (const std::exception& error) {
     if (dynamic_cast<const std::invalid_argument*>(&error) || dynamic_cast<const std::domain_error*>(&error)) kind = PyExc_ValueError;
     if (dynamic_cast<const std::out_of_range*>(&error)) kind = PyExc_IndexError;
     if (dynamic_cast<const std::bad_alloc*>(&error)) kind = PyExc_MemoryError;
     PyErr_Format(kind, "%s", error.what());
   } catch (...) {
-    PyErr_Format(kind, "%s() threw something that is no std::exception", function.name);
+    PyErr_Format(kind, "%s() threw something that is no std::exception", name);
   }
   error_of_the_call(call);  // or the next call would get the blame
   return nullptr;
 }
 
+// For cudabuild.tune: the GPU and stream of this call, and the memory that it would write.
+PyObject* footprint(Call& call, const Function& function, Argument* arguments) {
+  const Ref written(PyList_New(0));
+  for (int i = 0; written && i < function.count; ++i) {
+    const Wanted& wanted = function.parameters[i].array;
+    if (!arguments[i].array.is_taken() || !wanted.writable) continue;
+    const Borrowed::Span span = arguments[i].array.span();
+    const Ref entry(Py_BuildValue("(NLi)", PyLong_FromVoidPtr(span.start), span.bytes, wanted.on_host));
+    if (!entry || PyList_Append(written, entry)) return nullptr;
+  }
+  return Py_BuildValue("(iNO)", call.device(), PyLong_FromVoidPtr(call.stream()), static_cast<PyObject*>(written));
+}
+
+using Action = PyObject* (*)(Call&, const Function&, Argument*);
+
 template <int Room>
-PyObject* convert_and_run(const Bound& bound, PyObject* const* arranged) {
-  const Function& function = *bound.function;
+PyObject* convert_and(Action action, const Callable& callable, PyObject* const* arranged) {
   Call call(this_thread());
   Argument arguments[Room];
-  for (int i = 0; i < function.count; ++i) {
-    if (!read(call, arranged[i], function.parameters[i], bound.labels[i], arguments[i])) return nullptr;
+  const Function* function = callable.instances > 1 ? choose_instance(callable, call, arranged, arguments) : callable.first;
+  for (int i = 0; function && i < function->count; ++i) {
+    if (!read(call, arranged[i], function->parameters[i], callable.labels[i], arguments[i])) return nullptr;
   }
-  return run(call, function, arguments);
+  return function ? action(call, *function, arguments) : nullptr;
 }
 
+template <Action action>
 PyObject* call(PyObject* self, PyObject* const* given, Py_ssize_t count, PyObject* keywords) {
-  const Bound& bound = *static_cast<Bound*>(PyCapsule_GetPointer(self, nullptr));
+  const Callable& callable = *static_cast<Callable*>(PyCapsule_GetPointer(self, nullptr));
   PyObject* arranged[kMostParameters];
-  if (!arrange(bound, given, count, keywords, arranged)) return nullptr;
+  if (!arrange(callable, given, count, keywords, arranged)) return nullptr;
   constexpr int kFew = 6;
-  return bound.function->count <= kFew ? convert_and_run<kFew>(bound, arranged) : convert_and_run<kMostParameters>(bound, arranged);
+  return callable.first->count <= kFew ? convert_and<kFew>(action, callable, arranged) : convert_and<kMostParameters>(action, callable, arranged);
 }
 
-Bound* bind(const Function& function) {
-  auto* bound = new Bound{&function, {function.name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)), METH_FASTCALL | METH_KEYWORDS, nullptr}, {}, {}};
-  int listed = *function.names != 0;
-  for (const char* c = function.names; *c; ++c) listed += *c == ',';
-  const char* name = listed == function.count ? function.names : "";
-  for (int i = 0; i < function.count; ++i) {
-    const int length = std::strcspn(name, ",");
-    std::snprintf(bound->names[i], sizeof bound->names[i], "%.*s", length, name);
-    if (length) std::snprintf(bound->labels[i], sizeof bound->labels[i], "%.80s(): argument '%.*s'", function.name, length, name);
-    else std::snprintf(bound->labels[i], sizeof bound->labels[i], "%.80s(): argument %d", function.name, i + 1);
-    name += length + (name[length] == ',');
+template <class Pointer>
+PyMethodDef fast_method(const char* name, Pointer function, const char* doc) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), METH_FASTCALL | METH_KEYWORDS, doc};
+}
+
+// The text may not have shown the parameters, or may have shown others than the compiler saw.
+bool has_names(const Function& function) {
+  int listed = *function.words.parameters != 0;
+  for (const char* c = function.words.parameters; *c; ++c) listed += *c == ',';
+  return listed == function.count && *function.words.signature;
+}
+
+// Python takes the signature from the head of the docstring.
+const char* docstring_of(const Function& function) {
+  Ref signature(PyUnicode_FromString(has_names(function) ? function.words.signature : ""));
+  for (int i = 0; !has_names(function) && i < function.count; ++i) {
+    char name[24];
+    std::snprintf(name, sizeof name, "arg%d%s", i + 1, i + 1 == function.count ? ", /" : "");
+    append(signature, ", ", name);
   }
-  return bound;
+  const char* format = has_names(function) ? "%s%U\n--\n\n%s" : "%s(%U)\n--\n\n%s";
+  PyObject* whole = signature ? PyUnicode_FromFormat(format, function.words.name, static_cast<PyObject*>(signature), function.words.comment) : nullptr;
+  return whole ? PyUnicode_AsUTF8AndSize(whole, nullptr) : nullptr;
+}
+
+// It lives as long as the process, as the module's code does. Null, with an error, on failure.
+Callable* gather(const Function& first) {
+  const char* name = first.words.name;
+  auto* callable = new Callable{&first, 0, fast_method(name, call<run>, docstring_of(first)), {}, {}};
+  for (const Function* each = &first; each && !std::strcmp(each->words.name, name); each = each->next, ++callable->instances) {
+    for (const Function* earlier = &first; earlier != each; earlier = earlier->next) {
+      if (can_be_told_apart(*earlier, *each)) continue;
+      PyErr_Format(PyExc_ImportError,
+                   "the types of their arrays do not tell the instances of %s apart\n"
+                   "  fix: give each a name of its own in functions, as in \"%s_small=%s<32>\"", name, name, name);
+      return nullptr;
+    }
+  }
+  const char* names = has_names(first) ? first.words.parameters : "";
+  for (int i = 0; i < first.count; ++i) {
+    const int length = std::strcspn(names, ",");
+    std::snprintf(callable->names[i], sizeof callable->names[i], "%.*s", length, names);
+    if (length) std::snprintf(callable->labels[i], sizeof callable->labels[i], "%.80s(): argument '%.*s'", name, length, names);
+    else std::snprintf(callable->labels[i], sizeof callable->labels[i], "%.80s(): argument %d", name, i + 1);
+    names += length + (names[length] == ',');
+  }
+  return callable;
+}
+
+// For operators.py: whether it has a result, and the fields of each Parameter.
+PyObject* describe(const Callable& callable) {
+  const char* const kinds[] = {"bool", "SymInt", "SymInt", "float", "complex", "str", "Tensor"};
+  const Function& first = *callable.first;
+  const Ref parameters(PyList_New(0));
+  for (int i = 0; parameters && i < first.count; ++i) {
+    const Parameter& parameter = first.parameters[i];
+    bool takes_gaps = true;
+    const Function* each = &first;
+    for (int left = callable.instances; left; --left, each = each->next) takes_gaps &= each->parameters[i].array.strided;
+    const Ref entry(Py_BuildValue("(siiii)", kinds[static_cast<int>(parameter.kind)], parameter.length != kNoSequence,
+                                  parameter.is_optional, parameter.array.writable, takes_gaps));
+    if (!entry || PyList_Append(parameters, entry)) return nullptr;
+  }
+  return Py_BuildValue("(iO)", first.has_result, static_cast<PyObject*>(parameters));
+}
+
+PyObject* as_torch_op(PyObject* module, PyObject* arguments, PyObject* keywords) {
+  // The raw string starts inside the file's docstring, so this opens that again.
+  const char* source = "\"\"\""
+#include "operators.py"
+      ;
+  static PyObject* globals = nullptr;
+  if (!globals && !(globals = run_embedded(source, "<cudabuild operators>"))) return nullptr;
+  const Ref bound = call_python(PyDict_GetItemString(globals, "for_module"), module);
+  return bound ? PyObject_Call(bound, arguments, keywords) : nullptr;
+}
+
+PyMethodDef module_methods[] = {
+    {"as_torch_op", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(as_torch_op)), METH_VARARGS | METH_KEYWORDS,
+     "as_torch_op($module, function, name, *, outputs=None, backward=None, setup_context=None)\n--\n\n"
+     "Register one of this module's functions as the PyTorch operator `namespace::name`, and return it."},
+    {}};
+
+// Adds the callable to the module, and what our own Python code needs of it to `details`.
+bool add(PyObject* module, PyObject* details, Callable& callable) {
+  static PyMethodDef footprint_method = fast_method("footprint", call<footprint>, nullptr);
+  const Ref self(PyCapsule_New(&callable, nullptr, nullptr)), module_name(PyModule_GetNameObject(module));
+  const Ref function(self && module_name ? PyCFunction_NewEx(&callable.definition, self, module_name) : nullptr);
+  const Ref entry(function ? Py_BuildValue("(NN)", describe(callable), PyCFunction_NewEx(&footprint_method, self, nullptr)) : nullptr);
+  return entry && !PyDict_SetItemString(details, callable.name(), entry) && !PyModule_AddObjectRef(module, callable.name(), function);
 }
 
 }  // namespace
@@ -155,18 +180,31 @@ extern "C" CUDABUILD_LOCAL unsigned __wrap___cudaPushCallConfiguration(dim3 grid
 
 namespace cudabuild::detail {
 
-Function::Function(const char* name, const char* names, int count, const Parameter* parameters, PyObject* (*call)(Argument*))
-    : name(name), names(names), count(count), parameters(parameters), call(call), next(std::exchange(first_function, this)) {}
+Function::Function(Words words, int count, const Parameter* parameters, bool has_result, PyObject* (*call)(Argument*))
+    : words(words), count(count), parameters(parameters), has_result(has_result), call(call), next(nullptr) {
+  *std::exchange(end_of_functions, &next) = this;
+}
 
 PyObject* make_module(const char* name) {
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, name, nullptr, -1, nullptr, nullptr, nullptr, nullptr, nullptr};
-  PyObject* module = PyModule_Create(&definition);
-  for (const Function* function = first_function; module && function; function = function->next) {
-    Bound* bound = bind(*function);  // lives as long as the process, as the module's code does
-    const Ref callable(PyCFunction_NewEx(&bound->definition, Ref(PyCapsule_New(bound, nullptr, nullptr)), nullptr));
-    if (PyModule_AddObjectRef(module, function->name, callable)) Py_CLEAR(module);
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, name, nullptr, -1, module_methods, nullptr, nullptr, nullptr, nullptr};
+  Ref module(PyModule_Create(&definition));
+  const Ref details(PyDict_New());
+  if (!module || PyModule_AddObjectRef(module, "_cudabuild_functions", details)) return nullptr;
+  for (const Function* function = first_function; function;) {
+    Callable* callable = gather(*function);
+    if (!callable || !add(module, details, *callable)) return nullptr;
+    for (int left = callable->instances; left; --left) function = function->next;
   }
-  return module;
+  return module.release();
+}
+
+// While Python exits, it ends a daemon thread here. Unwinding would free arrays without the GIL.
+void take_the_gil_back(_ts* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    for (;;) pause();
+  }
 }
 
 PyObject* none_result() { Py_RETURN_NONE; }
@@ -174,6 +212,7 @@ PyObject* bool_result(bool value) { return PyBool_FromLong(value); }
 PyObject* integer_result(long long value) { return PyLong_FromLongLong(value); }
 PyObject* natural_result(unsigned long long value) { return PyLong_FromUnsignedLongLong(value); }
 PyObject* real_result(double value) { return PyFloat_FromDouble(value); }
+PyObject* complex_result(double real, double imaginary) { return PyComplex_FromDoubles(real, imaginary); }
 PyObject* text_result(const char* text, size_t length) { return PyUnicode_DecodeUTF8(text, length, "replace"); }
 
 }  // namespace cudabuild::detail

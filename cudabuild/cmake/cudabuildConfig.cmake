@@ -13,7 +13,8 @@ cmake_policy(PUSH)
 cmake_policy(VERSION 3.24...4.1)
 foreach(_cudabuild_file IN ITEMS
         find_python ask add_targets wrap_link override_archs describe_targets list_scripts find_sources
-        other_targets finalize enable_cuda instrument link_runtime add_module complete_headers)
+        other_targets finalize enable_cuda instrument link_runtime add_module complete_headers
+        install_stub)
   include("${CMAKE_CURRENT_LIST_DIR}/functions/${_cudabuild_file}.cmake")
 endforeach()
 
@@ -37,6 +38,10 @@ if(NOT TARGET cudabuild::headers)
   set_target_properties(cudabuild::headers PROPERTIES
     INTERFACE_INCLUDE_DIRECTORIES "${_cudabuild_include}"
     INTERFACE_LINK_LIBRARIES "${CMAKE_DL_LIBS}")
+  # On the headers, since every source that shares an array must agree on it.
+  if(_cudabuild_profile STREQUAL "debug")
+    set_property(TARGET cudabuild::headers PROPERTY INTERFACE_COMPILE_DEFINITIONS CUDABUILD_CHECK_BOUNDS)
+  endif()
   cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _cudabuild_complete_headers)
 endif()
 cmake_policy(POP)

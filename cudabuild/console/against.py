@@ -12,6 +12,7 @@ from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.places import toolkit_of
 from cudabuild.gate.verdict import Verdict
+from cudabuild.records import saved_kernels
 from cudabuild.records.store import Store
 from cudabuild.report.model import Function, Gap, Report
 from cudabuild.report.reports import select
@@ -72,7 +73,8 @@ def _with_unrepeatable(before: Report, now: Report, ref: refs.Ref, config: Confi
             # Nothing says which Makefile gave a call its flags.
             is_changed = any(map(ref.has_changed, read)) or manifest.kind == "call"
             source, is_jit = record.info.source, record.info.jit_compiler
-            if is_jit and not is_changed:  # a test may use more variants than were saved
+            # A test may use more variants than were saved.
+            if is_jit and not is_changed and not ref.has_changed(saved_kernels.FILE):
                 same.add(source)
             elif source not in measured and (not is_jit or ref.has_file(source or "")):
                 (changed if is_changed else same).add(source)

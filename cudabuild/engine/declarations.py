@@ -252,3 +252,12 @@ def _plain_comment(comment: str) -> str:
     marks = r"(?m)^[ \t]*(?://[/!]?|/\*[*!]?|\*(?!/))|[ \t]*\*+/[ \t]*$"
     lines = re.sub(marks, "", comment).splitlines()
     return textwrap.dedent("\n".join(line.rstrip() for line in lines)).strip()
+
+
+def as_code(tokens: Sequence[str]) -> str:
+    """Operators such as && were read as two tokens, so a space goes only where one must."""
+    code = ""
+    for token in tokens:
+        is_apart = re.fullmatch(r"\w\w|--|\+\+|/\*", code[-1:] + token[0])
+        code += f" {token}" if is_apart else token
+    return code

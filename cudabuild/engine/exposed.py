@@ -3,31 +3,69 @@
 import fnmatch
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.engine.declarations import Contents, Declaration, read_declarations
+from cudabuild.engine.declarations import Contents, Declaration, Parameter, read_declarations
 from cudabuild.settings.loading import suggest
 
-_NAME = re.compile(r"(?:[A-Za-z_]\w*::)*[A-Za-z_]\w*", re.ASCII)
+_ENTRY = re.compile(
+    r"\s*(?:(?P<alias>[A-Za-z_]\w*)\s*=\s*)?(?P<function>(?:[A-Za-z_]\w*::)*(?P<name>[A-Za-z_]\w*))"
+    r"\s*(?P<arguments><[\w :,<>*&+-]*>)?\s*",
+    re.ASCII,
+)
+
+
+class Entry(NamedTuple):
+    """One item of `functions`, such as `scale<float>` or `small=ns::tile<32>`."""
+
+    name: str  # in Python
+    function: str  # with its namespaces
+    arguments: str  # of the template, with their brackets
 
 
 class Exposed(NamedTuple):
     """One callable of the module."""
 
     name: str
-    function: str  # with its namespaces
+    function: str
+    instances: list[str]  # the template's arguments for each; [""] for a plain function
     source: str
     declarations: list[Declaration]  # the definitions first; none if a macro makes it
+    aliases: dict[str, tuple[str, ...]]  # of types
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...] | None:
+        """None if two branches of an #if disagree, since a wrong name would swap arguments."""
+        best = [d for d in self.declarations if d.is_definition] or self.declarations
+        names = {tuple(p.name for p in d.parameters or ()) for d in best}
+        return best[0].parameters if len(names) == 1 else None
 
     @property
     def parameter_names(self) -> list[str]:
-        """Empty if two branches of an #if disagree, since a wrong name would swap arguments."""
-        best = [d for d in self.declarations if d.is_definition] or self.declarations
-        lists = {tuple(p.name for p in d.parameters or ()) for d in best}
-        return list(lists.pop()) if len(lists) == 1 else []
+        return [parameter.name for parameter in self.parameters or ()]
+
+    @property
+    def with_defaults(self) -> Declaration | None:
+        """The declaration that has the default arguments, unless two branches of an #if differ."""
+        count = len(self.parameters or ())
+        fitting = [d for d in self.declarations if d.parameters and len(d.parameters) == count]
+        having = [d for d in fitting if any(p.default for p in d.parameters or ())]
+        defaults = {tuple(p.default for p in d.parameters or ()) for d in having}
+        return having[0] if len(defaults) == 1 else None
+
+
+def entry_of(text: str) -> Entry:
+    found = _ENTRY.fullmatch(text)
+    if not found or text.count("<") != text.count(">"):
+        raise CudabuildError(
+            f"{text!r} in functions is not a name",
+            "write it as scale, ns::scale, scale<float> or other_name=scale<float>",
+        )
+    return Entry(found["alias"] or found["name"], found["function"], found["arguments"] or "")
 
 
 class Sources:
@@ -51,28 +89,39 @@ class Sources:
         return seen
 
     def find(self, functions: Sequence[str]) -> list[Exposed]:
-        names = [function.rpartition("::")[2] for function in functions]
-        for function, name in zip(functions, names, strict=True):
-            if not _NAME.fullmatch(function) or names.count(name) > 1:
+        by_name = defaultdict(list)
+        for entry in dict.fromkeys(map(entry_of, functions)):
+            by_name[entry.name].append(entry)
+        for name, entries in by_name.items():
+            if len({(entry.function, bool(entry.arguments)) for entry in entries}) > 1:
                 raise CudabuildError(
-                    f"{function!r} in functions is not a name, or not the only one of its kind",
-                    "name each plain function once; wrap a template or an overload in one",
+                    f"two functions would both be called {name}",
+                    f"give one another name, as in other_name={entries[1].function}",
                 )
-        return [self._find(function) for function in functions]
+        return list(map(self._find, by_name.values()))
 
-    def _find(self, function: str) -> Exposed:
-        name = function.rpartition("::")[2]
+    def _find(self, entries: Sequence[Entry]) -> Exposed:
+        (name, function, arguments), instances = entries[0], [e.arguments for e in entries]
         found = {source: _declared(function, parts) for source, parts in self._parts.items()}
         on_host = {s: [d for d in ds if "__global__" not in d.result] for s, ds in found.items()}
-        defining = (s for s, ds in on_host.items() if any(d.is_definition for d in ds))
-        if source := next(defining, None) or next(filter(on_host.get, on_host), None):
-            ordered = sorted(on_host[source], key=lambda d: not d.is_definition)
-            return Exposed(name, function, source, ordered)
-        if any(found.values()):
+        fitting = {
+            s: [d for d in ds if bool(d.template) == bool(arguments)] for s, ds in on_host.items()
+        }
+        defining = (s for s, ds in fitting.items() if any(d.is_definition for d in ds))
+        if source := next(defining, None) or next(filter(fitting.get, fitting), None):
+            ordered = sorted(fitting[source], key=lambda d: not d.is_definition)
+            aliases = {n: t for part in self._parts[source] for n, t in part.aliases.items()}
+            return Exposed(name, function, instances, source, ordered, aliases)
+        others = [d for declarations in on_host.values() for d in declarations]
+        # The compiler can instantiate a template whose parameters all have defaults.
+        if not arguments and others and not any("=" in d.template for d in others):
+            fix = f'name its instances, as in "{function}<float>", "{function}<__half>"'
+            raise CudabuildError(f"{function} in functions is a template", fix)
+        if any(found.values()) and not others:
             raise CudabuildError(
                 f"{name} in functions is a kernel", "name a host function that launches it"
             )
-        return Exposed(name, function, self._likeliest_source(function), [])
+        return Exposed(name, function, instances, self._likeliest_source(function), [], {})
 
     def _likeliest_source(self, function: str) -> str:
         """A macro or a header on the include path may define it. The compiler has the last word."""

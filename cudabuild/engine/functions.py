@@ -1,13 +1,17 @@
 """Expose plain C++ functions: each source that defines one is compiled through a generated file."""
 
+import itertools
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cudabuild._util import files
 from cudabuild._util.paths import absolute
-from cudabuild.engine.exposed import Sources
+from cudabuild.engine import signatures
+from cudabuild.engine.declarations import as_code
+from cudabuild.engine.exposed import Exposed, Sources
 from cudabuild.flags.quoting import require_plain_paths
 from cudabuild.report.naming import STANDS_IN, real_source
 
@@ -16,20 +20,66 @@ def with_bindings(
     module: str, functions: Sequence[str], sources: Sequence[str], cwd: str, folder: Path
 ) -> list[str]:
     """`sources`, with a file in `folder` in place of each that defines one of the functions."""
-    candidates = [source for source in sources if source.endswith((".cu", ".cpp", ".cc", ".cxx"))]
     lines: dict[str, list[str]] = {}
-    for exposed in Sources(candidates, cwd).find(functions):
-        name, function, source, names = *exposed[:3], exposed.parameter_names
-        lines.setdefault(source, []).append(
-            f"static const auto cudabuild_exposed_{name} = "
-            f'cudabuild::detail::expose<&{function}>("{name}", "{",".join(names)}", &{function});'
-        )
+    for exposed in _exposed(functions, sources, cwd):
+        lines.setdefault(exposed.source, []).extend(_bindings(exposed))
     last = module.rpartition(".")[2]
     next(iter(lines.values())).append(
         f'extern "C" __attribute__((visibility("default"))) _object* PyInit_{last}() '
         f'{{ return cudabuild::detail::make_module("{last}"); }}'
     )
     return [_wrapper(s, lines[s], cwd, folder) if s in lines else s for s in sources]
+
+
+def stub_for(functions: Sequence[str], sources: Sequence[str], cwd: str) -> str:
+    return signatures.stub_of(_exposed(functions, sources, cwd))
+
+
+def is_our_stub(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(signatures.STUB_MARK.strip().encode())
+
+
+def _exposed(functions: Sequence[str], sources: Sequence[str], cwd: str) -> list[Exposed]:
+    candidates = [source for source in sources if source.endswith((".cu", ".cpp", ".cc", ".cxx"))]
+    return Sources(candidates, cwd).find(functions)
+
+
+def _bindings(exposed: Exposed) -> Iterator[str]:
+    texts = (",".join(exposed.parameter_names), signatures.signature_of(exposed))
+    words = ", ".join(map(_quoted, (exposed.name, *texts, signatures.comment_of(exposed))))
+    holder, defaults = "cudabuild::detail::NoDefaults", signatures.repeatable_defaults(exposed)
+    if defaults:
+        holder, definition = _holder_of_defaults(exposed, defaults)
+        yield definition
+    for number, instance in enumerate(exposed.instances):
+        function, own = f"&{exposed.function}{instance} ", holder + instance * bool(defaults)
+        yield (
+            f"static const auto cudabuild_exposed_{exposed.name}_{number} = "
+            f"cudabuild::detail::expose<{function}, {own} >({{{words}}}, {function});"
+        )
+
+
+def _holder_of_defaults(exposed: Exposed, defaults: Mapping[int, Sequence[str]]) -> tuple[str, str]:
+    """The name and definition of a class, in the function's namespace, that repeats them."""
+    declaration, name = exposed.with_defaults, f"cudabuild_defaults_{exposed.name}"
+    assert declaration
+    scopes = list(itertools.takewhile(lambda scope: scope.kind != "class", declaration.scopes))
+    members = [f"static constexpr size_t cudabuild_count = {len(declaration.parameters or ())};"]
+    members += (
+        "template <class CudabuildValue> static CudabuildValue cudabuild_value("
+        f"::cudabuild::detail::At<{position}>) {{ return {as_code(tokens)}; }}"
+        for position, tokens in defaults.items()
+    )
+    opening = "".join(f"{scope.kind} {scope.name} {{ " for scope in scopes)
+    body = f"{as_code(declaration.template)} struct {name} {{ {' '.join(members)} }};"
+    path = [*(scope.name for scope in scopes if scope.name), name]
+    return "::".join(path), opening + body + " }" * len(scopes)
+
+
+def _quoted(text: str) -> str:
+    """A C++ string literal. Octal escapes, unlike hexadecimal ones, have a fixed length."""
+    data = text.encode(errors="replace")
+    return '"' + re.sub(rb'[^ -~]|["\\?]', lambda m: b"\\%03o" % m[0][0], data).decode() + '"'
 
 
 def stand_in_for(name: str) -> str:

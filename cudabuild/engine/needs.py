@@ -39,8 +39,9 @@ class Needs(Struct, kw_only=True):
     torch: pytorch.Torch | None = None
 
 
-def needs_of(extension: Extension, *, cuda: bool = True) -> Needs:
+def needs_of(extension: Extension, *, cuda: bool = True, profile: str | None = None) -> Needs:
     needs = Needs(include_dirs=[str(CSRC)], macros=[_PYBIND11_MACRO])
+    needs.macros += ["CUDABUILD_CHECK_BOUNDS"] if profile == "debug" else []
     if extension.py_limited_api:
         _add_limited_api(needs, extension)
     if extension.torch:

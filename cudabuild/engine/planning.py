@@ -52,7 +52,8 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
             f"the source {unknown[0]} of the extension {name} is not CUDA, C++ or C",
             "narrow the pattern, or name the file in depends",
         )
-    needs, cuda = needs_of(target.extension, cuda=target.needs_cuda), None
+    needs = needs_of(target.extension, cuda=target.needs_cuda, profile=config.settings.profile)
+    cuda = None
     if target.has_system_headers:
         needs = replace(needs, include_dirs=[], system_dirs=needs.include_dirs)
     if target.needs_cuda or any(source.endswith(".cu") for source in sources):

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from cudabuild.settings.loading import read_toml, shell_args
 
 WITHOUT_CONCLUSION = {"CUDABUILD_CHECK": "0", "CUDABUILD_REPORT": "0"}
 OWN_TREE = "build/cuda-measure"
+_JIT_CACHES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 _TREES = ("*", "*/*", "build/*/*")
 _DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
 _SCIKIT_BUILD = "scikit_build_core.build"
@@ -64,7 +66,10 @@ def measure_project(
     status = status or (_run_build(config, tree, run) if builds else 0)
     for command in commands:
         words = (arg.text for arg in shell_args(command, "measure-commands"))
-        status = status or run(*launch_command("cli.main"), "run", "--", *words)
+        # These caches miss some edits, and would give a ref the working tree's kernels.
+        with tempfile.TemporaryDirectory(prefix="cudabuild-") as empty:
+            caches = dict.fromkeys(_JIT_CACHES, empty)
+            status = status or run(*launch_command("cli.main"), "run", "--", *words, **caches)
     return status
 
 

@@ -57,7 +57,7 @@ def _as_declared(source: str, listed: Extension | None, config: Config, scratch:
     library_dirs = [str(config.root / folder) for folder in extension.library_dirs]
     plan = plan_cuda(
         replace(extension, library_dirs=library_dirs),
-        needs_of(extension),
+        needs_of(extension, profile=config.settings.profile),
         config,
         config.root_folder,
         cxx_outside_a_build(),

@@ -26,10 +26,11 @@ def gated(report: Report, settings: Settings) -> Report:
 def unless_a_candidate_passes(findings: list[Finding], rows: Sequence[Function]) -> list[Finding]:
     """Where no autotuner has chosen, one sound configuration is enough."""
     failing = {_key(f) for f in findings if f.severity in ("failure", "cannot-judge")}
-    unused: set[tuple[str | None, ...]] = set()
-    for rivals in _candidates(rows):
-        keys = set(map(_key, rivals))
-        unused |= keys & failing if keys - failing else set()
+    unused = {_key(row) for rivals in _candidates(rows) for row in rivals} & failing
+    # One configuration can also be another autotuner's only hope, or be launched alone.
+    for keys in (set(map(_key, rivals)) for rivals in _candidates(rows)):
+        unused -= keys if keys <= failing else set()
+    unused -= {_key(row) for row in rows if unused and row.jit and row.jit.tuning != "candidate"}
     return [finding for finding in findings if _key(finding) not in unused]
 
 

@@ -212,7 +212,9 @@ def rows_judged(verdict: Verdict) -> str:
     total = len(verdict.report.rows) if verdict.report else verdict.rows_judged
     if not (skipped := total - verdict.rows_judged):
         return count(total, "row")
-    why = "not judged" if verdict.of("cannot-judge") else "of other packages"
+    rows = verdict.report.rows if verdict.report else ()
+    has_losers = any(row.jit and row.jit.tuning == "rejected" for row in rows)
+    why = "not judged" if verdict.of("cannot-judge") or has_losers else "of other packages"
     return f"{count(total, 'row')} ({skipped} of them {why})"
 
 

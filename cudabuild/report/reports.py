@@ -31,7 +31,7 @@ def _without_repeats(rows: Sequence[Row]) -> list[Row]:
         (row for row in rows if row.jit), key=lambda row: _BY_USE.index(row.jit and row.jit.tuning)
     )
     distinct = {
-        (r.source, r.name, r.arch, r.variant, r.code_hash, r.jit and r.jit.compiler): r
+        (r.source, r.name, r.arch, r.variant, r.code_hash, r.jit and r.jit.tuned_for): r
         for r in compiled
     }
     return [*(row for row in rows if not row.jit), *distinct.values()]

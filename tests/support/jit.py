@@ -79,7 +79,7 @@ def record(project, *options, script="use.py", **keywords):
 def by_plain_ptxas(cache, arch="sm_80"):
     """Registers, spill stores and loads of each kernel in Triton's cache, from Triton's ptxas."""
     figures = []
-    for ptx in cache.glob("*/*.ptx"):
+    for ptx in cache.rglob("*.ptx"):
         if f".target {arch}\n" in ptx.read_text():
             argv = [SITE / "triton/backends/nvidia/bin/ptxas", "-v", "-lineinfo", f"-arch={arch}"]
             log = subprocess.run([*argv, ptx, "-o", "/dev/null"], capture_output=True, text=True)

@@ -50,7 +50,7 @@ class Borrowed {
     if (!tensor_.device_kind) return Misfit::no_array;
     if (wanted.on_host ? !is_on_host() : !is_on_gpu()) return Misfit::device;
     if (!(tensor_.type == wanted.type)) return Misfit::type;
-    if (tensor_.rank != wanted.rank) return Misfit::rank;
+    if (wanted.rank == kAnyRank ? tensor_.rank > kMostAxes : tensor_.rank != wanted.rank) return Misfit::rank;
     if (wanted.writable && is_read_only_) return Misfit::read_only;
     if (wanted.writable && is_copy_) return Misfit::copy;
     int64_t step = 0;
@@ -69,6 +69,7 @@ class Borrowed {
       case Misfit::type:
         return refuse(PyExc_TypeError, "%s must hold %s, but holds %s", name_of(wanted.type).text, name_of(tensor_.type).text);
       case Misfit::rank:
+        if (wanted.rank == kAnyRank) return refuse(PyExc_ValueError, "%s must have at most %d axes, but has %d", kMostAxes, tensor_.rank);
         return refuse(PyExc_ValueError, "%s must have rank %d, but has rank %d", wanted.rank, tensor_.rank);
       case Misfit::read_only:
         return refuse(PyExc_ValueError, "%s must be writable, but %s",
@@ -97,14 +98,32 @@ class Borrowed {
     }
     return refuse(PyExc_RuntimeError,
                   "%s requires grad, and autograd cannot follow a write to it; declare it const, call the function "
-                  "under torch.no_grad(), or make an operator with a backward");
+                  "under torch.no_grad(), or make an operator with as_torch_op");
   }
 
   template <class View>
   View use() {
     is_used_ = true, is_written_ = View::wanted().writable;
     void* first = static_cast<char*>(tensor_.data) + tensor_.byte_offset;
-    return View(static_cast<typename View::value_type*>(first), tensor_.shape, tensor_.strides);
+    View view(static_cast<typename View::value_type*>(first), tensor_.rank, tensor_.shape, tensor_.strides);
+    view.set_label(label_);
+    return view;
+  }
+
+  struct Span {
+    void* start;
+    long long bytes;
+  };
+
+  // From its lowest element to its highest.
+  Span span() const {
+    long long low = 0, high = 0, step = 1;
+    for (int axis = tensor_.rank - 1; axis >= 0; step *= tensor_.shape[axis--]) {
+      const long long reach = (tensor_.shape[axis] - 1) * (tensor_.strides ? tensor_.strides[axis] : step);
+      (reach < 0 ? low : high) += reach;
+    }
+    const int width = tensor_.type.bits / 8;
+    return {static_cast<char*>(tensor_.data) + tensor_.byte_offset + low * width, step ? (high - low + 1) * width : 0};
   }
 
  private:

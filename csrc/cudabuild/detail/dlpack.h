@@ -6,7 +6,7 @@
 namespace cudabuild::dlpack {
 
 enum DeviceKind : int32_t { kCpu = 1, kCuda = 2, kPinned = 3, kManaged = 13 };
-enum TypeCode : uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4, kComplex = 5, kBool = 6 };
+enum TypeCode : uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4, kComplex = 5, kBool = 6, kE4m3 = 10, kE5m2 = 12, kE8m0 = 14 };
 constexpr uint64_t kReadOnly = 1, kCopied = 2;
 
 struct Type {

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 EXPORT, DEVICE = sys.intern("__dlpack__"), sys.intern("__dlpack_device__")
 STREAM, MAX_VERSION, COPY, VERSION, FALSE = "stream", "max_version", "copy", (1, 0), False
 
-_FIX = "make the function an operator, with torch.library.custom_op"
+_FIX = "make the function an operator, with its module's as_torch_op or torch.library.custom_op"
 
 
 def describe(kind: type) -> tuple[Any, ...]:

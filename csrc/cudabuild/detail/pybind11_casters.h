@@ -92,7 +92,7 @@ constexpr Text name_of(const Wanted& wanted) {
   Text name;
   name.add(wanted.strided ? "strided_" : ""), name.add(wanted.on_host ? "host_array[" : "array[");
   name.add(wanted.writable ? "" : "const "), name.add(name_of(wanted.type).text);
-  name.add(", "), name.add(wanted.rank);
+  if (wanted.rank != kAnyRank) name.add(", "), name.add(wanted.rank);
   name.add("]");
   return name;
 }

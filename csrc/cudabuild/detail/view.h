@@ -4,13 +4,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "bounds.h"
 #include "dtypes.h"
+#include "layout.h"
 
-#ifdef __CUDACC__
-#define CUDABUILD_ANYWHERE __host__ __device__
-#else
-#define CUDABUILD_ANYWHERE
-#endif
 // So that two modules in one process never share a definition.
 #define CUDABUILD_LOCAL __attribute__((visibility("hidden")))
 
@@ -23,10 +20,10 @@ struct Wanted {
 };
 
 template <class Value, int Rank, bool OnHost, bool Strided>
-class view {
+class CUDABUILD_ABI view : public Bounds {
  public:
-  static_assert(Rank >= 0, "the rank cannot be negative");
   using value_type = Value;
+
   static constexpr Wanted wanted() {
     return {type_of<std::remove_const_t<Value>>(), Rank, OnHost, Strided, !std::is_const_v<Value>};
   }
@@ -34,67 +31,57 @@ class view {
   view() = default;
 
   // Without strides, the elements have no gaps.
-  CUDABUILD_ANYWHERE view(Value* data, const int64_t* shape, const int64_t* strides = nullptr) : data_(data) {
-    int64_t step = 1;
-    for (int axis = Rank - 1; axis >= 0; --axis) {
-      shape_[axis] = shape[axis];
-      if constexpr (Strided) strides_[axis] = strides ? strides[axis] : step;
-      step *= shape[axis];
-    }
+  CUDABUILD_ANYWHERE view(Value* data, const int64_t* shape, const int64_t* strides = nullptr)
+      : data_(data), layout_(Rank, shape, strides) {
+    static_assert(Rank != kAnyRank, "give the rank before the shape");
   }
+  CUDABUILD_ANYWHERE view(Value* data, int rank, const int64_t* shape, const int64_t* strides = nullptr)
+      : data_(data), layout_(rank, shape, strides) {}
 
-  // To a view that promises less: const, or strided.
-  template <class Other, bool Gaps,
-            class = std::enable_if_t<(Strided || !Gaps) && (std::is_same_v<const Other, Value> || std::is_same_v<Other, Value>)>>
-  CUDABUILD_ANYWHERE view(const view<Other, Rank, OnHost, Gaps>& other) : data_(other.data()) {
-    for (int axis = 0; axis < Rank; ++axis) {
-      shape_[axis] = other.shape(axis);
-      if constexpr (Strided) strides_[axis] = other.stride(axis);
+  // To a view that promises less: const, strided, or of any rank.
+  template <class Other, int Known, bool Gaps,
+            class = std::enable_if_t<(Strided || !Gaps) && (Rank == Known || Rank == kAnyRank) &&
+                                     (std::is_same_v<const Other, Value> || std::is_same_v<Other, Value>)>>
+  CUDABUILD_ANYWHERE view(const view<Other, Known, OnHost, Gaps>& other) : Bounds(other), data_(other.data()) {
+    static_assert(Rank == Known || Known <= kMostAxes, "an array of any rank has at most 16 axes");
+    if constexpr (Rank == Known && Gaps == Strided) {
+      layout_ = other.layout_;
+    } else {
+      int64_t shape[Known > 0 ? Known : kMostAxes] = {}, strides[Known > 0 ? Known : kMostAxes] = {};
+      for (int axis = 0; axis < other.ndim(); ++axis) shape[axis] = other.shape(axis), strides[axis] = other.stride(axis);
+      layout_ = {other.ndim(), shape, strides};
     }
   }
 
   CUDABUILD_ANYWHERE Value* data() const { return data_; }
-  CUDABUILD_ANYWHERE int64_t shape(int axis) const { return shape_[axis]; }
-  CUDABUILD_ANYWHERE int64_t size() const { return elements_from(0); }
+  CUDABUILD_ANYWHERE int ndim() const { return layout_.ndim(); }
+  CUDABUILD_ANYWHERE int64_t size() const { return layout_.size(); }
   CUDABUILD_ANYWHERE bool empty() const { return size() == 0; }
 
+  // A negative axis counts from the last.
+  CUDABUILD_ANYWHERE int64_t shape(int axis) const { return check_axis(axis, ndim()), layout_.shape(axis); }
   // In elements.
-  CUDABUILD_ANYWHERE int64_t stride(int axis) const {
-    return Strided ? strides_[Strided ? axis : 0] : elements_from(axis + 1);
-  }
+  CUDABUILD_ANYWHERE int64_t stride(int axis) const { return check_axis(axis, ndim()), layout_.stride(axis); }
 
   template <class... Index>
   CUDABUILD_ANYWHERE Value& operator()(Index... index) const {
-    static_assert(sizeof...(Index) == Rank, "give one index for each axis");
     const int64_t at[] = {static_cast<int64_t>(index)..., 0};
-    int64_t offset = 0;
-    for (int axis = 0; axis < Rank; ++axis) {
-      offset = Strided ? offset + at[axis] * stride(axis) : offset * shape_[axis] + at[axis];
-    }
-    return data_[offset];
+    check_indices(at, sizeof...(Index), layout_);
+    return data_[layout_.template offset<sizeof...(Index)>(at)];
   }
 
   // The element at that place in row-major order, whatever the strides.
   CUDABUILD_ANYWHERE Value& operator[](int64_t place) const {
-    if constexpr (Strided && Rank > 0) {
-      int64_t offset = 0;
-      for (int axis = Rank - 1; axis > 0; place /= shape_[axis--]) offset += place % shape_[axis] * strides_[axis];
-      return data_[offset + place * strides_[0]];
-    } else {
-      return data_[place];
-    }
+    check_indices(&place, 1, layout_);
+    return data_[layout_.offset_of_place(place)];
   }
 
  private:
-  CUDABUILD_ANYWHERE int64_t elements_from(int first) const {
-    int64_t count = 1;
-    for (int axis = first; axis < Rank; ++axis) count *= shape_[axis];
-    return count;
-  }
+  template <class, int, bool, bool>
+  friend class view;
 
   Value* data_ = nullptr;
-  int64_t shape_[Rank ? Rank : 1] = {};
-  int64_t strides_[Strided && Rank ? Rank : 1] = {};
+  layout<Rank, Strided> layout_;
 };
 
 template <class Value, class = void>

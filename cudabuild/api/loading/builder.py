@@ -57,13 +57,21 @@ class Built(NamedTuple):
 
 @contextlib.contextmanager
 def built(
-    request: Request, strings: Mapping[str, Inline], config: Config, cache: Path | None = None
+    request: Request,
+    strings: Mapping[str, Inline],
+    config: Config,
+    cache: Path | None = None,
+    *,
+    is_quiet: bool = False,
 ) -> Iterator[Built]:
-    """`strings` are inline sources, by suffix. Nobody removes the file while the block runs."""
+    """`strings` are inline sources, by suffix, such as .cu or -2.cu.
+
+    Nobody removes the file while the block runs.
+    """
     name, cwd = request.extension.name, os.getcwd()
     key = files.digest(request, list(strings), cwd, config.root_folder, sys.version, sys.prefix)
     wanted = (cache or user_cache() / "modules").resolve() / f"{name[:60]}-{key}"
-    listener = Listener(config.settings.verbose)
+    listener = Listener(config.settings.verbose, shows_compiler=not is_quiet)
     with progress.shown(first=3, every=30), holding(wanted) as folder:
         own = replace(config, settings=replace(config.settings, report_dir=str(folder / "report")))
         sources = expand_sources(request.extension.sources, Path(cwd), f"the module {name}")
@@ -106,8 +114,8 @@ def built(
 
 
 def _written(name: str, suffix: str, string: Inline, folder: Path) -> str:
-    label = f"<{name}>" if suffix == ".cu" else f"<{name}{suffix}>"
-    path = folder / "sources" / f"{name}{STANDS_IN}{suffix}"
+    label, (part, dot, kind) = f"<{name}{suffix.removesuffix('.cu')}>", suffix.rpartition(".")
+    path = folder / "sources" / f"{name}{part}{STANDS_IN}{dot}{kind}"
     text = string.text.removeprefix("\ufeff")
     files.write_if_changed(
         path, f'{stand_in_for(label)}{string.prelude}#line 1 "{label}"\n{text}\n'

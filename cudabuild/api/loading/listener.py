@@ -11,11 +11,12 @@ _SPILL_LINE = re.compile(r"^ptxas warning *: Registers are spilled.*\n", re.MULT
 
 
 class Listener:
-    def __init__(self, verbose: bool) -> None:
+    def __init__(self, verbose: bool, *, shows_compiler: bool = True) -> None:
+        """Without `shows_compiler`, what a compiler says becomes a warning."""
         self.warnings: list[str] = []
         self.log = self.failure = ""
         self.has_built = False
-        self._verbose = verbose
+        self._verbose, self._shows_compiler = verbose, shows_compiler
 
     def say(self, message: str) -> None:
         _show(f"cudabuild: {message}\n" if self._verbose else "")
@@ -30,8 +31,9 @@ class Listener:
         _show("".join(f"{line}\n" for line in (heading, *outcome.notes) if self._verbose))
         if outcome.status:
             self.failure += f"{said}{outcome.advice or ''}"
-        else:  # a spill becomes a Python warning
-            _show(_SPILL_LINE.sub("", said))
+        elif rest := _SPILL_LINE.sub("", said):  # a spill becomes a Python warning
+            _show(rest if self._shows_compiler else "")
+            self.warn([] if self._shows_compiler else rest.strip().split("\n\n"))
         return outcome.status
 
 

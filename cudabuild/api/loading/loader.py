@@ -15,6 +15,7 @@ from cudabuild.api.loading.builder import Built, Inline, built
 from cudabuild.api.loading.receipt import Receipt
 from cudabuild.api.loading.request import Request, request_from
 from cudabuild.api.result import inspection_of
+from cudabuild.engine.exposed import entry_of
 from cudabuild.gate import limits, slowdowns
 from cudabuild.measure.limit_table import LimitTable
 from cudabuild.report.model import Function
@@ -38,7 +39,7 @@ def inline_request(source: str, name: str | None, keywords: dict[str, Any]) -> R
         )
     declared = own and (own[1] or own[2])
     if not name:
-        by_functions = "_".join(f.rpartition("::")[2] for f in functions[:3])
+        by_functions = "_".join(list(dict.fromkeys(entry_of(f).name for f in functions))[:3])
         name = declared if declared and not declared.isupper() else by_functions or "inline"
         request = request_from(name if name.isidentifier() else "inline", keywords)
     return request

@@ -6,7 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from cudabuild._util import files
-from cudabuild.engine.functions import with_bindings
+from cudabuild._util.paths import project_root
+from cudabuild.engine.functions import is_our_stub, stub_for, with_bindings
 from cudabuild.integrations.cmake.project import Workspace
 
 
@@ -24,11 +25,13 @@ def generate(
     compiled = with_bindings(module, functions, sources, folder, _home(workspace, module))
     made = _Generated(functions, sources, folder, compiled)
     files.save(_home(workspace, module) / "generated.json", made)
+    _write_stub(workspace, module, made)
     return compiled
 
 
 def forget(workspace: Workspace, module: str) -> None:
     (_home(workspace, module) / "generated.json").unlink(missing_ok=True)
+    (_home(workspace, module) / f"{module}.pyi").unlink(missing_ok=True)
 
 
 def generate_again(workspace: Workspace, module: str) -> list[str]:
@@ -37,6 +40,7 @@ def generate_again(workspace: Workspace, module: str) -> list[str]:
         return []
     home = _home(workspace, module)
     compiled = with_bindings(module, then.functions, then.sources, then.folder, home)
+    _write_stub(workspace, module, then)
     return [] if compiled == then.compiled else sources_of(workspace, module)
 
 
@@ -51,6 +55,16 @@ def digests(workspace: Workspace, module: str) -> list[str | None]:
         return []
     generated = (name for name in then.compiled if name not in then.sources)
     return [files.file_digest(Path(then.folder, name)) for name in generated]
+
+
+def _write_stub(workspace: Workspace, module: str, made: _Generated) -> None:
+    """Unless the project has written one itself."""
+    path, root = _home(workspace, module) / f"{module}.pyi", project_root(Path(made.folder))
+    nearby = (found for depth in range(4) for found in root.glob("*/" * depth + path.name))
+    if all(map(is_our_stub, nearby)):
+        files.write_if_changed(path, stub_for(made.functions, made.sources, made.folder))
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _recall(workspace: Workspace, module: str) -> _Generated | None:

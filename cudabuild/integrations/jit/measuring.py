@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -9,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cudabuild._util import files, git, process
-from cudabuild._util.paths import some_of
-from cudabuild._util.user_cache import holding_lock
+from cudabuild._util.paths import is_within, some_of, split_installed, user_cache
+from cudabuild._util.user_cache import holding, holding_lock, note_growth
 from cudabuild.console import messages
 from cudabuild.engine import capacity
 from cudabuild.engine.reporting import current_report
@@ -32,7 +33,13 @@ from cudabuild.toolchain.toolkit import Compiler
 _THEIR_COMPILER = Compiler(
     name="Triton or CuPy", version="13.0", gpu_codes=[n for n in MULTIPROCESSORS if n >= 70]
 )
+_LAUNCH = re.compile(r"\b(\w+)(?:\[|\.warmup\()")
+_KEPT_SECONDS = 24 * 3600
 _TRITON_KERNEL = re.compile(r"^@(?:triton\.)?jit\b.*\n(?:[@ )].*\n)*?def (\w+)", re.MULTILINE)
+_ONLY_COMPILING: dict[str, str | None] = {
+    "TRITON_INTERPRET": None,
+    "CUPY_CACHE_IN_MEMORY": "1",  # its cache on disk misses an edit to a header
+}
 _WORKER = "from _cudabuild_hooks import replay; replay.work()"
 
 
@@ -43,9 +50,8 @@ def main(argv: list[str]) -> int:
 
 def _measure(config: Config) -> int:
     inputs = {FILE: files.file_digest(config.root / FILE) or ""}
-    kernels, started = saved_kernels.load(config.root), time.monotonic()
+    kernels, started = saved_kernels.load(config.root), time.time()
     messages.warn(_not_saved(kernels, config.root))
-    kernels = [kernel for kernel in kernels if (config.root / kernel.source).exists()]
     capabilities = _capabilities(kernels, config)
     tasks = [
         (number, tuned_for, capability)
@@ -55,7 +61,8 @@ def _measure(config: Config) -> int:
     ]
     variants = cells.count(sum(len(kernel.launches) for kernel in kernels), "saved variant")
     messages.say(f"compiling {variants} for {' '.join(map(str, capabilities))}")
-    with spooling(config, replay=True) as spool:
+    cache = user_cache() / "kernels" / files.digest(str(config.root))
+    with holding(cache) as held, spooling(config, replay_cache=held) as spool:
         files.save(spool.folder / replay.TASKS, {"kernels": kernels, "tasks": tasks})
         last_words = _run_workers(spool, len(tasks), config)
         crashes = [
@@ -67,6 +74,8 @@ def _measure(config: Config) -> int:
             for task, (number, _, capability) in enumerate(tasks)
             if not (spool.folder / f"{task}{replay.DONE}").exists()
         ]
+        _forget_unused(held, since=started)
+        note_growth(held, config.settings.cache_size_mb)
         run = runtime.run_of(os.urandom(8).hex(), ["measure"], {})
         gaps = spool.publish(config, run, inputs=inputs, gaps=crashes)
         compiled = cells.count(len(spool.kernels), "kernel")
@@ -74,8 +83,15 @@ def _measure(config: Config) -> int:
     with holding_lock(folder.journal):
         folder.write_report(current_report(config))
     messages.warn(sorted({f"{gap}\n  fix: {gap.fix}" for gap in gaps}))
-    messages.say(f"compiled {compiled} in {time.monotonic() - started:.0f} s")
+    messages.say(f"compiled {compiled} in {time.time() - started:.0f} s")
     return 0
+
+
+def _forget_unused(cache: Path, since: float) -> None:
+    """Each edit to a kernel's files starts a new folder."""
+    for folder in cache.iterdir():
+        if folder.is_dir() and folder.stat().st_mtime < since - _KEPT_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _capabilities(kernels: Sequence[SavedKernel], config: Config) -> list[int]:
@@ -96,7 +112,7 @@ def _run_workers(spool: Spool, tasks: int, config: Config) -> str:
     def work() -> None:
         while (before := claimed()) < tasks:
             argv = [sys.executable, "-P", "-c", _WORKER]
-            done = process.run(argv, cwd=config.root, env=spool.environment())
+            done = process.run(argv, cwd=config.root, env=spool.environment() | _ONLY_COMPILING)
             last_words.extend(done.output.strip().splitlines()[-1:] if done.status else ())
             if claimed() == before:
                 return
@@ -112,14 +128,21 @@ def _run_workers(spool: Spool, tasks: int, config: Config) -> str:
 
 
 def _not_saved(kernels: Sequence[SavedKernel], root: Path) -> Iterator[str]:
-    """A Triton function that its own file launches is a kernel."""
+    """A Triton function that any file launches is a kernel."""
     saved = {(kernel.source, kernel.name) for kernel in kernels}
-    paths = {*git.tracked_files(root), *(str(root / kernel.source) for kernel in kernels)}
-    missing = []
-    for path in sorted(p for p in paths if p.endswith(".py") and os.path.isfile(p)):
-        text, source = Path(path).read_text(errors="replace"), os.path.relpath(path, root)
-        for name in _TRITON_KERNEL.findall(text) if not source.startswith("../") else ():
-            if (source, name) not in saved and re.search(rf"\b{name}\[", text):
-                missing.append(f"{name} in {source}")
+    paths = {
+        *git.tracked_files(root),
+        *git.untracked_files(root),
+        *(str(root / s) for s, _ in saved),
+    }
+    own = (p for p in paths if p.endswith(".py") and is_within(p, root) and not split_installed(p))
+    texts = {p: Path(p).read_text(errors="replace") for p in sorted(own) if os.path.isfile(p)}
+    launched = {name for text in texts.values() for name in _LAUNCH.findall(text)}
+    missing = [
+        f"{name} in {source}"
+        for path, text in texts.items()
+        for name in _TRITON_KERNEL.findall(text)
+        if name in launched and (source := os.path.relpath(path, root), name) not in saved
+    ]
     if missing:
         yield f"{FILE} lacks {some_of(missing)}, so the gate does not see it\n  fix: {SAVE_AGAIN}"

@@ -141,9 +141,16 @@ class Spool:
 
 
 @contextlib.contextmanager
-def spooling(config: Config, *, save: bool = False, replay: bool = False) -> Iterator[Spool]:
+def spooling(
+    config: Config, *, save: bool = False, replay_cache: Path | None = None
+) -> Iterator[Spool]:
+    """With `replay_cache`, the programs compile saved kernels, and have no GPU."""
     with tempfile.TemporaryDirectory(prefix="cudabuild-", ignore_cleanup_errors=True) as name:
-        settings = {"root": os.path.realpath(config.root), "save": save, "without_gpu": replay}
+        settings = {
+            "root": os.path.realpath(config.root),
+            "save": save,
+            "replay_cache": replay_cache and str(replay_cache),
+        }
         files.save(Path(name, SETTINGS), settings)
         Path(name, INTACT).touch()
         yield Spool(Path(name))

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudabuild._util.paths import shown, some_of
 from cudabuild.console import messages
 from cudabuild.integrations.jit.recording import Compiled, Spool
@@ -29,12 +31,36 @@ def save_kernels(spool: Spool, config: Config) -> None:
         cause = "the command compiled no Triton or CuPy kernel of this project, so none was saved"
         messages.warn([f"{cause}\n  fix: run it on a GPU, in the project's folder"])
         return
+    earlier = {(kernel.source, kernel.name, kernel.tuner): kernel for kernel in before}
+    fresh = [_with_other_gpus(k, earlier.get((k.source, k.name, k.tuner))) for k in fresh]
     saved_kernels.save(config.root, [*kept, *fresh])
+    if dropped := sorted(_variants(before) - _variants([*kept, *fresh])):
+        cause = f"{some_of(dropped, 2)} did not run, and left {saved_kernels.FILE}"
+        messages.warn([f"{cause}\n  fix: if that is not meant, save from a run of all the tests"])
     variants = cells.count(sum(len(kernel.launches) for kernel in fresh), "variant")
     messages.say(
         f"saved {variants} of {cells.count(len(fresh), 'kernel')} in "
         f"{shown(config.root / saved_kernels.FILE)}, and kept {len(kept)} that did not run"
     )
+
+
+def _variants(kernels: Sequence[SavedKernel]) -> set[str]:
+    return {f"{k.name} ({each.tuned_for or each.variant})" for k in kernels for each in k.launches}
+
+
+def _with_other_gpus(now: SavedKernel, before: SavedKernel | None) -> SavedKernel:
+    """What was chosen on another GPU holds while the configurations and launches stay."""
+    if not before:
+        return now
+    others = set(before.saved_on).difference(now.saved_on)
+
+    def with_choices(launch: Launch) -> Launch:
+        same = (x for x in before.launches if x.arguments == launch.arguments)
+        kept = (gpu for x in same for gpu in x.chosen_on if before.configs == now.configs)
+        return replace(launch, chosen_on=sorted({*launch.chosen_on, *others.intersection(kept)}))
+
+    launches = list(map(with_choices, now.launches))
+    return replace(now, saved_on=sorted({*now.saved_on, *others}), launches=launches)
 
 
 def _of_this_run(spool: Spool) -> Iterator[SavedKernel]:

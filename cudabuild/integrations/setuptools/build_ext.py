@@ -21,7 +21,7 @@ from cudabuild.engine import backend
 from cudabuild.engine.build import Build
 from cudabuild.engine.reporting import failing_on_bad_settings
 from cudabuild.engine.target import KNOWN_SUFFIXES, Target
-from cudabuild.integrations.setuptools import sdist, shipped_files, translation
+from cudabuild.integrations.setuptools import sdist, shipped_files, stubs, translation
 from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
 from cudabuild.integrations.setuptools.former_modules import track_modules
 from cudabuild.integrations.setuptools.limited_api import tag_the_wheel
@@ -120,6 +120,7 @@ class BuildExt(build_ext):
             in_place = self.get_ext_fullpath(ext.name)
             if files.file_digest(self._in_build_lib(ext)) != files.file_digest(in_place):
                 Path(in_place).unlink(missing_ok=True)
+            stubs.copy_stub(*map(stubs.stub_beside, (self._in_build_lib(ext), in_place)))
         super().copy_extensions_to_source()
 
     def get_source_files(self) -> list[str]:
@@ -266,7 +267,12 @@ class BuildExt(build_ext):
     def _build_cuda_extension(self, ext: CudaExtension) -> None:
         assert self._build
         with _ONE_AT_A_TIME:
-            self._build.link(self._target(ext, generate=True))
+            self._build.link(target := self._target(ext, generate=True))
+        if not self.cuda_measure:
+            package, _, name = self.get_ext_fullname(ext.name).rpartition(".")
+            build_py: Any = self.get_finalized_command("build_py")
+            in_source = Path(build_py.get_package_dir(package), f"{name}.pyi")
+            stubs.write_stub(target.extension, self.get_ext_fullpath(ext.name), in_source)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Real CuPy, which compiles without a GPU. tests/gpu records and saves its kernels."""
 
 import json
+import sys
 
 from support import figures_in_report, kernel
 from support.jit import with_cupy
@@ -9,6 +10,18 @@ MODULE = """
     import pathlib, cupy
     here = pathlib.Path(__file__).parent
     fast = cupy.RawKernel((here / "k.cu").read_text(), "k", (f"-I{here}",), backend=%r)
+"""
+MORE = """
+template <int N> __device__ void more(float* p, int n) { heavy<8 * N>(p, n); }
+#define heavy more
+"""
+# CuPy writes the entry before it asks a GPU to load it.
+FILL_THE_CACHE = """
+import contextlib, cupy, kernels
+compiler = cupy.cuda.compiler
+compiler._get_arch_for_options_for_nvrtc = compiler._get_arch_for_options_for_nvrtc.__wrapped__
+with contextlib.suppress(Exception):
+    cupy._core.core.compile_with_cache(kernels.fast.code, kernels.fast.options, arch="80")
 """
 SAVED = {
     "compiler": "cupy",
@@ -32,12 +45,18 @@ def saved_project(project, backend):
 def test_a_raw_kernel_is_compiled_from_todays_text_and_its_cache_is_an_input(project):
     saved_project(project, "nvrtc").cudabuild("measure")
     project.cudabuild("baseline")
-    project.write("k.cu", kernel(40))
+    project.write("k.cu", kernel(5))
     project.cudabuild("check", status=2, saying="k.cu")
-    (project.root / "cupy-cache").rename(project.root.parent / "older-cache")
+    project.cudabuild("measure")
+    project.cudabuild("check")
+    # CuPy's own cache would miss this.
+    project.write("heavy.cuh", (project.root / "heavy.cuh").read_text() + MORE)
+    project.cudabuild("check", status=2, saying="heavy.cuh")
     project.cudabuild("measure")
     project.cudabuild("check", status=1)
     assert project.report()["kernels"][0]["source"] == "kernels.py"
+
+    project.run(sys.executable, "-c", FILL_THE_CACHE)
     cached = project.json("report", "cupy-cache")
     assert figures_in_report(cached) == figures_in_report(project.report())
 

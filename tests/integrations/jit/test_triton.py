@@ -154,7 +154,6 @@ def test_a_kernel_that_cannot_launch_on_another_gpu_fails_with_no_baseline(trito
 
 def test_saved_kernels_are_compiled_from_todays_source_and_from_a_refs(triton):
     triton.settings('archs = ["80", "90"]')
-    triton.write(".gitignore", "build\n__pycache__\nanswer.out\n")
     record(triton, "--save-kernels", BLOCKS=2048, saying="saved 1 variant of 1 kernel")
     on_the_gpu = triton.report()["kernels"]
     # The package's own extension is not built here.
@@ -165,12 +164,11 @@ def test_saved_kernels_are_compiled_from_todays_source_and_from_a_refs(triton):
     triton.cudabuild("check", "--no-baseline", status=2, saying="nothing has compiled them")
     shutil.rmtree(triton.root / "build")
     triton.cudabuild("measure")
-    report = triton.report()
+    report, replay_cache = triton.report(), triton.root.parent / "cache/cudabuild/kernels"
     assert [k for k in report["kernels"] if k["arch"] == "sm_80"] == on_the_gpu
-    assert figures(report, "sm_90a") == by_plain_ptxas(cache_of(triton), "sm_90a") != []
+    assert figures(report, "sm_90a") == by_plain_ptxas(replay_cache, "sm_90a") != []
 
-    for words in ("init -q -b main", "add .", "-c user.name=a -c user.email=a@b commit -qm one"):
-        triton.run("git", *words.split())
+    commit(triton)
     triton.edit("pkg/kernels.py", "tl.arange(0, BLOCK)", "tl.arange(0, 8 * BLOCK)")
     assert kinds(triton, "--against", "main", status=1) == {"spill"}
 
@@ -210,3 +208,64 @@ def test_a_triton_that_cannot_be_hooked_is_not_judged_and_the_command_runs(proje
     project.write("use.py", "import triton; print('ran', triton.__version__)")
     record(project, PYTHONPATH=project.root.parent / "old", saying="ran 2.1.0")
     project.cudabuild("check", "--no-baseline", status=2, saying="kernels of triton 2.1.0")
+
+
+def commit(project):
+    project.write(".gitignore", "build\n__pycache__\nanswer.out\n")
+    for words in ("init -q -b main", "add .", "-c user.name=a -c user.email=a@b commit -qm one"):
+        project.run("git", *words.split())
+
+
+@pytest.mark.parametrize("route", ["saved", "command"])
+def test_an_edit_that_tritons_own_cache_misses_is_judged(triton, route):
+    triton.write("pkg/sizes.py", "import triton.language as tl\nTIMES = tl.constexpr(1)")
+    triton.edit("pkg/kernels.py", "tl.arange(0, BLOCK)", "tl.arange(0, sizes.TIMES * BLOCK)")
+    triton.edit("pkg/kernels.py", "import triton\n", "import triton\nfrom pkg import sizes\n")
+    if route == "saved":
+        record(triton, "--save-kernels")
+    else:
+        triton.settings('measure-commands = ["python use.py"]')
+    commit(triton)
+    triton.edit("pkg/sizes.py", "(1)", "(128)")
+    assert kinds(triton, "--against", "main", status=1, TRITON_INTERPRET=int(route == "saved")) == {
+        "spill"
+    }
+    triton.run("git", "checkout", "-q", ".")
+    if route == "command":
+        triton.edit("use.py", '"128"', f'"{SPILLS}"')
+        assert kinds(triton, "--against", "main", status=1) == {"spill"}
+    else:
+        triton.run("git", "mv", "pkg/kernels.py", "pkg/moved.py")
+        triton.cudabuild("check", "--against", "main", status=2, saying="no longer exists")
+
+
+def test_only_configurations_that_compete_can_excuse_each_other(triton):
+    triton.settings('archs = ["86"]\n[[tool.cudabuild.limits]]\nkernel = "*"\nmax-spill-bytes = 0')
+    triton.write(
+        "ops.py",
+        f"""
+        import triton
+        from no_gpu import Array, bench
+        from pkg.kernels import normalise
+        configs = [triton.Config({{"BLOCK": b}}, num_warps=1) for b in ({SPILLS}, {FITS})]
+        rule = {{"early_config_prune": lambda each, args, **_: [c for c in each if c.kwargs["BLOCK"] >= args["n"]]}}
+        tuned = triton.autotune(configs, ["n"], rule, do_bench=bench)(normalise)
+        if __name__ == "__main__":
+            for n in (3, 999):
+                tuned.run(Array(), n, grid=(1,), warmup=True)
+        """,
+    )
+    record(triton, "--save-kernels", script="ops.py")
+    shutil.rmtree(triton.root / "build")
+    triton.cudabuild("measure")
+    assert kinds(triton, "--no-baseline", status=1) == {"limit"}
+
+
+def test_a_program_may_replace_tritons_listener(triton):
+    patch = "with unittest.mock.patch.object(triton.knobs.compilation, 'listener', lambda **_: print('heard')):"
+    triton.write(
+        "use.py",
+        f"import triton, unittest.mock, no_gpu, pkg.kernels\n{patch}\n  pkg.kernels.launch(no_gpu.Array(), 8)",
+    )
+    record(triton, saying="heard")
+    assert len(triton.report()["kernels"]) == 1

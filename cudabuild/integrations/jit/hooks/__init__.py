@@ -1,6 +1,6 @@
 """The part that runs inside the user's programs, and copies each compiled kernel to a spool.
 
-It imports only the standard library, runs on Python 3.9, and never lets an error of its own reach
+It imports only the standard library, runs on Python 3.10, and never lets an error of its own reach
 the program. A compiler is hooked when the program imports it.
 """
 

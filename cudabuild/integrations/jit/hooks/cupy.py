@@ -40,7 +40,7 @@ def hook(cupy: Any) -> None:
     class Module(function.Module):  # type: ignore[misc, name-defined]
         def load(self, cubin: bytes) -> None:
             _images.get([]).append(cubin)
-            if not spool.settings().get("without_gpu"):
+            if not spool.settings()["replay_cache"]:
                 super().load(cubin)
 
     class Functions:
@@ -90,6 +90,7 @@ def _record(source: str, options: Any, call: dict[str, Any], image: bytes) -> No
     path = str(owner.namespace.get("__file__", "interactive"))
     inputs = sources.inputs_of([owner.namespace])
     if inputs:
+        inputs.update(sources.inputs_of_the_stack())
         inputs.update(_text_inputs(source, own_options, list(inputs)))
     recipe = None
     if spool.settings()["save"] and inputs:
@@ -149,7 +150,8 @@ def _is_made_from(kernel: Any, source: str, options: list[str], names: list[str]
 
 def _variant(source: str, options: list[str]) -> str:
     """The options, and for a generated kernel the types that CuPy made it for."""
-    words = [re.sub(r"(?<=^-I)/.*/", "", option) for option in options]
+    words = [option.replace(sources.root(), ".") for option in options]
+    words = [re.sub(r"(?<=^-I)/.*/", "", word) for word in words]
     if generated := re.search(r"__global__ void \w+\((.*CIndexer<.*)\)", source):
         words += (f"{n}={kind}" for kind, n in re.findall(r"^typedef (.+) (\w);", source, re.M))
         types = re.split(r" \w+(?:, (?![^<>]*>)|$)", generated[1].replace("const ", ""))

@@ -25,19 +25,24 @@ class Outdated(Exception):
 
 def work() -> None:
     plan = json.loads(sources.content_of(os.path.join(spool.folder(), TASKS)))
-    sys.meta_path.insert(0, _ProjectFirst(plan["kernels"]))
+    sys.meta_path.insert(0, finder := _ProjectFirst(plan["kernels"]))
     for task, (number, variant, capability) in enumerate(plan["tasks"]):
         mark = os.path.join(spool.folder(), str(task))
         try:
             os.close(os.open(mark + CLAIMED, os.O_CREAT | os.O_EXCL))
         except FileExistsError:
             continue
+        sources.launching_files.clear()
+        finder.prefer(plan["kernels"][number])
         _compile(plan["kernels"][number], variant, capability)
         os.close(os.open(mark + DONE, os.O_CREAT))
 
 
 def _compile(kernel: dict[str, Any], variant: str, capability: int) -> None:
     name, source = kernel["name"], kernel["source"]
+    if not os.path.exists(os.path.join(sources.root(), source)):
+        spool.problem(f"{name} was saved from {source}, which no longer exists", _SAVE_AGAIN)
+        return
     module = _imported(kernel["module"], source)
     if isinstance(module, str):
         spool.problem(f"it cannot be imported as {kernel['module']}: {module}", _INSTALL, source)
@@ -46,11 +51,27 @@ def _compile(kernel: dict[str, Any], variant: str, capability: int) -> None:
     try:
         compiler = import_module(f"{__package__}.{kernel['compiler']}_replay")
         compiler.compile_again(module, kernel, launches, capability)
+    except NotImplementedError as why:
+        fix = "pass a plain value or a module's global, or compile it in one of measure-commands"
+        spool.problem(f"{name} cannot be compiled again: {summary(why)}", fix, source)
     except Outdated as why:
         spool.problem(f"{name} has changed since it was saved: {why}", _SAVE_AGAIN, source)
     except Exception as error:
         reason = f"{name} does not compile for sm_{capability}: {summary(error)}"
         spool.problem(reason, "correct the kernel, or leave that arch out", source)
+
+
+def cache_for(inputs: dict[str, str]) -> str:
+    """A folder for just this content of these files."""
+    home = (
+        spool.folder()
+        if sources.UNVERIFIED in inputs.values()
+        else spool.settings()["replay_cache"]
+    )
+    folder = os.path.join(home, spool.digest(json.dumps(inputs).encode()))
+    os.makedirs(folder, exist_ok=True)
+    os.utime(folder)
+    return folder
 
 
 def summary(error: BaseException) -> str:
@@ -85,12 +106,21 @@ class _ProjectFirst:
 
     def __init__(self, kernels: list[dict[str, Any]]) -> None:
         self._folders: dict[str, str] = {}
+        sys.path.insert(0, sources.root())
         for kernel in kernels:
-            folder = os.path.join(sources.root(), kernel["source"]).removesuffix("/__init__.py")
-            for _ in kernel["module"].split("."):
-                folder = os.path.dirname(folder)
-            self._folders[kernel["module"].partition(".")[0]] = folder
-        sys.path[:0] = dict.fromkeys([*self._folders.values(), sources.root()])
+            self.prefer(kernel)
+
+    def prefer(self, kernel: dict[str, Any]) -> None:
+        """Scripts in two folders can have one name."""
+        folder = os.path.join(sources.root(), kernel["source"]).removesuffix("/__init__.py")
+        for _ in kernel["module"].split("."):
+            folder = os.path.dirname(folder)
+        top = kernel["module"].partition(".")[0]
+        if self._folders.setdefault(top, folder) != folder:
+            self._folders[top] = folder
+            for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+                del sys.modules[name]
+        sys.path[:] = dict.fromkeys([folder, *sys.path])
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         folder = self._folders.get(name.partition(".")[0])

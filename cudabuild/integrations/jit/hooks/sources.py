@@ -23,6 +23,10 @@ _SOURCE_FOLDERS = ("", "src", "python", "lib")
 _NOT_THE_USERS = (os.path.dirname(__file__) + "/", "<")
 
 
+# Where a saved kernel is compiled again, these stand for the stack that first launched it.
+launching_files: set[str] = set()
+
+
 def root() -> str:
     return str(spool.settings()["root"])
 
@@ -48,6 +52,10 @@ def project_file(path: str) -> str | None:
     return None
 
 
+def source_folders() -> list[str]:
+    return [os.path.join(root(), folder) for folder in _SOURCE_FOLDERS]
+
+
 def source_name(path: str) -> str:
     if own := project_file(path):
         return own
@@ -69,6 +77,12 @@ def inputs_of(namespaces: Iterable[dict[str, Any]]) -> dict[str, str]:
             names = _imports(path, namespace.get("__package__"))
             waiting += (getattr(sys.modules.get(name), "__dict__", {}) for name in names)
     return dict(sorted(inputs.items()))
+
+
+def inputs_of_the_stack() -> dict[str, str]:
+    """The project's files that are running now, which chose the constants of a launch."""
+    launching = {str(project_file(p)): spool.digest(content_of(p)) for p in launching_files}
+    return launching | inputs_of(frame.f_globals for frame in callers(sys._getframe()))
 
 
 def callers(frame: FrameType | None, *outside: str) -> Iterator[FrameType]:

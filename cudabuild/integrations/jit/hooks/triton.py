@@ -32,6 +32,8 @@ OPTIONS = {
 _INDUCTOR = "torch._inductor.runtime.compile_tasks"
 _tuner: ContextVar[Any] = ContextVar("tuner", default=None)
 _chosen: set[str] = set()
+# By hash: how to record the kernel, and the uses for which that was done.
+_known: dict[str, tuple[Any, set[object]]] = {}
 
 
 def hook(triton: Any) -> None:
@@ -39,10 +41,17 @@ def hook(triton: Any) -> None:
 
     knobs = triton.knobs.compilation
     knobs.listener  # noqa: B018 (an older Triton has none)
-    type(knobs).listener = property(_both_listeners, _set_their_listener)
+    type(knobs).listener = property(_both_listeners, _set_their_listener, _drop_their_listener)
     # Triton's own listener for tuning does not say which compiled kernel won.
     Autotuner.run = _noting_the_choice(Autotuner.run)
     Autotuner.warmup = _noting_the_choice(Autotuner.warmup)
+    Autotuner.prune_configs = _noting_the_rivals(Autotuner.prune_configs)
+    triton.JITFunction.run = _noting_other_uses(triton.JITFunction.run)
+
+
+def set_rivals(tuner: Any, positions: list[int] | None) -> None:
+    """Among its configurations. None stands for all."""
+    tuner._cudabuild_rivals = positions
 
 
 @contextlib.contextmanager
@@ -128,7 +137,9 @@ def _both_listeners(knobs: Any) -> Any:
 
     def listener(**event: Any) -> None:
         with spool.guarded("triton"):
-            _record(event["src"], event["metadata"], event["metadata_group"])
+            facts = event["src"], event["metadata"], event["metadata_group"]
+            _known[facts[1]["hash"]] = functools.partial(_record, *facts), {_use()}
+            _record(*facts)
         if theirs:
             theirs(**event)
 
@@ -137,6 +148,10 @@ def _both_listeners(knobs: Any) -> Any:
 
 def _set_their_listener(knobs: Any, listener: Any) -> None:
     knobs.__dict__["listener"] = listener
+
+
+def _drop_their_listener(knobs: Any) -> None:
+    knobs.__dict__.pop("listener", None)
 
 
 def _noting_the_choice(method: Any) -> Any:
@@ -152,6 +167,41 @@ def _noting_the_choice(method: Any) -> Any:
         return kernel
 
     return wrapper
+
+
+def _noting_the_rivals(prune: Any) -> Any:
+    """Where a rule prunes the configurations, only those that it leaves together compete."""
+
+    @functools.wraps(prune)
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        configs = prune(self, *args, **kwargs)
+        with spool.guarded("triton"):
+            left = [n for n, config in enumerate(self.configs) if config in configs]
+            set_rivals(self, left if len(left) < len(self.configs) else None)
+        return configs
+
+    return wrapper
+
+
+def _noting_other_uses(run: Any) -> Any:
+    """The listener hears of a kernel once, but an autotuner's loser may also be launched alone."""
+
+    @functools.wraps(run)
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        kernel = run(self, *args, **kwargs)
+        known = _known.get(getattr(kernel, "hash", ""))
+        if known and (use := _use()) not in known[1]:
+            known[1].add(use)
+            with spool.guarded("triton"):
+                known[0]()
+        return kernel
+
+    return wrapper
+
+
+def _use() -> object:
+    tuner = _tuner.get()
+    return tuner and (id(tuner), str(getattr(tuner, "_cudabuild_rivals", None)))
 
 
 def _record(src: Any, metadata: dict[str, Any], files: dict[str, str]) -> None:
@@ -197,18 +247,27 @@ def _about(
     path, tuner = function.fn.__code__.co_filename, _tuner.get()
     passed = (getattr(constant, "value", constant) for constant in constants)
     namespaces = [function.__globals__, *(getattr(each, "__globals__", {}) for each in passed)]
+    inputs = sources.inputs_of(namespaces)
     fields = {
         "source": sources.source_name(path),
-        "inputs": sources.inputs_of(namespaces),
+        "inputs": inputs and {**sources.inputs_of_the_stack(), **inputs},
         "variant": variant_of(launch),
     }
     if tuner and layers_of(tuner)[-1] is not function:
         tuner = None  # another kernel, which a hook of this one launches
     if tuner:
-        fields["tuned_for"] = variant_of(launch, without=tuned_names(tuner))
+        holder, rivals = _holder_of(tuner, function), getattr(tuner, "_cudabuild_rivals", None)
+        fields["tuned_for"] = variant_of(launch, without=tuned_names(tuner)) + "".join(
+            [
+                f" by {holder}" if holder and not holder.endswith(f":{function.__name__}") else "",
+                f" among {' '.join(map(str, rivals))}" if rivals is not None else "",
+            ]
+        )
     if spool.settings()["save"] and sources.project_file(path):
         libraries = {k: v for k, v in metadata.get("extern_libs") or () if k != "libdevice"}
         more = {**_site(function), **({"libraries": libraries} if libraries else {})}
+        rivals = getattr(tuner, "_cudabuild_rivals", None)
+        more.update({} if rivals is None else {"rivals": rivals})
         fields["recipe"] = {
             "module": sources.module_name(function.__globals__),
             "name": function.__qualname__,
@@ -233,23 +292,29 @@ def _tuning_of(tuner: Any, function: Any, launch: dict[str, Any]) -> dict[str, A
     used = {**OPTIONS, **launch["constants"], **launch["options"]}
     configs = [config_of(config) for config in tuner.configs]
     fitting = (c for c in configs if all(used.get(name, v) == v for name, v in c.items()))
-    holders = (
-        name
-        for name, value in list(function.__globals__.items())
-        if value is tuner or (type(value).__name__ == "Heuristics" and value.fn is tuner)
-    )
     return {
-        "tuner": next(holders, None),
+        "tuner": _holder_of(tuner, function),
         "configs": configs,
         "config": max(fitting, key=len, default={}),
     }
 
 
+def _holder_of(tuner: Any, function: Any) -> str | None:
+    """As in `package.module:name`: the global that is this autotuner, or heuristics around it."""
+    if replayed := getattr(tuner, "_cudabuild_holder", None):
+        return str(replayed)
+    callers = (frame.f_globals for frame in sources.callers(sys._getframe(), "triton"))
+    for namespace in (function.__globals__, *callers):
+        for name, value in list(namespace.items()):
+            if value is tuner or (type(value).__name__ == "Heuristics" and value.fn is tuner):
+                return f"{sources.module_name(namespace)}:{name}"
+    return None
+
+
 def _site(function: Any) -> dict[str, Any]:
-    for frame in sources.callers(sys._getframe(), "triton"):
-        if own := sources.project_file(frame.f_code.co_filename):
-            for site in launch_sites.sites_in(frame.f_code.co_filename, function):
-                if site.first_line <= frame.f_lineno <= site.last_line:
-                    return {"launched_in": own, "launched_as": site.text}
-        break
+    frame = next(sources.callers(sys._getframe(), "triton"), None)
+    if frame and (own := sources.project_file(path := frame.f_code.co_filename)):
+        name = launch_sites.name_at(path, frame.f_lineno) or function.__name__
+        chosen_by, _ = launch_sites.fingerprint(path, name, function)
+        return {"launched_in": own, "launched_as": name, "chosen_by": chosen_by}
     return {}

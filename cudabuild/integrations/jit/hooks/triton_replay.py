@@ -5,19 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from functools import reduce
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from . import launch_sites, sources, values
 from . import triton as hook
-from .replay import Outdated
+from .replay import Outdated, cache_for
 
 
 def compile_again(
     module: ModuleType, saved: dict[str, Any], launches: list[dict[str, Any]], capability: int
 ) -> None:
     """`launches` are one variant, or the configurations that an autotuner tries for one."""
-    held = _held(module, saved.get("tuner") or saved["name"])
+    home, _, name = (saved.get("tuner") or f"{saved['module']}:{saved['name']}").partition(":")
+    held = _held(module if home == saved["module"] else import_module(home), name)
     function = hook.layers_of(held)[-1]
     if (now := hook.parameters_of(function)) != saved.get("parameters", ""):
         raise Outdated(_difference(saved.get("parameters", ""), now))
@@ -30,6 +32,8 @@ def compile_again(
         return
     if not tuner:
         raise Outdated("no autotuner by that name wraps it")
+    tuner._cudabuild_holder = saved.get("tuner")
+    hook.set_rivals(tuner, launches[0]["arguments"].get("rivals"))
     errors, tried = [], list(_of_todays_configs(tuner, saved, launches))
     for launch in tried:
         try:
@@ -65,8 +69,11 @@ def _difference(before: str, now: str) -> str:
 def _require_the_same_site(function: Any, arguments: dict[str, Any]) -> None:
     if source := arguments.get("launched_in"):
         path = os.path.join(sources.root(), source)
-        sites = launch_sites.sites_in(path, function) if os.path.exists(path) else ()
-        if arguments["launched_as"] not in (site.text for site in sites):
+        if not os.path.exists(path):
+            raise Outdated(f"{source}, which launched it, no longer exists")
+        now, files = launch_sites.fingerprint(path, arguments["launched_as"], function)
+        sources.launching_files.update(files)
+        if now != arguments["chosen_by"]:
             raise Outdated(f"{source} chooses its constants in another way")
 
 
@@ -82,6 +89,8 @@ def _of_todays_configs(
             yield from (each if configs == before else {**each, "chosen_on": []} for each in known)
         elif config in before and (prunes or derived):
             continue  # it was not tried for these arguments
+        elif prunes:
+            raise Outdated("it has a new configuration, which its rule may prune")
         elif derived:
             raise Outdated(f"it has a new configuration, from which {min(derived)} is computed")
         else:
@@ -117,6 +126,10 @@ def _compile(function: Any, arguments: dict[str, Any], capability: int) -> Any:
         from triton.experimental.gluon._runtime import GluonASTSource
 
         source = GluonASTSource
+    # Triton's cache misses a constant that is read as `module.NAME`.
+    passed = (values.decoded(value) for value in arguments["constants"].values())
+    namespaces = [function.__globals__, *(getattr(each, "__globals__", {}) for each in passed)]
+    triton.knobs.cache.dir = cache_for(sources.inputs_of(namespaces))
     return triton.compile(
         source(
             function,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 import math
+import sys
 from functools import reduce
 from importlib import import_module
 from typing import Any
@@ -14,7 +14,9 @@ from . import sources
 
 def encoded(value: Any) -> Any:
     kind = type(value)
-    if isinstance(value, enum.Enum):
+    if kind.__module__ == "numpy" and hasattr(value, "item"):
+        return encoded(value.item())
+    if hasattr(kind, "__members__") and hasattr(value, "name"):  # an enum, also of pybind11's
         return {"object": f"{_reference(kind)}.{value.name}"}
     if value is None or isinstance(value, (bool, str, int)):
         return value
@@ -35,7 +37,9 @@ def encoded(value: Any) -> Any:
     if kind.__name__ == "dtype" and kind.__module__.startswith("triton"):
         return {"dtype": value.name}
     if hasattr(value, "__globals__") and "<" not in value.__qualname__:
-        return {"object": f"{sources.module_name(value.__globals__)}:{value.__qualname__}"}
+        # A decorated function has the globals of its decorator.
+        home = getattr(sys.modules.get(value.__module__), "__dict__", value.__globals__)
+        return {"object": f"{sources.module_name(home)}:{value.__qualname__}"}
     return {"unknown": getattr(value, "__name__", kind.__name__)}
 
 
@@ -54,7 +58,7 @@ def decoded(data: Any) -> Any:
         return found(data["object"])
     if "type" in data:
         return found(data["type"])(**{k: decoded(v) for k, v in data["fields"].items()})
-    raise ValueError(f"its constant {data['unknown']} cannot be saved")
+    raise NotImplementedError(f"no import reaches its constant {data['unknown']}")
 
 
 def found(reference: str) -> Any:

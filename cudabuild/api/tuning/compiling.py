@@ -1,0 +1,138 @@
+"""Build every variant of a sweep: in batches where that is safe, and otherwise one by one."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from msgspec.structs import replace
+
+from cudabuild._util import process
+from cudabuild._util.errors import CompileError, PolicyError
+from cudabuild._util.paths import is_within
+from cudabuild.api.loading import importer
+from cudabuild.api.loading.builder import Inline, built
+from cudabuild.api.loading.request import Request, request_from
+from cudabuild.api.tuning import batching
+from cudabuild.api.tuning.results import Value, Variant
+from cudabuild.engine import capacity
+from cudabuild.engine.exposed import entry_of
+from cudabuild.settings.config import Config
+
+# CUB adds this to every file that includes it.
+_IN_ANY_FILE = "::EmptyKernel<void>()"
+
+
+class Compiler:
+    def __init__(
+        self, source: str, functions: Sequence[str], keywords: dict[str, Any], config: Config
+    ) -> None:
+        self._source, self._config = source, config
+        self._entries = list(map(entry_of, functions))
+        self.name = self._entries[0].name
+        name = keywords.pop("name", None) or self.name
+        self._request = request_from(name, {**keywords, "functions": list(functions)})
+        self._jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
+        self._warnings: list[str] = []
+        # For each variant's position, what tells the memory that a call would write.
+        self.footprints: dict[int, Any] = {}
+
+    def compile(self, variants: Sequence[Variant]) -> None:
+        alone = self._in_batches(dict(enumerate(variants)))
+        crew = process.Crew()
+        with ThreadPoolExecutor(self._jobs) as pool:
+            try:
+                work = (lambda n=n: self._alone(n, variants[n]) for n in alone)
+                for future in [pool.submit(crew.call, each) for each in work]:
+                    future.result()
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+                crew.stop()
+        for message in dict.fromkeys(map(batching.without_namespace, self._warnings)):
+            warnings.warn(message, stacklevel=3)
+
+    def _in_batches(self, variants: Mapping[int, Variant]) -> list[int]:
+        """Returns those that are left. One that fails is left too, for an error of its own."""
+        names, waiting = list(variants[0].config), dict(variants)
+        batcher = batching.Batcher(self._source, names)
+        while len(waiting) > 1 and batcher.can_batch:
+            try:
+                return sorted(variants.keys() - self._batch(batcher, waiting))
+            except CompileError as error:
+                lines = (line for line in str(error).splitlines() if "error" in line)
+                if not (failed := batching.numbers_in("".join(lines)) & waiting.keys()):
+                    break
+                waiting = {n: variant for n, variant in waiting.items() if n not in failed}
+            except importer.ImportFailure:
+                break
+        return list(variants)
+
+    def _batch(self, batcher: batching.Batcher, variants: Mapping[int, Variant]) -> set[int]:
+        """Returns those that it has built."""
+        numbers, parts = list(variants), min(self._jobs, (len(variants) + 1) // 2)
+        strings = {
+            f"-{part}.cu": Inline(
+                batcher.source_for({n: _macros(variants[n]) for n in numbers[part::parts]})
+            )
+            for part in range(parts)
+        }
+        functions = [
+            f"{self.name}_{n}={batching.namespace_of(n)}::{entry.function}{entry.arguments}"
+            for n in numbers
+            for entry in self._entries
+        ]
+        request = self._with(functions=functions)
+        with built(request, strings, self._config, is_quiet=True) as result:
+            kernels = [k for k in result.report.kernels if not k.name.endswith(_IN_ANY_FILE)]
+            # A kernel from a header does not show which variant it belongs to.
+            is_clear = all(len(batching.numbers_in(kernel.name)) == 1 for kernel in kernels)
+            read = {p for record in result.records for p in (*record.info.inputs, *record.outside)}
+            headers = (self._config.root / p for p in read if not is_within(p, result.folder))
+            if not is_clear or batcher.is_read_by_a_header(headers):
+                return set()
+            module = importer.import_library(result.library)
+        self._warnings += result.listener.warnings
+        for n, variant in variants.items():
+            variant.function = getattr(module, f"{self.name}_{n}")
+            self.footprints[n] = module._cudabuild_functions[f"{self.name}_{n}"][1]
+            variant.kernels = [
+                replace(
+                    kernel,
+                    name=batching.without_namespace(kernel.name),
+                    source=f"<{request.extension.name}>",
+                )
+                for kernel in kernels
+                if batching.numbers_in(kernel.name) == {n}
+            ]
+        return set(variants)
+
+    def _alone(self, number: int, variant: Variant) -> None:
+        config, extension = variant.config, self._request.extension
+        flags = [f"{name}={_text(value)}" for name, value in config.items() if name[0] == "-"]
+        macros = "".join(f"#undef {n}\n#define {n} {v}\n" for n, v in _macros(variant).items())
+        # A folder of its own, or each would wait for the others.
+        request = self._with(
+            nvcc_flags=[*extension.nvcc_flags, *flags],
+            define_macros=[*extension.define_macros, f"CUDABUILD_VARIANT={number}"],
+        )
+        try:
+            strings = {".cu": Inline(self._source, macros)}
+            with built(request, strings, self._config, is_quiet=True) as result:
+                module = importer.import_library(result.library)
+        except (CompileError, PolicyError, importer.ImportFailure) as error:
+            variant.error = str(error)
+            return
+        self._warnings += result.listener.warnings
+        variant.function, variant.kernels = getattr(module, self.name), result.report.kernels
+        self.footprints[number] = module._cudabuild_functions[self.name][1]
+
+    def _with(self, **fields: Any) -> Request:
+        return self._request._replace(extension=replace(self._request.extension, **fields))
+
+
+def _macros(variant: Variant) -> dict[str, str]:
+    return {name: _text(value) for name, value in variant.config.items() if name[0] != "-"}
+
+
+def _text(value: Value) -> str:
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,99 @@
+"""Sweeps with no GPU: host functions run, and kernels are only compiled."""
+
+import numpy as np
+import pytest
+from support import REPOSITORY
+
+import cudabuild
+
+SOURCE = """#include <cudabuild/array.h>
+#include <stdexcept>
+#include <unistd.h>
+#include "heavy.cuh"
+#ifndef PAUSE
+#define PAUSE (SIZE * 500)
+#endif
+static_assert(SIZE != 7, "seven is unlucky");
+struct Wide { __device__ Wide(float) {} };
+__device__ inline float fmaxf(Wide, Wide) { return 0; }
+__global__ void __launch_bounds__(256, BLOCKS) k(float* p, int n) { heavy<SIZE>(p, n); p[0] = fmaxf(p[1], p[2]); }
+void step(cudabuild::strided_host_array<int, 1> x) {
+  if (SIZE == 5) throw std::runtime_error("cannot launch");
+  usleep(PAUSE);
+  if (SIZE != 6) x[1] += 1;
+}
+"""
+
+
+def figures(variant):
+    return [(k.registers, k.stack_bytes, k.spill_store_bytes) for k in variant.kernels]
+
+
+def plain(project, **macros):
+    flags = (f"-D{name}={value}" for name, value in macros.items())
+    rows = project.plain_figures("k.cu", "-arch=sm_80", f"-I{REPOSITORY}/csrc", *flags)
+    return [row[2:5] for row in rows]
+
+
+def test_each_variant_is_a_row_with_its_own_figures_time_or_error(project):
+    path, memory = project.write("k.cu", SOURCE), np.arange(4, dtype="i4")
+    x, seen = memory[::-2], []
+
+    def check():
+        seen.append(int(x[1]))
+        return x[1] == 2
+
+    parameters = {"SIZE": [40, 4, 5, 6, 7], "BLOCKS": [8]}
+    tuned = cudabuild.tune(path, "step", parameters, args=(x,), check=check, archs=["80"])
+    slow, fast, throws, wrong, broken = tuned.variants
+    assert tuned.best is fast and fast.config == {"SIZE": 4, "BLOCKS": 8}
+    # usleep never returns early. The macro that the source defines is each variant's own.
+    assert slow.seconds >= 0.02 and fast.seconds >= 0.002 and fast.spread >= 0
+    assert (throws.error, wrong.error) == ("cannot launch", "it fails the check")
+    assert "<step>(8)" in broken.error and "seven is unlucky" in broken.error
+    assert (memory.tolist(), seen) == ([0, 1, 2, 3], [1, 2, 2, 1])
+    for variant in (slow, fast):
+        assert figures(variant) == plain(project, **variant.config)
+    assert slow.kernels[0].name == "k(float*, int)" and slow.kernels[0].spill_store_bytes > 0
+    # They were built together, and the batch has not changed their code.
+    assert fast.function.__module__ == slow.function.__module__ and fast.function.__name__ != "step"
+    alone = cudabuild.inspect_source(
+        SOURCE, ["80"], ["-DSIZE=4", "-DBLOCKS=8", "-I.", f"-I{REPOSITORY}/csrc"]
+    )
+    assert alone.kernels[0].code_hash == fast.kernels[0].code_hash
+    lines = str(tuned).splitlines()
+    assert lines[0].split()[:4] == ["SIZE", "BLOCKS", "time", "spread"]
+    assert lines[1].split()[0] == "4" and "seven is unlucky" in lines[5]
+    assert "&lt;step&gt;" in tuned._repr_html_()
+    assert not (project.root / "build").exists()
+
+
+def test_a_macro_that_a_header_reads_reaches_it(project):
+    project.write(
+        "size.cuh",
+        "#ifdef BIG\n#if BIG\n#define SIZE 40\n#endif\n#endif\n#ifndef SIZE\n#define SIZE 4\n#endif",
+    )
+    source = '#include "size.cuh"\n#include "heavy.cuh"\n__global__ void TIGHT k(float* p) { heavy<SIZE>(p, 3); }\nint big() { return BIG; }'
+    path = project.write("k.cu", source)
+    tuned = cudabuild.tune(path, "big", {"BIG": [False, True]}, archs=["80"])
+    assert [variant.function() for variant in tuned.variants] == [0, 1]
+    assert [figures(v) for v in tuned.variants] == [plain(project, BIG=n) for n in (0, 1)]
+    assert tuned.best is None
+
+
+@pytest.mark.parametrize(
+    ("function", "parameters", "keywords", "message"),
+    [
+        ("step", {}, {}, "no parameter"),
+        ("step", {"SIZE": 4}, {}, "has the values 4"),
+        ("step", {"SIZE": "48"}, {}, "has the values '48'"),
+        ("step", {"A B": [1]}, {}, "the parameter 'A B'"),
+        ("step", {"SIZE": ["1\n#error"]}, {}, "cannot be the value"),
+        ("step", {"SIZE": [4]}, {"args": np.ones(2)}, "give a tuple"),
+        ("step", {"SIZE": [4]}, {"check": bool}, "give args too"),
+        (["step", "other"], {"SIZE": [4]}, {}, "takes one function"),
+    ],
+)
+def test_bad_arguments(project, function, parameters, keywords, message):
+    with pytest.raises(cudabuild.CudabuildError, match=message):
+        cudabuild.tune(SOURCE, function, parameters, **keywords)
