@@ -10,6 +10,7 @@ _HOLDS = {
     "modules": "modules of load and load_inline",
     "stages": "sources of run and nvcc",
     "refs": "commits of check --against",
+    "kernels": "projects with saved Triton kernels",
 }
 
 

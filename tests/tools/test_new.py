@@ -9,9 +9,9 @@ from support.pytorch import with_torch
 @pytest.mark.parametrize(
     "options",
     [
-        "",
         "--cmake",
-        *(pytest.param(o, marks=pytest.mark.slow) for o in ("--torch", "--cmake --torch")),
+        "--torch",
+        *(pytest.param(o, marks=pytest.mark.slow) for o in ("", "--cmake --torch")),
     ],
 )
 def test_a_new_project_builds_passes_its_test_and_is_gated(project, options):
@@ -23,9 +23,10 @@ def test_a_new_project_builds_passes_its_test_and_is_gated(project, options):
     zipfile.ZipFile(made.module("dist/*.whl")).extractall(made.root / "installed")
     made.run(sys.executable, "-m", "pytest", "../tests", cwd="installed", saying="1 passed")
     made.cudabuild("baseline")
-    made.cudabuild("check", saying="passed: 1 row")
+    made.cudabuild("check", saying="passed: 6 rows" if "--torch" in options else "passed: 1 row")
+    assert (made.root / "installed/my_kernels/_core.pyi").exists()
     assert made.report()["kernels"][0]["source"] == "csrc/kernels.cu"
-    made.edit("csrc/kernels.cu", "*= by", "/= by")
+    made.edit("csrc/kernels.cu", "256", "128")
     made.cudabuild("check", status=2, saying="csrc/kernels.cu changed")
     workflow = made.root / ".github/workflows/ci.yml"
     assert (

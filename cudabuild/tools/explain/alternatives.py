@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -34,6 +34,12 @@ class Cap(Struct, frozen=True):
     kind: Literal["__launch_bounds__", "__maxnreg__", "-maxrregcount", "hardware"]
     registers: int
     text: str
+
+
+class Sweep(Struct, frozen=True):
+    write: str  # in place of the kernel's present attribute; empty for a flag
+    parameter: str
+    values: list[int]
 
 
 class Candidate(NamedTuple):
@@ -97,6 +103,23 @@ def candidates(
             yield Candidate(edit, header=_redefined("launch_bounds", arguments))
     else:
         yield from _flag_candidates(row, cap, command, looser)
+
+
+def sweep_of(cap: Cap, definition: Definition, edits: Sequence[str]) -> Sweep | None:
+    """How `cudabuild.tune` can time the present kernel beside these edits."""
+    directives, text = definition.directives, "\n".join(edits)
+    if cap.kind == "__maxnreg__":
+        values = [cap.registers, *map(int, re.findall(r"to __maxnreg__\((\d+)", text))]
+        sweep = Sweep("__maxnreg__(REGISTERS)", "REGISTERS", values)
+    elif threads := directives.get("maxntid"):
+        others = re.findall(rf"to __launch_bounds__\({threads}, (\d+)", text)
+        bounds = _bounds(threads, 0, {}).replace(")", ", BLOCKS)")
+        sweep = Sweep(bounds, "BLOCKS", [directives.get("minnctapersm", 1), *map(int, others)])
+    else:
+        caps = re.findall(r"(?:to|add) -maxrregcount=(\d+)", text)
+        caps += [str(occupancy.MAX_REGISTERS)] * ("remove " in text)
+        sweep = Sweep("", "-maxrregcount", [cap.registers, *map(int, caps)])
+    return sweep if len(set(sweep.values)) > 1 else None
 
 
 def shared_memory_spilling(

@@ -1,5 +1,6 @@
 """The answer of `cudabuild explain`."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ def as_text(explanation: Explanation) -> str:
         lines += text.wrapped(
             f"Occupancy is {cells.percent(row.occupancy)} with {row.block_size} threads "
             f"({row.block_size_from}), limited by {' and '.join(row.occupancy_limited_by)}"
-            + ("." if room is None else f"; {cells.count(room, 'more register')} would keep it.")
+            + ("." if room is None else f"; {_before_it_drops(room)}.")
             + (f" {cells.next_level(row)}" if row.occupancy < 1 else "")
         )
     nothing = "Nothing spills to local memory." if row.shared_spill else "Nothing spills."
@@ -62,8 +63,18 @@ def as_text(explanation: Explanation) -> str:
         ]
         lines += [f"  [{n}] {a.edit}" for n, a in enumerate(explanation.alternatives, 1)]
         lines += ["", "Fewer spills can cost occupancy, so time the kernel before you choose."]
+        if sweep := explanation.sweep:
+            file, values = json.dumps(row.source), json.dumps({sweep.parameter: sweep.values})
+            lines.append(f"Write {sweep.write} there, and run:" if sweep.write else "Run:")
+            lines.append(f'  print(cudabuild.tune(Path({file}), "FUNCTION", {values}, args=(...)))')
     lines += [f"note: {note}" for note in explanation.notes]
     return "".join(f"{cells.one_line(line)}\n" for line in lines)
+
+
+def _before_it_drops(room: int) -> str:
+    return (
+        f"{room + 1} more registers would lower it" if room else "one more register would lower it"
+    )
 
 
 def _trait_lines(explanation: Explanation) -> list[str]:

@@ -46,6 +46,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     trait_lines: dict[str, list[Line]]  # by trait, such as fp64 or 32-bit-loads
     alternatives: list[Alternative]
     notes: list[str]
+    sweep: alternatives.Sweep | None = None
 
 
 def choose_row(query: str, rows: Sequence[Function]) -> Function:
@@ -122,14 +123,16 @@ def explain(
             "this toolkit does not mark spills, so these lines may include plain stack use"
         )
         lines |= {"spill": lines["stack"], "stack": []}
+    distinct = [found for found in measured if found and _cost(found.row) != _cost(row)]
     return Explanation(
         row=row,
         cap=cap,
         lines=lines["spill"],
         stack_lines=lines["stack"],
         trait_lines=disassembly.of_traits(lines),
-        alternatives=[found for found in measured if found and _cost(found.row) != _cost(row)],
+        alternatives=distinct,
         notes=notes,
+        sweep=alternatives.sweep_of(cap, definition, [each.edit for each in distinct]),
     )
 
 

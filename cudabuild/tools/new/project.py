@@ -25,30 +25,25 @@ def project_files(name: str, *, cmake: bool, torch: bool) -> dict[str, str]:
     requires = [
         "scikit-build-core>=0.11" if cmake else "setuptools>=77",
         f"cudabuild @ {source}" if source else "cudabuild",
-        "torch" if torch else f"{_TOOLKIT}==13.0.*",
+        f"{_TOOLKIT}==13.0.*",
     ]
+    types = ("float", "__half", "__nv_bfloat16")
+    instances = [f"{function}<{kind}>" for function in ("silu", "silu_backward") for kind in types]
+    functions = instances if torch else ["scale", "total"]
     values = {
         "name": name,
         "source": json.dumps(source),
         "requires_python": importlib.metadata.metadata("cudabuild")["Requires-Python"],
-        "oldest_cmake": "3.25.2" if torch else "3.24",  # the first with C++20 for nvcc
         "requires": json.dumps(requires),
-        "dependencies": json.dumps(["torch"] if torch else []),
-        "torch_key": "torch = true\n" if torch else "",
-        "torch_word": " TORCH" if torch else "",
-        "import_torch": "import torch  # noqa: F401 (loads the libraries that _core needs)\n\n"
-        if torch
-        else "",
-        # torch comes first and chooses the toolkit: a pin of ours could make pip downgrade torch.
-        "torch_line": "pip install torch\n" if torch else "",
-        "torch_step": "      - run: pip install torch\n" if torch else "",
-        "tools": f'"{requires[0]}" "{_TOOLKIT}" ' if torch else "",
-        "isolation": "--no-build-isolation" if torch else "--find-links build/wheels",
+        "dependencies": json.dumps(["torch>=2.6"] if torch else []),
+        "functions": json.dumps(functions),
+        "function_words": " ".join(functions),
+        "arrays": "torch" if torch else "numpy",
     }
     chosen = {
         "pyproject.toml": f"pyproject-{backend}",
-        "csrc/kernels.cu": "kernels",
-        f"src/{name}/__init__.py": "init",
+        "csrc/kernels.cu": f"kernels-{flavour}",
+        f"src/{name}/__init__.py": f"init-{flavour}",
         f"tests/test_{name}.py": f"test-{flavour}",
         ".github/workflows/ci.yml": "workflow",
         ".gitignore": "gitignore",
