@@ -31,7 +31,7 @@ def numbers_in(text: str) -> set[int]:
 
 
 def without_namespace(name: str) -> str:
-    return _MARK.sub("<source>", re.sub(rf"{_MARK.pattern}::", "", name))
+    return _MARK.sub("<source>", re.sub(rf"{_MARK.pattern}::|(?<=_ZN)\d+{_MARK.pattern}", "", name))
 
 
 class Batcher:

@@ -25,7 +25,7 @@ from cudabuild.settings.loading import suggest
 from cudabuild.toolchain.archs import arch_order
 from cudabuild.tools import machine_code
 from cudabuild.tools.explain import alternatives, disassembly
-from cudabuild.tools.explain.alternatives import Candidate, Cap
+from cudabuild.tools.explain.alternatives import Candidate, Cap, Sweep
 from cudabuild.tools.explain.disassembly import Line
 from cudabuild.tools.explain.scratch import Measured, Scratch
 
@@ -46,7 +46,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     trait_lines: dict[str, list[Line]]  # by trait, such as fp64 or 32-bit-loads
     alternatives: list[Alternative]
     notes: list[str]
-    sweep: alternatives.Sweep | None = None
+    sweep: Sweep | None = None
 
 
 def choose_row(query: str, rows: Sequence[Function]) -> Function:
