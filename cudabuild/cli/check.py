@@ -1,8 +1,10 @@
 """`cudabuild check`."""
 
+import contextlib
+
 from cudabuild._util.errors import CudabuildError, as_expected
 from cudabuild.cli import arguments
-from cudabuild.console import gating
+from cudabuild.console import gating, verdict_page
 from cudabuild.console.inputs import read_inputs
 from cudabuild.gate.check import Options
 
@@ -21,7 +23,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--strict", action="store_true", help="fail on improvements not yet locked in"
     )
-    arguments.add_output(parser, "text", "json", "markdown", "junit")
+    arguments.add_output(parser, "text", "json", "markdown", "html", "junit")
     args = arguments.parse(parser, argv)
     try:
         config = arguments.config_of(args)
@@ -44,13 +46,16 @@ def main(argv: list[str]) -> int:
         if args.format != "text" or args.output:
             gating.show_refusal(error, args.format, args.output)
         raise CudabuildError(error.cause, error.fix) from caught
+    if not args.inputs:
+        with contextlib.suppress(CudabuildError, OSError):  # the folder may be read-only
+            verdict_page.remember(verdict, config, options.selection)
     gating.show_verdict(
         verdict,
         config,
         args.inputs,
         args.format,
         args.output,
-        has_file=not args.against,
         selection=options.selection,
+        page=lambda: verdict_page.of_verdict(verdict, config, args.inputs, options.selection),
     )
     return verdict.exit_status

@@ -23,6 +23,7 @@ def main(argv: list[str]) -> int:
         "inputs", nargs="*", metavar="INPUT", help="a report folder, a binary or a .cu file"
     )
     arguments.add_selection(parser)
+    parser.add_argument("--variant", default="", help="part of the variant, if it has several")
     arguments.add_output(parser, "text", "json")
     args = arguments.parse(parser, argv)
     config = arguments.config_of(args)
@@ -30,10 +31,21 @@ def main(argv: list[str]) -> int:
     with Inputs(config, selection.has_arch) as inputs:
         report = inputs.read(args.inputs)
         arguments.require_archs(report, selection)
-        result = _explained(choose_row(args.kernel, select(report, selection).rows), inputs, config)
+        rows = _of_variant(select(report, selection).rows, args.variant)
+        result = _explained(choose_row(args.kernel, rows), inputs, config)
     rendered = as_json(answer.as_data(result)) if args.format == "json" else answer.as_text(result)
     messages.emit(rendered, args.output)
     return 0
+
+
+def _of_variant(rows: list[Function], wanted: str) -> list[Function]:
+    exact = [row for row in rows if wanted and row.variant == wanted]
+    fitting = exact or [row for row in rows if wanted in (row.variant or "")]
+    if rows and not fitting:
+        raise CudabuildError(
+            f"no variant holds {wanted!r}", "`cudabuild report` shows the variants"
+        )
+    return fitting
 
 
 def _explained(row: Function, inputs: Inputs, config: Config) -> Explanation:

@@ -6,7 +6,7 @@ from pathlib import Path
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.console import conclusion, messages
+from cudabuild.console import conclusion, messages, verdict_page
 from cudabuild.console.inputs import read_inputs
 from cudabuild.render import cells, markdown, spreadsheet, text
 from cudabuild.report.reports import files_selected, select
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
         ),
         "json": lambda: as_json(report),
         "markdown": lambda: markdown.report(report),
-        "html": lambda: conclusion.as_page(whole, config, selection, args.inputs),
+        "html": lambda: verdict_page.of_report(whole, config, selection, args.inputs),
         "csv": lambda: spreadsheet.report(report),
     }
     messages.emit(formats[args.format](), args.output)

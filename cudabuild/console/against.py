@@ -1,5 +1,6 @@
 """The gate with another build in place of a baseline file."""
 
+import os
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -46,7 +47,8 @@ def judge(names: Sequence[str], against: str, config: Config, options: check.Opt
     if ref:
         baseline = replace(_with_archs_of(report, baseline), added_archs=added_archs)
     options = replace(options, is_whole=bool(ref and not names))
-    return check.check(report, baseline, config.settings, tree, options)
+    verdict = check.check(report, baseline, config.settings, tree, options)
+    return replace(verdict, against=ref.label if ref else os.path.basename(against.rstrip("/")))
 
 
 def _with_archs_of(report: Report, baseline: Baseline) -> Baseline:

@@ -2,21 +2,19 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
-from cudabuild.console import gating, messages
+from cudabuild.console import gating, messages, verdict_page
 from cudabuild.gate.check import Options
-from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.render import cells, markdown, text
 from cudabuild.report.model import Report
-from cudabuild.report.reports import Selection, select
+from cudabuild.report.reports import Selection
 from cudabuild.report.storage import ReportFolder
-from cudabuild.report.timing import slowest_in, times_in
+from cudabuild.report.timing import slowest_in
 from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import arch_choice, compatibility, gpus
@@ -52,25 +50,8 @@ def show_report(report: Report, config: Config) -> None:
     messages.write(table(report) + text.slowest(slowest_in(config.report_dir, text.SLOWEST_SHOWN)))
     folder = ReportFolder(config.report_dir)
     folder.write("report.md", markdown.report(report))
-    folder.write("report.html", as_page(report, config, Selection()))
+    folder.write("report.html", verdict_page.of_report(report, config, Selection()))
     messages.say(f"wrote report.json, report.md and report.html in {shown(config.report_dir)}")
-
-
-def as_page(whole: Report, config: Config, selection: Selection, inputs: Sequence[str] = ()) -> str:
-    """With the gate's view, which decides nothing here."""
-    from cudabuild.render.html import answers, page
-
-    try:
-        has_baseline = config.baseline.exists() or config.is_override("baseline")
-        verdict = (
-            gating.judge(whole, config, Options(selection=selection)) if has_baseline else None
-        )
-    except CudabuildError as error:
-        messages.warn([str(error)])
-        verdict = Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0)
-    commands = answers.Commands(*gating.commands_for(config, inputs, selection))
-    times = times_in(Path(inputs[0]) if inputs else config.report_dir)
-    return page.report(select(whole, selection), verdict, commands, times)
 
 
 def _gate(report: Report, config: Config, from_sdist: bool) -> int:

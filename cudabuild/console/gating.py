@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cudabuild._util import files
@@ -37,23 +37,33 @@ def show_verdict(
     format: str = "text",
     output: Path | None = None,
     *,
-    has_file: bool = True,
     selection: Selection = EVERYTHING,
+    page: Callable[[], str] = str,
 ) -> None:
-    """Without a baseline file, there is nothing to accept a change into."""
+    """Against a ref or a build, there is no file to accept a change into."""
     accepting, explained = commands_for(config, inputs, selection)
-    steps = cells.next_steps(verdict, accepting if has_file else [], explained)
-    _show(verdict, steps, _repository_prefix(config), format, output)
+    steps = cells.next_steps(verdict, [] if verdict.against else accepting, explained)
+    _show(verdict, steps, _repository_prefix(config), format, output, page)
 
 
 def show_refusal(error: CudabuildError, format: str, output: Path | None) -> None:
-    _show(Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0), [], "", format, output)
+    from cudabuild.render.html import page
+
+    verdict = Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0)
+    empty = Report(complete=False, kernels=[])
+    _show(verdict, [], "", format, output, lambda: page.report(empty, verdict))
 
 
 def _show(
-    verdict: Verdict, steps: list[tuple[str, str]], prefix: str, format: str, output: Path | None
+    verdict: Verdict,
+    steps: list[tuple[str, str]],
+    prefix: str,
+    format: str,
+    output: Path | None,
+    page: Callable[[], str],
 ) -> None:
-    renderings = {
+    renderings: dict[str, Callable[[], str]] = {
+        "html": page,
         "text": lambda: text.verdict(verdict, steps),
         "markdown": lambda: markdown.verdict(verdict, steps),
         "json": lambda: ci.verdict_json(verdict),

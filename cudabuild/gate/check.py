@@ -64,7 +64,7 @@ def check(
         message = "a log proves neither its flags nor that it is whole"
         findings.append(cannot_judge("log", message, "build with cudabuild, or pass --trust-log"))
     findings = jit.unless_a_candidate_passes(findings, rows)
-    return Verdict(sorted(set(findings), key=_order), len(rows), shown)
+    return Verdict(sorted(set(findings), key=_order), len(rows), shown, None, options.limits_only)
 
 
 def _limit_findings(rows: Sequence[Function], settings: Settings) -> Iterator[Finding]:

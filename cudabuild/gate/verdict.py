@@ -27,6 +27,8 @@ class Verdict(Struct, frozen=True):
     findings: list[Finding]
     rows_judged: int
     report: Report | None = None  # what was judged, so that the output can show it
+    against: str | None = None  # the ref or build that took the place of a baseline file
+    is_limits_only: bool = False
 
     def of(self, severity: Severity) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]

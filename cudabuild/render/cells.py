@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from cudabuild._util.paths import some_of
 from cudabuild.gate.diff import Change
 from cudabuild.gate.verdict import Finding, Verdict
-from cudabuild.measure import occupancy
 from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
 from cudabuild.render.labels import handle, labels
-from cudabuild.report.model import Callee, Function, Kernel, PartSize, Report, Size
+from cudabuild.report.model import Callee, Function, PartSize, Report, Size
 from cudabuild.report.timing import Slow, Timed
 from cudabuild.toolchain.archs import arch_order
 
@@ -190,20 +189,10 @@ def occupancy_basis(report: Report) -> list[str]:
     ]
 
 
-def next_level(kernel: Kernel) -> str:
-    if not (level := occupancy.next_level(kernel)):
-        if kernel.occupancy == 1:
-            return "Its occupancy is full."
-        return "Fewer registers or less shared memory would not raise its occupancy."
-    parts = {"register": level.fewer_registers, "shared byte": level.fewer_shared_bytes}
-    must_go = " and ".join(count(number, noun) for noun, number in parts.items() if number)
-    return f"To reach {percent(level.fraction)} occupancy, {must_go} must go."
-
-
 def explain_command(finding: Finding, inputs: Sequence[str]) -> str:
-    name = handle(finding.kernel or "")
-    place = {"--source": finding.source, "--arch": finding.arch}
+    place = {"--source": finding.source, "--arch": finding.arch, "--variant": finding.variant}
     options = (word for option in place.items() if option[1] for word in option)
+    name = handle(finding.kernel or "")
     return shlex.join(["cudabuild", "explain", name, *inputs, *map(str, options)])
 
 
@@ -280,6 +269,10 @@ def next_steps(
         steps.append(("To accept this change", shlex.join(accept)))
     culprits = [f for f in failures if f.kernel and f.kind not in ("gone", "improved")]
     if culprits and inputs is not None:
-        command = explain_command(culprits[0], inputs)
+        first, rows = culprits[0], verdict.report.rows if verdict.report else ()
+        # A finding in a binary borrows its source from the baseline, and explain needs the file.
+        if not any(row.source == first.source for row in rows if row.source):
+            first = replace(first, source=first.target if rows else first.source)
+        command = explain_command(first, inputs)
         steps.append(("To see why, and what would change it", command))
     return steps

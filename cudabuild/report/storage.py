@@ -35,6 +35,9 @@ class ReportFolder:
     def has_records(self) -> bool:
         return any(re.fullmatch(MANIFEST_NAME, path.name) for path in self.records.glob("*.json"))
 
+    def has_own(self, name: str) -> bool:
+        return (self.path / name).is_file() and self._is_free_or_ours(self.path / name)
+
     def write(self, name: str, text: str) -> None:
         path = self.path / name
         if not self._is_free_or_ours(path):

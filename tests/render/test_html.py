@@ -1,10 +1,11 @@
 """report.html in a real browser."""
 
+import re
 import shlex
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import kernel, tool
+from support import NVCC, kernel, tool
 from support.binaries import said
 from support.rows import judge, report, row
 
@@ -14,6 +15,11 @@ from cudabuild.report.model import ObjectInfo
 MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & $rows \''
 LONG_PATH = "third_party/" + "deeply/nested/" * 12 + "k.cu"
 LONG_NAME = "gemm<Shape<Tile<Inner<" + "SomePolicy, " * 12 + "{}>>>>(float*)"
+ON_ONE_LINE = """cell => {
+    const text = new Range();
+    text.selectNodeContents(cell);
+    return text.getClientRects().length === 1 && cell.scrollWidth <= cell.clientWidth;
+}"""
 FLAGS = ["-DTEXT=a b", "-DFLAG=<b>"]
 
 
@@ -34,7 +40,10 @@ def failed(tmp_path_factory):
         for n in range(20_000)
     ]
     same += [row(LONG_NAME.format(n), 9000, source=LONG_PATH, registers=168) for n in (8, 16)]
-    same += [row("calls()", callees=[("callee()", 640)]), row(MARKUP, source=MARKUP, registers=255)]
+    same += [
+        row("calls()", callees=[("callee()", 640)], code_bytes=10831360),
+        row(MARKUP, source=MARKUP, registers=255),
+    ]
     same += [row("twice()", 8, target="pkg.first")]
     before = [
         *same,
@@ -92,9 +101,11 @@ def test_filters_sorting_and_the_next_step(page, failed):
         True
     ] * 2
     assert column(page, 11) == ["12.5%"] * 2
+    page.fill("#name", "many<152>()")
     page.locator("#kernels td button").first.press("Enter")
     # Two blocks of 256 threads share 65,536 registers: 128 each.
-    assert page.inner_text("#detail figcaption") == "To reach 25% occupancy, 40 registers must go."
+    caption = page.inner_text("#detail figcaption")
+    assert caption == "For 25% occupancy, go from 168 to 128 registers."
     page.fill("#name", "")
     page.get_by_role("button", name="regs").press("Enter")
     assert (
@@ -111,6 +122,8 @@ def test_filters_sorting_and_the_next_step(page, failed):
     page.emulate_media(color_scheme="dark")
     assert page.evaluate(background) != light
     page.click("#theme")
+    assert page.evaluate(background) == light
+    page.reload()
     assert page.evaluate(background) == light
 
 
@@ -136,6 +149,53 @@ def test_a_link_a_reload_and_back_keep_the_view(page, failed):
     assert page.inner_text("#detail code") == chosen
 
 
+def test_the_filter_takes_a_label_as_shown_and_words_in_any_order(page, failed):
+    page.goto(failed)
+    page.fill("#name", "somepolicy 16> gemm")
+    (label,) = column(page, 1)
+    assert label != LONG_NAME.format(16)
+    page.fill("#name", label)
+    assert column(page, 1) == [label]
+
+
+def test_the_reader_keeps_or_finds_the_place(page, failed):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(failed)
+    for card in page.locator("#changes li").all()[:2]:
+        expect(card).to_be_in_viewport(ratio=1)
+
+    page.locator("#more").press("Enter")
+    assert page.evaluate("document.activeElement.closest('tr').sectionRowIndex") == 200
+    page.locator("#kernels tbody tr").nth(350).scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    page.get_by_role("button", name="regs").dispatch_event("click")
+    expect(page.locator("#kernels tbody tr").first).to_be_in_viewport()
+    page.go_back()
+    page.wait_for_function(f"scrollY == {place}")
+    expect(page.locator("#kernels tbody tr").nth(350)).to_be_in_viewport()
+
+    page.goto(f"{failed}#k00000000")
+    expect(page.locator("#notice")).to_contain_text("not in this report")
+    expect(page.locator("#notice")).to_be_in_viewport()
+
+
+def test_a_command_can_be_copied(page, failed):
+    page.goto(failed)
+    page.locator("#steps button").first.click()
+    expect(page.locator("#steps button").first).to_have_text("Copied")
+    page.focus("#name")
+    page.keyboard.press("Control+V")
+    assert page.input_value("#name") == page.locator("#steps pre").first.inner_text()
+
+
+def test_a_card_never_shows_a_failure_as_a_gain(page, tmp_path):
+    before, after = [row("k()", 2000, 2024)], [row("k()", 2100, 1524)]
+    (tmp_path / "k.html").write_text(html.report(report(*after), judge(before, after)))
+    page.goto((tmp_path / "k.html").as_uri())
+    assert "stores 2000 -> 2100" in page.inner_text("#changes")
+    assert "3624" not in page.inner_text("#changes")
+
+
 def test_it_fits_each_width(page, failed):
     page.goto(f"{failed}#sort=-stores")
     page.locator("#kernels td button").first.click()
@@ -147,6 +207,8 @@ def test_it_fits_each_width(page, failed):
         )
         assert abs(line["y"] + line["height"] - detail["y"]) < 2
         assert page.locator("#kernels td").first.bounding_box()["width"] > 300
+        figure = page.locator("#kernels td", has_text="10831360")
+        assert figure.evaluate(ON_ONE_LINE)
         page.locator("#kernels tr").nth(100).scroll_into_view_if_needed()
         assert abs(page.locator("#kernels thead").bounding_box()["y"]) < 1
 
@@ -182,3 +244,40 @@ def test_a_real_build_a_part_of_it_and_a_damaged_baseline(project, page, capsys)
     assert "ptxas sm_90" in page.inner_text("#time")
     project.write("cuda-baseline.json", "{")
     assert shown() == "Cannot judge" and "not valid JSON" in page.inner_text("#verdict")
+
+
+def test_every_route_shows_its_verdict_and_advice_that_works(project, page, tmp_path):
+    def shown(*argv, status=0):
+        project.cudabuild(*argv, "--format", "html", "-o", "page.html", status=status)
+        page.goto((project.root / "page.html").as_uri())
+        assert str(tmp_path) not in page.content()
+        return page.inner_text("h1"), page.inner_text("#steps")
+
+    project.package()
+    project.write("k.cu", kernel(4, bounds="__launch_bounds__(256, 8)"))
+    project.write(".gitignore", "build\n*.html\n*.o\n*.egg-info")
+    for words in ("init -q -b main", "add .", "-c user.name=a -c user.email=a@b commit -qm one"):
+        project.run("git", *words.split())
+    project.edit("k.cu", "heavy<4>", "heavy<40>")
+    title, steps = shown("check", "--against", "main", status=1)
+    assert title == "Failed" and "against the merge base with main" in page.inner_text("#verdict")
+    assert shown("report") == (title, steps) and "cudabuild baseline" not in steps
+
+    # The bounds that it names end the spill under plain nvcc.
+    bounds = re.search(r"It spills at 32 registers.*?(__launch_bounds__\(.*?\))", steps)[1]
+    project.write("cured.cu", kernel(40, bounds=bounds))
+    assert project.plain_figures("cured.cu")[0][4:6] == (0, 0)
+
+    project.settings('[[tool.cudabuild.limits]]\nkernel = "*"\nmax-spill-bytes = 0')
+    project.run(NVCC, "-arch=sm_80", "-cubin", "k.cu", "-o", "k.cubin")
+    title, steps = shown("report", project.root / "k.cubin")
+    assert title == "Failed" and bounds in steps
+    page.locator("#kernels td button").first.click()
+    for command in page.locator("#steps pre, #detail pre").all_inner_texts():
+        project.run("sh", "-c", command, saying="Lines that spill")
+    # A report of a binary has only figures, so no command can explain it.
+    project.cudabuild("report", "k.cubin", "--format", "json", "-o", "figures.json")
+    title, steps = shown("check", "figures.json", "--no-baseline", status=1)
+    page.locator("#kernels td button").first.click()
+    assert bounds in steps and "explain" not in page.inner_text("main")
+    assert shown("check", "nothing.json", status=2)[0] == "Cannot judge"

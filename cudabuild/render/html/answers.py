@@ -6,11 +6,11 @@ from html import escape
 from typing import NamedTuple
 
 from cudabuild.gate.verdict import Finding, Verdict
-from cudabuild.render import cells
+from cudabuild.render import cells, cures
 from cudabuild.render.html.table import Table
-from cudabuild.report.model import Function, Kernel, Report
+from cudabuild.report.model import Report
 
-_MOST_FINDINGS = 200
+_OPEN_FINDINGS, _MOST_FINDINGS = 3, 200
 _MOST_CAVEATS = 5
 _OUTCOMES = (("pass", "Passed"), ("fail", "Failed"), ("unknown", "Cannot judge"))
 
@@ -50,17 +50,29 @@ def changes(verdict: Verdict | None, table: Table) -> str:
         cards.append(
             f'<li>{rest} more: the <a href="#show=regressed">table</a> starts with them.</li>'
         )
-    return f'<ol tabindex="0" aria-label="Findings">{"".join(cards)}</ol>'
+    first, others = "".join(cards[:_OPEN_FINDINGS]), "".join(cards[_OPEN_FINDINGS:])
+    more = cells.count(len(findings) - _OPEN_FINDINGS, "more finding")
+    folded = f"<details><summary>{more}</summary><ol>{others}</ol></details>" if others else ""
+    return f'<ol aria-label="Findings">{first}</ol>{folded}'
 
 
-def steps(verdict: Verdict | None, commands: Commands) -> str:
+def steps(verdict: Verdict | None, commands: Commands, table: Table) -> str:
     if not verdict:
         listed = [("Accept this build, and commit the file", shlex.join(commands.accept))]
     else:
         listed = cells.next_steps(verdict, commands.accept, commands.inputs)[::-1]
-        fixes = dict.fromkeys(finding.fix for finding in verdict.of("cannot-judge") if finding.fix)
+        failures = verdict.of("failure")
+        remedies = (cures.cure_of(f, table.row_of(f)) or f.message for f in failures[:1])
+        listed[:0] = [(remedy[0].upper() + remedy[1:].rstrip("."), "") for remedy in remedies]
+        if verdict.against and any(finding.kind.endswith("spill") for finding in failures):
+            listed.append(("To accept a spill, give its kernel a limit with max-spill-bytes", ""))
+        fixes = dict.fromkeys(f.fix or f.message for f in verdict.of("cannot-judge"))
         listed += [(f"So that it can be judged: {fix}", "") for fix in list(fixes)[:_MOST_CAVEATS]]
-        if not listed and any(finding.kind == "improved" for finding in verdict.findings):
+        if (
+            commands.accept
+            and not listed
+            and any(finding.kind == "improved" for finding in verdict.findings)
+        ):
             listed = [("To keep the improvement", shlex.join(commands.accept))]
     items = (
         f"<li>{escape(purpose)}{f':<pre>{escape(command)}</pre>' if command else '.'}</li>"
@@ -71,14 +83,17 @@ def steps(verdict: Verdict | None, commands: Commands) -> str:
 
 def _because(verdict: Verdict | None) -> str:
     if not verdict:
-        return "These figures were not compared with anything."
+        return "No limit is broken, and these figures were not compared with anything."
     judged = cells.count(verdict.rows_judged, "row")
+    judged += f", against {verdict.against}" if verdict.against else ""
     if verdict.exit_status == 1:
         return f"{cells.count(len(verdict.of('failure')), 'finding')} in {judged}."
     if verdict.exit_status == 2:
         first = verdict.of("cannot-judge")[0]
         return f"{first.source}: {first.message}" if first.source else first.message
     warned = f" It has {warnings}." if (warnings := cells.warnings_by_kind(verdict)) else ""
+    if verdict.is_limits_only:
+        return f"No limit is broken, in {judged}. They were compared with no baseline.{warned}"
     return f"No spill grew and no limit is broken, in {judged}.{warned}"
 
 
@@ -88,36 +103,15 @@ def _card(finding: Finding, table: Table) -> str:
     where = ", ".join(
         dict.fromkeys(filter(None, (finding.source, finding.target, finding.variant, finding.arch)))
     )
-    has_figures = finding.before is not None and finding.after is not None
+    # One part can grow while the total shrinks, and then only the message says what is wrong.
+    before, after = finding.before or 0, finding.after
+    has_figures = after is not None and (after > before or finding.kind == "improved")
     parts = [
         f'<span class="badge">{cells.SEVERITY_TITLES[finding.severity]}</span> ',
         f'<a href="#{table.anchor(row)}">{name}</a>' if row else name,
         f' <span class="muted">{escape(where)}</span>',
-        f'<p class="figures">{finding.before} &rarr; <b>{finding.after}</b> spill bytes</p>'
-        * has_figures,
+        f'<p class="figures">{before} &rarr; <b>{after}</b> spill bytes</p>' * has_figures,
         f"<p>{escape(finding.message)}</p>",
-        f'<p class="fix">{escape(fix)}</p>'
-        if (fix := finding.fix or _remedy(finding, row))
-        else "",
+        f'<p class="fix">{escape(fix)}</p>' if (fix := cures.cure_of(finding, row)) else "",
     ]
     return f'<li class="{finding.severity}">{"".join(parts)}</li>'
-
-
-def _remedy(finding: Finding, row: Function | None) -> str:
-    if finding.severity != "failure" or not row:
-        return ""
-    if finding.kind == "improved":
-        return "Update the baseline."
-    if finding.kind in ("limit", "block-size"):
-        hint = (
-            cells.next_level(row) if isinstance(row, Kernel) and row.occupancy is not None else ""
-        )
-        return (
-            f"{hint} Bring the kernel within the limit, or change that in pyproject.toml.".lstrip()
-        )
-    if isinstance(row, Kernel) and row.launch_bounds:
-        return (
-            f"It has {row.registers} registers under launch bounds of {row.launch_bounds} threads: "
-            "ask for fewer blocks or threads there, or keep fewer values live."
-        )
-    return "Keep fewer values live, as by unrolling less, or raise any -maxrregcount."

@@ -53,12 +53,23 @@ function holdsInOrder(text, pieces) {
   return pieces.every((piece) => (at = text.indexOf(piece, at)) >= 0 && (at += piece.length) >= 0);
 }
 
+// A name or label as it is shown, with * for anything; or else its words, in any order.
+function matcher(text) {
+  const whole = squeezed(text).split("*");
+  const words = text.toLowerCase().split(/\s+/).map((word) => word.split("*"));
+  return (subject) => holdsInOrder(subject, whole) || words.every((pieces) => holdsInOrder(subject, pieces));
+}
+
 function filter() {
-  const [name, source] = ["name", "source"].map((id) => squeezed(byId(id).value).split("*"));
+  const [hasName, hasSource] = ["name", "source"].map((id) => matcher(byId(id).value));
   const [target, arch, show] = ["target", "arch", "show"].map((id) => byId(id).value);
+  const typed = squeezed(byId("name").value);
+  // A whole label means that kernel alone, although its words may fit many.
+  const labelled = rows.some((row) => (row.label ??= squeezed(row.cells[0])) === typed);
   view.matching = view.sorted.filter((row) =>
-    holdsInOrder((row.squeezed ??= squeezed(row.name)), name) && holdsInOrder(squeezed(row.source), source) &&
-    (!target || row.target === target) && (!arch || row.arch === arch) &&
+    (labelled ? (row.label ??= squeezed(row.cells[0])) === typed
+      : hasName((row.words ??= [row.name, row.cells[0], row.variant].map(squeezed).join("\n")))) &&
+    hasSource(squeezed(row.cells[1])) && (!target || row.target === target) && (!arch || row.arch === arch) &&
     (!show || (show === "regressed" ? row.state === show : row.stores || row.loads)));
 }
 
@@ -86,14 +97,63 @@ function showRows(first, end) {
 function render({ reveal = false } = {}) {
   sort();
   filter();
-  const opened = reveal ? view.matching.findIndex((row) => row.id === state.get("open")) : 0;
-  const first = Math.floor(Math.max(opened, 0) / pageRows) * pageRows;
+  const wanted = state.get("open");
+  const opened = view.matching.findIndex((row) => row.id === wanted);
+  const first = reveal ? Math.floor(Math.max(opened, 0) / pageRows) * pageRows : 0;
   showRows(first, first + pageRows);
+  const isMissing = wanted && !rows.some((row) => row.id === wanted);
+  byId("notice").textContent = isMissing ? "The kernel of this link is not in this report. It may have been renamed or removed." : "";
   const chosen = reveal && byId("detail")?.previousElementSibling;
   if (chosen) {
     chosen.scrollIntoView();
     chosen.querySelector("button").focus({ preventScroll: true });
+  } else if (reveal ? isMissing : byId("kernels").getBoundingClientRect().top < 0) {
+    byId("filters").scrollIntoView();
   }
+}
+
+// The place on the page belongs to the entry in the history, not to the address.
+function rememberPlace() {
+  try {
+    history.replaceState({ top: scrollY, first: view.first, end: view.end }, "");
+  } catch {} // a browser may limit how often
+}
+
+function arrive() {
+  const place = history.state;
+  follow();
+  render({ reveal: true });
+  const isReload = !view.hasArrived && performance.getEntriesByType("navigation")[0]?.type === "reload";
+  view.hasArrived = true;
+  if (place && !(isReload && byId("detail"))) {
+    showRows(place.first, place.end);
+    scrollTo(0, place.top);
+  }
+}
+
+function showMore(first, end, firstNew) {
+  showRows(first, end);
+  byId(view.matching[Math.max(firstNew, 0)].id).querySelector("button").focus();
+  rememberPlace();
+}
+
+function copyable(pre) {
+  const button = element("button", { type: "button", "aria-live": "polite" }, "Copy");
+  button.addEventListener("click", async () => {
+    getSelection().selectAllChildren(pre);
+    // The clipboard's own interface is missing on plain http, where CI servers often show the page.
+    const copied = await navigator.clipboard?.writeText(pre.textContent).then(() => true, () => false);
+    button.textContent = copied || document.execCommand("copy") ? "Copied" : "Selected";
+  });
+  return element("div", { class: "command" }, pre, button);
+}
+
+function setTheme(theme) {
+  try {
+    if (theme) localStorage.setItem("cudabuild-theme", theme);
+    theme = localStorage.getItem("cudabuild-theme");
+  } catch {} // a sandboxed page has no storage
+  document.documentElement.style.colorScheme = theme ?? "";
 }
 
 function plot(row) {
@@ -119,14 +179,14 @@ const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replac
 
 function showDetail() {
   byId("detail")?.remove();
-  body.querySelector("[aria-expanded=true]")?.setAttribute("aria-expanded", "false");
+  body.querySelector("button[aria-expanded=true]")?.setAttribute("aria-expanded", "false");
   const index = view.matching.slice(view.first, view.end).findIndex((row) => row.id === state.get("open"));
   if (index < 0) return;
   const [row, above] = [view.matching[view.first + index], body.rows[index]];
   const facts = element("dl", {}, ...row.facts.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {}, text)]));
-  const place = [["--source", row.source], ["--arch", row.arch]].filter(([, value]) => value).flat();
-  const command = element("pre", {}, ["cudabuild", "explain", row.name, ...explain, ...place].map(quoted).join(" "));
-  const words = element("div", {}, element("code", {}, row.name), facts, command);
+  const place = [["--source", row.source ?? row.target], ["--arch", row.arch], ["--variant", row.variant]].filter(([, value]) => value).flat();
+  const command = explain && element("pre", {}, ["cudabuild", "explain", row.name, ...explain, ...place].map(quoted).join(" "));
+  const words = element("div", {}, element("code", {}, row.name), facts, command ? copyable(command) : "");
   above.after(element("tr", { id: "detail" }, element("td", {}, words, ...(row.next ? [plot(row)] : []))));
   above.querySelector("button").setAttribute("aria-expanded", "true");
 }
@@ -149,12 +209,12 @@ byId("filters").addEventListener("input", ({ target }) => {
   render();
 });
 byId("filters").addEventListener("submit", (event) => event.preventDefault());
-byId("more").addEventListener("click", () => showRows(view.first, view.end + pageRows));
-byId("earlier").addEventListener("click", () => showRows(view.first - pageRows, view.end));
+byId("more").addEventListener("click", () => showMore(view.first, view.end + pageRows, view.end));
+byId("earlier").addEventListener("click", () => showMore(view.first - pageRows, view.end, view.first - 1));
 byId("theme").addEventListener("click", () => {
   const style = document.documentElement.style;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = isDark ? "light" : "dark";
+  setTheme(isDark ? "light" : "dark");
 });
 for (const link of document.querySelectorAll("nav a")) {
   link.addEventListener("click", (event) => {
@@ -167,13 +227,12 @@ for (const link of document.querySelectorAll("nav a")) {
 }
 addEventListener("hashchange", () => {
   if (location.hash === `#${state.size ? state : "show="}`) return; // our own change
-  follow();
-  render({ reveal: true });
+  arrive();
 });
-addEventListener("pageshow", () => {
-  follow();
-  render({ reveal: true });
-});
+addEventListener("pageshow", arrive);
+for (const kind of ["click", "input", "scrollend"]) addEventListener(kind, rememberPlace, { capture: true });
+for (const pre of document.querySelectorAll("#steps pre")) pre.parentElement.append(copyable(pre));
+setTheme();
 byId("filters").hidden = byId("theme").hidden = false;
 byId("cut")?.remove();
 history.scrollRestoration = "manual"; // a reload returns to the open kernel

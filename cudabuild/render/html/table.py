@@ -7,7 +7,7 @@ from typing import Any
 from cudabuild._util.files import digest
 from cudabuild.gate.verdict import Finding, Verdict
 from cudabuild.measure.occupancy import next_level, registers_curve
-from cudabuild.render import cells
+from cudabuild.render import cells, cures
 from cudabuild.render.labels import labels
 from cudabuild.report.model import Function, Kernel, Report
 from cudabuild.report.reports import worst_first
@@ -69,6 +69,11 @@ class Table:
             return state
         return "" if not row.worst_spill else "accepted" if self._is_judged else "spills"
 
+    def widest_figure(self) -> int:
+        """In digits, so that no column breaks a figure."""
+        figures = (text for row in self.rows for text in self._cells(row)[4:])
+        return max(map(len, figures), default=0)
+
     def headings(self, *, plain: bool = False) -> str:
         each = (
             f"<th>{title}</th>" if plain else f'<th scope="col" data-key="{key}">{title}</th>'
@@ -110,6 +115,7 @@ class Table:
                     "name": row.name,
                     "source": row.source,
                     "target": row.target,
+                    "variant": row.variant,
                     "arch": row.arch,
                     "registers": kernel and kernel.registers,
                     "stores": stores,
@@ -178,8 +184,8 @@ def _facts(row: Function) -> list[tuple[str, str]]:
 def _next_step(kernel: Kernel) -> dict[str, object] | None:
     if kernel.occupancy is None:
         return None
-    level = next_level(kernel)
+    level = None if kernel.worst_spill else next_level(kernel)
     return {
-        "text": cells.next_level(kernel),
+        "text": cures.spill_cure(kernel) if kernel.worst_spill else cures.next_level(kernel),
         "at": level and [(kernel.registers or 0) - level.fewer_registers, level.fraction],
     }

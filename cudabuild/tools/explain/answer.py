@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from cudabuild.gate.slowdowns import CURES, KEEP_WGMMA_IN_FLIGHT
-from cudabuild.render import cells, text
+from cudabuild.render import cells, cures, text
 from cudabuild.report.model import Kernel
 from cudabuild.tools.explain.disassembly import Line
 from cudabuild.tools.explain.explanation import Explanation
@@ -34,7 +34,7 @@ def as_text(explanation: Explanation) -> str:
             f"Occupancy is {cells.percent(row.occupancy)} with {row.block_size} threads "
             f"({row.block_size_from}), limited by {' and '.join(row.occupancy_limited_by)}"
             + ("." if room is None else f"; {_before_it_drops(room)}.")
-            + (f" {cells.next_level(row)}" if row.occupancy < 1 else "")
+            + (f" {cures.next_level(row)}" if row.occupancy < 1 and not row.worst_spill else "")
         )
     nothing = "Nothing spills to local memory." if row.shared_spill else "Nothing spills."
     lines += _lines("Lines that spill", explanation.lines) or ["", nothing]
