@@ -14,6 +14,7 @@ nav:
   - Start:
       - index.md
       - tutorial.md
+      - operators.md
       - concepts.md
   - Build:
       - load.md
@@ -31,6 +32,7 @@ nav:
       - slowdowns.md
       - ci.md
       - explain.md
+      - tuning.md
       - binaries.md
       - releasing.md
       - runtime.md

@@ -45,7 +45,7 @@ class Finished(NamedTuple):
         return self.stdout + self.stderr
 
 
-class Crew:
+class ProcessGroup:
     """The programs that several threads run for one purpose, so that all can be stopped."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class Crew:
         self._targets: set[int] = set()
 
     def call(self, work: Callable[[], T]) -> T:
-        _crew.set(self)
+        _group.set(self)
         return work()
 
     def stop(self) -> None:
@@ -75,11 +75,11 @@ class Crew:
                 self._targets.remove(target)
 
 
-_crew: ContextVar[Crew] = ContextVar("crew")
+_group: ContextVar[ProcessGroup] = ContextVar("process group")
 
 
-def current_crew() -> Crew:
-    return _crew.get(Crew())
+def current_group() -> ProcessGroup:
+    return _group.get(ProcessGroup())
 
 
 def which(name: str) -> str | None:
@@ -113,7 +113,7 @@ def run(
     except OSError as error:
         raise _cannot_start(argv[0], error.strerror, error) from error
     try:
-        with current_crew().holding(target):
+        with current_group().holding(target):
             streams = _read(child, timeout, on_output, give_up) if capture else ("", "")
         _, ending, usage = os.wait4(child.pid, 0)  # Popen's own wait drops the usage
     except TimeoutError:

@@ -13,7 +13,7 @@ from cudabuild.compilers import nvrtc
 from cudabuild.engine.strings import OPTIONS_ORIGIN, measure_with_nvcc, measure_with_nvrtc
 from cudabuild.flags import policy
 from cudabuild.flags.command import Command, parse_command
-from cudabuild.measure.derived import with_derived
+from cudabuild.measure.assemble import with_derived
 from cudabuild.report.model import Report
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, shell_args

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.console import conclusion, gating, messages, refs
+from cudabuild.console import after_build, gating, messages, refs
 from cudabuild.console.inputs import Inputs
 from cudabuild.gate.diff import Change, Diff, change_of, diff, paired
 from cudabuild.render import ci, diff_text, markdown
@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
             )
     formats: dict[str, Callable[[Diff], str]] = {
         "text": lambda d: diff_text.diff(
-            d, conclusion.terminal_width(), whole=args.all or bool(args.code)
+            d, after_build.terminal_width(), whole=args.all or bool(args.code)
         ),
         "json": as_json,
         "markdown": markdown.diff,

@@ -1,7 +1,7 @@
 """`cudabuild measure`."""
 
 from cudabuild.cli import arguments
-from cudabuild.console import conclusion
+from cudabuild.console import after_build
 from cudabuild.engine.project_measure import WITHOUT_CONCLUSION, measure_project
 from cudabuild.engine.reporting import current_report
 from cudabuild.records import saved_kernels
@@ -17,4 +17,4 @@ def main(argv: list[str]) -> int:
         return measure_project(config, env)
     # The gate must wait for the last of several parts.
     status = measure_project(config, env | WITHOUT_CONCLUSION)
-    return status or conclusion.conclude(current_report(config), config)
+    return status or after_build.conclude(current_report(config), config)

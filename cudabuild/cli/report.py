@@ -6,7 +6,7 @@ from pathlib import Path
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.console import conclusion, messages, verdict_page
+from cudabuild.console import after_build, messages, verdict_page
 from cudabuild.console.inputs import read_inputs
 from cudabuild.render import cells, markdown, spreadsheet, text
 from cudabuild.report.reports import files_selected, select
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
     folder = Path(args.inputs[0]) if args.inputs else config.report_dir
     formats = {
         "text": lambda: (
-            conclusion.table(report, args.top, args.all)
+            after_build.table(report, args.top, args.all)
             + text.slowest(slowest_in(folder, text.SLOWEST_SHOWN))
         ),
         "json": lambda: as_json(report),

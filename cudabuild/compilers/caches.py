@@ -13,7 +13,7 @@ from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import variables
-from cudabuild.toolchain.masquerade import behind_cache, cache_of
+from cudabuild.toolchain.discovery import behind_cache, cache_of
 from cudabuild.toolchain.toolkit import program_digest
 
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh")

@@ -17,7 +17,7 @@ from cudabuild.freshness.dependencies import read_depfile
 from cudabuild.freshness.lookups import Lookups
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.settings.config import Config
-from cudabuild.toolchain.masquerade import behind_cache
+from cudabuild.toolchain.discovery import behind_cache
 
 _NAME_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
 _ABOUT_THE_LIST = re.compile(r"(?:-Wp,)?-M|--write-(?:user-)?dependencies")

@@ -11,7 +11,7 @@ from cudabuild._util import files, process
 from cudabuild._util.paths import is_within
 from cudabuild.toolchain import variables
 from cudabuild.toolchain.compatibility import release_of
-from cudabuild.toolchain.masquerade import cache_of
+from cudabuild.toolchain.discovery import cache_of
 
 FAILURE = re.compile(r"^sccache: (error|caused by|encountered fatal error).*", re.MULTILINE)
 

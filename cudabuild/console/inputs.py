@@ -16,10 +16,10 @@ from cudabuild.engine.reporting import read_folder
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
 from cudabuild.measure import jit_caches
+from cudabuild.measure.assemble import with_derived
 from cudabuild.measure.binaries import containers
 from cudabuild.measure.binaries.containers import Unit
 from cudabuild.measure.binaries.reading import WantsArch, read_binaries
-from cudabuild.measure.derived import with_derived
 from cudabuild.measure.logs import read_log
 from cudabuild.records.current import current_bundles
 from cudabuild.report.model import Report

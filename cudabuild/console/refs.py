@@ -13,11 +13,11 @@ from cudabuild._util import files, git, read_log
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import PACKAGE, is_within, user_cache
 from cudabuild._util.user_cache import holding, note_growth
-from cudabuild.console import borrowed_files, messages
+from cudabuild.console import checkout_leaks, messages
 from cudabuild.console.quiet_build import QuietBuild
 from cudabuild.engine.project_measure import OWN_TREE, WITHOUT_CONCLUSION, measure_project
 from cudabuild.engine.reporting import read_folder
-from cudabuild.measure.derived import with_derived
+from cudabuild.measure.assemble import with_derived
 from cudabuild.report.model import PREBUILT, Report
 from cudabuild.report.records import Record
 from cudabuild.report.reports import merge
@@ -25,7 +25,7 @@ from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_config
 
 
-class Measured(NamedTuple):
+class RefReport(NamedTuple):
     folders: list[str]  # one for each set of archs
     report: Report
     added_archs: list[str]  # that the ref's own settings do not ask for
@@ -69,7 +69,7 @@ class Ref:
         """After `measure`."""
         return (self._root / path).exists()
 
-    def measure(self, like: Report, records: Sequence[Record]) -> Measured:
+    def measure(self, like: Report, records: Sequence[Record]) -> RefReport:
         """With the nvcc and archs of `like`. It compiles only what is not current."""
         inside = self._config.root.relative_to(self._top)
         with holding(user_cache() / "refs" / files.digest(self._commit, str(inside))) as home:
@@ -87,12 +87,12 @@ class Ref:
                     fix = f"fetch that commit of the submodule {submodules[0]}, or {fix}"
                 cause = f"{self.label}, does not build from its tracked files: {builds.why}"
                 raise CudabuildError(cause, fix)
-            checkout = borrowed_files.Checkout(self._top, self._changed, like, self._config)
-            read = borrowed_files.files_read(measured.folders, builds.log, builds.root)
-            borrowed_files.refuse(read, checkout, home, self.label)
+            checkout = checkout_leaks.Checkout(self._top, self._changed, like, self._config)
+            read = checkout_leaks.files_read(measured.folders, builds.log, builds.root)
+            checkout_leaks.refuse(read, checkout, home, self.label)
         return measured
 
-    def _with_all_archs(self, builds: "_Builds", like: Report) -> Measured | None:
+    def _with_all_archs(self, builds: "_Builds", like: Report) -> RefReport | None:
         words = _archs_of(like)
         may_differ = self._config.settings.gpus or any(
             map(self.has_changed, (*like.inputs, "pyproject.toml", "setup.py", "CMakeLists.txt"))
@@ -108,7 +108,7 @@ class Ref:
         if not builds.reports:
             return None
         report = with_derived(merge(builds.reports), self._config.settings)
-        return Measured(builds.folders, report, lacking if own else [])
+        return RefReport(builds.folders, report, lacking if own else [])
 
     @cached_property
     def _changed(self) -> set[str]:

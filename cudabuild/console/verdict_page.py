@@ -86,7 +86,7 @@ def _page(
     inputs: Sequence[str],
     selection: Selection,
 ) -> str:
-    from cudabuild.render.html import answers, page
+    from cudabuild.render.html import page, verdict_section
 
     def portable(words: Sequence[str]) -> list[str]:
         """Others read the page, on machines with other folders."""
@@ -103,7 +103,7 @@ def _page(
 
     accept, explained = gating.commands_for(config, inputs, selection)
     has_file = not verdict or not (verdict.against or verdict.is_limits_only)
-    commands = answers.Commands(
+    commands = verdict_section.Commands(
         portable(accept) if has_file else [], None if explained is None else portable(explained)
     )
     times = times_in(Path(inputs[0]) if inputs else config.report_dir)

@@ -52,7 +52,7 @@ class Declaration(NamedTuple):
     is_definition: bool
 
 
-class Contents(NamedTuple):
+class FileDeclarations(NamedTuple):
     """Of one file. Every branch of an #if counts, but for `#if 0`."""
 
     functions: list[Declaration]
@@ -62,7 +62,7 @@ class Contents(NamedTuple):
     words: set[str]
 
 
-def read_declarations(text: str) -> Contents:
+def read_declarations(text: str) -> FileDeclarations:
     return _Reader().read(text)
 
 
@@ -74,14 +74,14 @@ class _Place(NamedTuple):
 
 class _Reader:
     def __init__(self) -> None:
-        self._found = Contents([], [], {}, [], set())
+        self._found = FileDeclarations([], [], {}, [], set())
         self._scopes: tuple[Scope, ...] = ()
         self._statement: list[Token] = []
         self._depth = 0
         self._is_divided = False
         self._branches: list[tuple[_Place, bool]] = []  # where each #if began; whether it is off
 
-    def read(self, text: str) -> Contents:
+    def read(self, text: str) -> FileDeclarations:
         comments: list[str] = []
         end = 0
         for match in _TOKEN.finditer(text):

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.engine.declarations import Contents, Declaration, Parameter, read_declarations
+from cudabuild.engine.declarations import (
+    Declaration,
+    FileDeclarations,
+    Parameter,
+    read_declarations,
+)
 from cudabuild.settings.loading import suggest
 
 _ENTRY = re.compile(
@@ -19,7 +24,7 @@ _ENTRY = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class FunctionName(NamedTuple):
     """One item of `functions`, such as `scale<float>` or `small=ns::tile<32>`."""
 
     name: str  # in Python
@@ -58,26 +63,28 @@ class Exposed(NamedTuple):
         return having[0] if len(defaults) == 1 else None
 
 
-def entry_of(text: str) -> Entry:
+def entry_of(text: str) -> FunctionName:
     found = _ENTRY.fullmatch(text)
     if not found or text.count("<") != text.count(">"):
         raise CudabuildError(
             f"{text!r} in functions is not a name",
             "write it as scale, ns::scale, scale<float> or other_name=scale<float>",
         )
-    return Entry(found["alias"] or found["name"], found["function"], found["arguments"] or "")
+    return FunctionName(
+        found["alias"] or found["name"], found["function"], found["arguments"] or ""
+    )
 
 
 class Sources:
     """Each source with the headers that it includes from its own folder."""
 
     def __init__(self, sources: Sequence[str], cwd: str) -> None:
-        self.files: dict[str, Contents] = {}
+        self.files: dict[str, FileDeclarations] = {}
         # Only nvcc can compile a header that launches a kernel.
         ordered = sorted(sources, key=lambda source: not source.endswith(".cu"))
         self._parts = {s: list(self._read(os.path.join(cwd, s), {}).values()) for s in ordered}
 
-    def _read(self, path: str, seen: dict[str, Contents]) -> dict[str, Contents]:
+    def _read(self, path: str, seen: dict[str, FileDeclarations]) -> dict[str, FileDeclarations]:
         path = os.path.realpath(path)
         if path not in self.files:
             self.files[path] = read_declarations(Path(path).read_text(errors="replace"))
@@ -100,7 +107,7 @@ class Sources:
                 )
         return list(map(self._find, by_name.values()))
 
-    def _find(self, entries: Sequence[Entry]) -> Exposed:
+    def _find(self, entries: Sequence[FunctionName]) -> Exposed:
         (name, function, arguments), instances = entries[0], [e.arguments for e in entries]
         found = {source: _declared(function, parts) for source, parts in self._parts.items()}
         on_host = {s: [d for d in ds if "__global__" not in d.result] for s, ds in found.items()}
@@ -144,7 +151,7 @@ class Sources:
         )
 
 
-def _functions(parts: Iterable[Contents]) -> list[Declaration]:
+def _functions(parts: Iterable[FileDeclarations]) -> list[Declaration]:
     return [declaration for part in parts for declaration in part.functions]
 
 
@@ -153,7 +160,7 @@ def _full_name(declaration: Declaration) -> str:
     return "::".join([*scopes, declaration.name])
 
 
-def _declared(function: str, parts: Sequence[Contents]) -> list[Declaration]:
+def _declared(function: str, parts: Sequence[FileDeclarations]) -> list[Declaration]:
     """As C++ looks a name up: in its own namespace, and only then through `using`."""
     namesakes = [d for d in _functions(parts) if d.name == function.rpartition("::")[2]]
     spelled = {d: "::".join([*(s.name for s in d.scopes if s.name), d.name]) for d in namesakes}

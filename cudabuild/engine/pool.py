@@ -45,7 +45,7 @@ def run_all(
     """After a failure nothing more starts. `on_done` is called in the caller's thread."""
     ordered = _in_starting_order(work, config)
     slots = JobSlots(Path(work[0].workspace or "", "slots"), jobs.number)
-    crew, failed = process.Crew(), threading.Event()
+    group, failed = process.ProcessGroup(), threading.Event()
 
     def run(step: Step, threads: int) -> Done | None:
         if failed.is_set():
@@ -62,12 +62,12 @@ def run_all(
     with ThreadPoolExecutor(jobs.number + spare) as pool:
         try:
             pairs = zip(ordered, threads_for(ordered, jobs), strict=True)
-            for future in as_completed([pool.submit(crew.call, partial(run, *p)) for p in pairs]):
+            for future in as_completed([pool.submit(group.call, partial(run, *p)) for p in pairs]):
                 if done := future.result():
                     on_done(done)
         finally:
             failed.set()
-            crew.stop()
+            group.stop()
 
 
 def threads_for(work: Sequence[Step], jobs: capacity.Jobs) -> list[int]:

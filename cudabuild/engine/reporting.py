@@ -12,9 +12,8 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.engine import journal
 from cudabuild.freshness.project import without_removed_inputs
-from cudabuild.measure.assemble import assemble
-from cudabuild.measure.derived import with_derived
-from cudabuild.records import retiring
+from cudabuild.measure.assemble import assemble, with_derived
+from cudabuild.records import pruning
 from cudabuild.records.current import counted, current_bundles
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import Kind, Manifest, this_host
@@ -92,8 +91,8 @@ class Reporter:
         if sources:
             dropped = set(earlier.sources).difference(sources) if basis and not gaps else ()
             own = {file.path for file in ledger.manifests[self.name].files}
-            gone = retiring.after_build(ledger, self.name, dropped)
-            ledger.delist(retiring.left_over_files(ledger, gone, own))
+            gone = pruning.after_build(ledger, self.name, dropped)
+            ledger.delist(pruning.left_over_files(ledger, gone, own))
             ledger.read_unrecorded()
         return self.publish(ledger)
 

@@ -9,9 +9,8 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from cudabuild._util import files
+from cudabuild._util import files, git
 from cudabuild.freshness.fingerprint import Cause, Difference, Fingerprint, why_stale
-from cudabuild.freshness.generated import is_generated
 from cudabuild.freshness.tree import Tree
 from cudabuild.report.model import ObjectInfo, Report, is_deleted
 from cudabuild.report.records import UNVERIFIED, Bundle
@@ -136,3 +135,14 @@ def _as_asked(extension: Extension) -> dict[str, object]:
         for key, value in msgspec.to_builtins(extension).items()
         if key in _ALWAYS_IN_THE_RECIPE or value != unset[key]
     }
+
+
+@cache
+def is_generated(path: str, root: Path) -> bool:
+    """Going by git's ignore rules, which say nothing where they cover the whole project."""
+    return _is_ignored(path, root) and not _is_ignored(".", root)
+
+
+@cache
+def _is_ignored(path: str, root: Path) -> bool:
+    return git.is_ignored(path, root)

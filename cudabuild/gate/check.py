@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import evidence, jit, limits, slowdowns, supported_gpus
+from cudabuild.gate import jit, limits, slowdowns, supported_gpus, validity
 from cudabuild.gate.accounts import Account, Accountant
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.comparison import Comparison
@@ -32,11 +32,11 @@ def check(
     options: Options,
 ) -> Verdict:
     selection = options.selection
-    findings = list(evidence.unbuilt(report, selection))
-    findings += evidence.unmatched_sources(report, baseline, selection)
+    findings = list(validity.unbuilt(report, selection))
+    findings += validity.unmatched_sources(report, baseline, selection)
     shown = select(report, selection)
     report = jit.gated(shown, settings)
-    rows, doubts = evidence.weigh(report, tree)
+    rows, doubts = validity.rows_to_judge(report, tree)
     findings += [*doubts, *_limit_findings(rows, settings)]
     findings += limits.size_breach(report, settings.max_device_code_mb)
     accounts: list[Account] = []

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import evidence, jit, matching, slowdowns, supported_gpus
+from cudabuild.gate import jit, matching, slowdowns, supported_gpus, validity
 from cudabuild.gate.accounts import Account, Accountant, Old
 from cudabuild.gate.baseline import NO_SOURCE, Baseline, Entry, Section, entries_of, section_key
 from cudabuild.gate.places import toolkit_label, toolkit_of
@@ -29,7 +29,7 @@ def updated(
     `prune` drops those too, from the toolkits that were used.
     """
     report = jit.gated(report, settings)
-    rows, doubts = evidence.weigh(report if prune else _built_part(report), tree)
+    rows, doubts = validity.rows_to_judge(report if prune else _built_part(report), tree)
     if doubts:
         reasons = [f"{d.source}: {d.message}" if d.source else d.message for d in doubts]
         raise CudabuildError(

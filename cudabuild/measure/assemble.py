@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cudabuild.measure import completion, rows
 from cudabuild.measure.discarding import discarded_blocks
+from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.measure.variants import variant_names
 from cudabuild.report.model import (
     Function,
@@ -19,7 +20,8 @@ from cudabuild.report.model import (
 )
 from cudabuild.report.records import Block, Bundle, Figures, Record
 from cudabuild.report.reports import agreed, agreed_inputs, normalised
-from cudabuild.report.size import summed
+from cudabuild.report.size import size_of, summed
+from cudabuild.settings.model import Settings
 
 
 def assemble(bundles: Sequence[Bundle]) -> Report:
@@ -187,3 +189,7 @@ def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> ro
         toolkit=release_name(info.toolkit),
         optimized=not info.unoptimized_by,
     )
+
+
+def with_derived(report: Report, settings: Settings) -> Report:
+    return replace(with_occupancy(report, settings), size=size_of(report))

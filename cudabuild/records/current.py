@@ -10,7 +10,7 @@ from cudabuild._util.context import enclosing_run_id
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown, some_of
 from cudabuild.freshness.project import ProjectTree, recipe, settings_digest
-from cudabuild.records import retiring, saved_kernels
+from cudabuild.records import pruning, saved_kernels
 from cudabuild.records.counting import Counted, count, is_older
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import FinishedFile, Manifest, located, this_host
@@ -56,8 +56,8 @@ def files_that_hold(ledger: Ledger, hashes: set[str]) -> list[FinishedFile]:
 
 
 def _as_the_files_are(ledger: Ledger, run: str | None) -> Iterator[Gap]:
-    gone = retiring.of_deleted_sources(ledger, only_built_here=True)
-    ledger.delist(retiring.left_over_files(ledger, gone))
+    gone = pruning.of_deleted_sources(ledger, only_built_here=True)
+    ledger.delist(pruning.left_over_files(ledger, gone))
     before, changed = ledger.holdings(), ledger.look_again()
     if single := {n: m for n, m in ledger.calls().items() if m.run in (None, run) and m.records}:
         hashes = {

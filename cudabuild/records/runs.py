@@ -12,7 +12,7 @@ from cudabuild._util.paths import some_of
 from cudabuild.freshness.project import ProjectTree, without_removed_inputs
 from cudabuild.freshness.scripts import hash_scripts, scripts_above
 from cudabuild.measure.assemble import assemble
-from cudabuild.records import build_trees, retiring
+from cudabuild.records import build_trees, pruning
 from cudabuild.records.counting import count
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import FinishedFile, Manifest, located, portable
@@ -43,10 +43,10 @@ def settle(ledger: Ledger, name: str, run: Run, started: int, *, succeeded: bool
     ledger.list_files(name, [*kept, *made])
     if not succeeded:
         return written
-    gone = retiring.of_deleted_sources(ledger) + retiring.after_run(
+    gone = pruning.of_deleted_sources(ledger) + pruning.after_run(
         ledger, run.id, run.command, before
     )
-    left_over = retiring.left_over_files(ledger, gone, {file.path for file in made})
+    left_over = pruning.left_over_files(ledger, gone, {file.path for file in made})
     ledger.delist(left_over)
     ledger.read_unrecorded()
     passed_over = ledger.manifests[name].passed_over

@@ -16,7 +16,7 @@ FORMAT, VERSION = "cudabuild-kernels", 1
 SAVE_AGAIN = f"on a GPU, run `cudabuild run --save-kernels -- COMMAND`, and commit {FILE}"
 
 
-class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class SavedLaunch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One specialisation of a kernel."""
 
     variant: str
@@ -35,7 +35,7 @@ class SavedKernel(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tuner: str | None = None  # the name by which the module holds its autotuner
     configs: list[dict[str, Any]] = []
     saved_on: list[int]
-    launches: list[Launch]
+    launches: list[SavedLaunch]
 
 
 class _Document(Struct, frozen=True, kw_only=True):

@@ -12,10 +12,10 @@ from cudabuild._util import process
 from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError, NoNvccError
 from cudabuild._util.paths import installed
+from cudabuild._util.process import which
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import shell_args
 from cudabuild.toolchain import torch as pytorch
-from cudabuild.toolchain.masquerade import behind_cache
 
 INSTALL_ADVICE = (
     'add "cudabuild[nvcc]" to the build requirements (or pip install '
@@ -145,3 +145,17 @@ def _usual() -> list[Found]:
 
 def _is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def behind_cache(name: str) -> str:
+    """The compiler that a link to ccache or sccache stands for, as in /usr/lib/ccache."""
+    if not cache_of(name):
+        return name
+    on_path = (which(os.path.join(f, os.path.basename(name))) for f in os.get_exec_path())
+    return next((path for path in on_path if path and not cache_of(path)), name)
+
+
+def cache_of(name: str) -> str | None:
+    """The compiler cache that this program really is, if any."""
+    names = map(os.path.basename, (name, os.path.realpath(which(name) or name)))
+    return next((cache for cache in names if cache in ("ccache", "sccache")), None)

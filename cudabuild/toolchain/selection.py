@@ -10,7 +10,7 @@ from cudabuild.toolchain.toolkit import Toolkit, identify, own_host_compiler
 from cudabuild.toolchain.torch import Torch
 
 
-class Selection(NamedTuple):
+class SelectedTools(NamedTuple):
     toolkit: Toolkit
     nvcc: Found
     host: Found
@@ -30,7 +30,7 @@ def select_toolkit(
     host: Found | None = None,
     torch: Torch | None = None,
     cache_dir: Path | None = None,
-) -> Selection:
+) -> SelectedTools:
     """`ccbin` is from the user's flags, and `cxx` builds the rest of the module.
 
     `nvcc` and `host` are for a build tool that has chosen them already.
@@ -39,7 +39,7 @@ def select_toolkit(
     given = _given_to_nvcc(nvcc.path, ccbin)
     host = given or host or _default_host(cxx)
     toolkit = identify(real_nvcc(nvcc.path), host.path, cache_dir)
-    return Selection(toolkit, nvcc, host, needs_ccbin=not given)
+    return SelectedTools(toolkit, nvcc, host, needs_ccbin=not given)
 
 
 def _given_to_nvcc(nvcc: str, ccbin: str | None) -> Found | None:

@@ -10,7 +10,7 @@ from cudabuild._util import files, process
 from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.compatibility import release_of
-from cudabuild.toolchain.masquerade import behind_cache
+from cudabuild.toolchain.discovery import behind_cache
 from cudabuild.toolchain.trace import parse_trace, words_of
 from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 

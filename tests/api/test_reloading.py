@@ -74,8 +74,8 @@ def test_an_extension_keeps_its_iterators_and_shares_its_lists():
         assert (table.nvcc_flags, for_cxx, table.libraries) == (["-w"], ["-O1"], ["a", "b"])
 
 
-def test_a_sweep_gives_each_module_also_from_receipts(project, load, monkeypatch):
-    monkeypatch.setattr("cudabuild.api.loading.receipt._CLOCK_TICK_NS", -(10**12))
+def test_a_sweep_gives_each_module_also_from_the_cache(project, load, monkeypatch):
+    monkeypatch.setattr("cudabuild.api.loading.cached_load._CLOCK_TICK_NS", -(10**12))
     project.write("v/v.c", "int value(void) { return V; }")
 
     def sweep():

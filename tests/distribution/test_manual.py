@@ -3,11 +3,22 @@
 import re
 import shlex
 import sys
+import zipfile
 
 import pytest
-from support import BIN, REPOSITORY
+from support import BIN, REPOSITORY, tool
+from support.pytorch import with_torch
 
 BLOCK = re.compile(r'^```(?:console|\w+ title="([^"]*)")\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+USE_THE_WHEEL = """
+import sys; sys.modules["cudabuild"] = None
+import torch, demo
+x = torch.empty(3, 4, device="meta", requires_grad=True)
+demo.silu(x).sum().backward()
+print(torch.__version__, tuple(x.grad.shape))
+"""
 
 
 def as_script(page):
@@ -43,6 +54,30 @@ def test_the_tutorial_and_a_release(project, wheelhouse):
     for line in (*first, *second):
         position = output.find(line, position)
         assert position >= 0, f"{line}\nis not in:\n{output}"
+
+
+def operator_wheel(project):
+    script, shown = as_script("operators.md")
+    output = with_torch(project).run("bash", "-c", script, CUDABUILD_ARCHS="80")
+    assert [line for line in shown if line not in output] == [], output
+    zipfile.ZipFile(project.module("dist/*.whl")).extractall(project.root / "installed")
+
+
+def test_the_operator_tutorial(project):
+    operator_wheel(project)
+    assert "libtorch" not in project.run("readelf", "-d", project.module("installed/demo/*.so"))
+    project.run(sys.executable, "-c", USE_THE_WHEEL, cwd="installed", saying="(3, 4)")
+
+
+@pytest.mark.slow
+def test_the_same_wheel_serves_the_oldest_torch(project):
+    old = REPOSITORY / ".tools/old-torch"
+    if not old.exists():
+        packages = ("python=3.12", "pytorch-cpu=2.6", "numpy")
+        project.run(tool("micromamba"), "create", "-yq", "-p", old, "-c", "conda-forge", *packages)
+    operator_wheel(project)
+    said = project.run(old / "bin/python", "-c", USE_THE_WHEEL, cwd="installed", PYTHONPATH="")
+    assert said.startswith("2.6") and "(3, 4)" in said
 
 
 def test_the_readmes_string_compiles(project):

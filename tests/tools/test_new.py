@@ -10,8 +10,7 @@ from support.pytorch import with_torch
     "options",
     [
         "--cmake",
-        "--torch",
-        *(pytest.param(o, marks=pytest.mark.slow) for o in ("", "--cmake --torch")),
+        *(pytest.param(o, marks=pytest.mark.slow) for o in ("", "--torch", "--cmake --torch")),
     ],
 )
 def test_a_new_project_builds_passes_its_test_and_is_gated(project, options):

@@ -16,9 +16,9 @@ from cudabuild._util import files, progress
 from cudabuild._util.errors import CompileError
 from cudabuild._util.paths import user_cache
 from cudabuild._util.user_cache import holding, note_growth
-from cudabuild.api.loading.finishing import finish
-from cudabuild.api.loading.listener import Listener
-from cudabuild.api.loading.loaded import Library
+from cudabuild.api.loading.listener import LoadListener
+from cudabuild.api.loading.loadable_copy import finish
+from cudabuild.api.loading.loaded import LoadableModule
 from cudabuild.api.loading.request import Request
 from cudabuild.engine.build import Build
 from cudabuild.engine.functions import stand_in_for
@@ -42,11 +42,11 @@ class Inline(NamedTuple):
 
 
 class Built(NamedTuple):
-    library: Library
+    library: LoadableModule
     folder: Path  # in the cache
     report: Report
     records: list[Record]
-    listener: Listener
+    listener: LoadListener
     identity: str  # of the options and the sources' content
     watched: list[str]  # the files and folders that could make it stale; empty if unknown
 
@@ -71,7 +71,7 @@ def built(
     name, cwd = request.extension.name, os.getcwd()
     key = files.digest(request, list(strings), cwd, config.root_folder, sys.version, sys.prefix)
     wanted = (cache or user_cache() / "modules").resolve() / f"{name[:60]}-{key}"
-    listener = Listener(config.settings.verbose, shows_compiler=not is_quiet)
+    listener = LoadListener(config.settings.verbose, shows_compiler=not is_quiet)
     with progress.shown(first=3, every=30), holding(wanted) as folder:
         own = replace(config, settings=replace(config.settings, report_dir=str(folder / "report")))
         sources = expand_sources(request.extension.sources, Path(cwd), f"the module {name}")
@@ -95,7 +95,7 @@ def built(
             os.utime(kept)
             if listener.has_built:
                 _keep_the_newest(kept.parent)
-        for old in sorted(folder.glob("receipt-*"), key=os.path.getmtime)[:-_VERSIONS_KEPT]:
+        for old in sorted(folder.glob("load-*"), key=os.path.getmtime)[:-_VERSIONS_KEPT]:
             old.unlink()
         if listener.has_built and not cache:
             note_growth(folder, config.settings.cache_size_mb)

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from cudabuild._util.errors import CudabuildError, SpillWarning
 from cudabuild.api.loading import loaded
-from cudabuild.api.loading.loaded import Library
+from cudabuild.api.loading.loaded import LoadableModule
 
 _imported: dict[str, ModuleType] = {}  # by version
 _FIXES = {
@@ -21,7 +21,7 @@ class ImportFailure(CudabuildError, ImportError):
     """torch raises an ImportError for this too."""
 
 
-def import_library(library: Library) -> ModuleType:
+def import_library(library: LoadableModule) -> ModuleType:
     with loaded.opening(library) as path:
         if library.version not in _imported:
             _imported.setdefault(library.version, _import(library.name, library.version, path))

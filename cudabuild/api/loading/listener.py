@@ -10,7 +10,7 @@ from cudabuild.compilers.step import Outcome
 _SPILL_LINE = re.compile(r"^ptxas warning *: Registers are spilled.*\n", re.MULTILINE)
 
 
-class Listener:
+class LoadListener:
     def __init__(self, verbose: bool, *, shows_compiler: bool = True) -> None:
         """Without `shows_compiler`, what a compiler says becomes a warning."""
         self.warnings: list[str] = []

@@ -1,4 +1,4 @@
-"""load and load_inline. They import the engine only if a receipt does not spare the build."""
+"""load and load_inline. They import the engine only if something must be built."""
 
 import os
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Any
 
 from cudabuild._util.arguments import plain, plain_keywords
 from cudabuild._util.errors import CudabuildError
-from cudabuild.api.loading.receipt import Receipt
+from cudabuild.api.loading.cached_load import CachedLoad
 
 Source = str | os.PathLike[str]
 
@@ -15,14 +15,14 @@ Source = str | os.PathLike[str]
 def load(name: str, sources: Source | Iterable[Source], **keywords: Any) -> ModuleType:
     """Build `.cu`, C++ and C files, and import them. Takes CudaExtension's keywords."""
     name, paths, keywords = plain(name, "name"), plain(sources, "sources"), plain_keywords(keywords)
-    receipt = Receipt("load", name, paths, keywords)
-    if module := receipt.redeem():
+    cached = CachedLoad("load", name, paths, keywords)
+    if module := cached.load_if_current():
         return module
     from cudabuild.api.loading.loader import build_and_use, imported, with_sources
     from cudabuild.api.loading.request import request_from
 
     return build_and_use(
-        with_sources(request_from(name, keywords), paths), {}, imported, receipt=receipt
+        with_sources(request_from(name, keywords), paths), {}, imported, cached=cached
     )
 
 
@@ -33,12 +33,12 @@ def load_inline(source: str, *, name: str | None = None, **keywords: Any) -> Mod
             f"the source is a {type(source).__name__}, not a string", "for files, use load"
         )
     name, keywords = plain(name, "name"), plain_keywords(keywords)
-    receipt = Receipt("load_inline", name, source, keywords)
-    if module := receipt.redeem():
+    cached = CachedLoad("load_inline", name, source, keywords)
+    if module := cached.load_if_current():
         return module
     from cudabuild.api.loading.builder import Inline
     from cudabuild.api.loading.loader import build_and_use, imported, inline_request
 
     return build_and_use(
-        inline_request(source, name, keywords), {".cu": Inline(source)}, imported, receipt=receipt
+        inline_request(source, name, keywords), {".cu": Inline(source)}, imported, cached=cached
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cudabuild._util.errors import CudabuildError
 
 
-class Library(NamedTuple):
+class LoadableModule(NamedTuple):
     """A finished file in the cache, which never changes."""
 
     name: str
@@ -19,11 +19,11 @@ class Library(NamedTuple):
     operators: dict[str, bool] | None
 
 
-_opened: dict[str, Library] = {}  # by version
+_opened: dict[str, LoadableModule] = {}  # by version
 
 
 @contextlib.contextmanager
-def opening(library: Library) -> Iterator[str]:
+def opening(library: LoadableModule) -> Iterator[str]:
     """The path to open. Raises if that would run earlier code, or abort the process."""
     _require_same_shared_libraries(library)
     if library.version not in _opened and library.operators is not None:
@@ -41,11 +41,11 @@ def has_shared_types_of(name: str, but: str) -> bool:
     return any(other.shares_types for other in _other_versions(name, but))
 
 
-def _other_versions(name: str, version: str) -> list[Library]:
+def _other_versions(name: str, version: str) -> list[LoadableModule]:
     return [o for o in list(_opened.values()) if o.name == name and o.version != version]
 
 
-def _require_same_shared_libraries(library: Library) -> None:
+def _require_same_shared_libraries(library: LoadableModule) -> None:
     for other in list(_opened.values()):
         for name, hashes in library.needs.items():
             if set(hashes).isdisjoint(other.needs.get(name, hashes)):

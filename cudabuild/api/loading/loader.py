@@ -1,4 +1,4 @@
-"""The steps of a load that has no valid receipt: build, report, import and warn."""
+"""The steps of a load that is not cached: build, report, import and warn."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.api.loading import importer, loaded, publishing
 from cudabuild.api.loading.builder import Built, Inline, built
-from cudabuild.api.loading.receipt import Receipt
+from cudabuild.api.loading.cached_load import CachedLoad
 from cudabuild.api.loading.request import Request, request_from
 from cudabuild.api.result import inspection_of
 from cudabuild.engine.exposed import entry_of
@@ -57,7 +57,7 @@ def build_and_use(
     strings: Mapping[str, Inline],
     use: Callable[[Built], T],
     *,
-    receipt: Receipt | None = None,
+    cached: CachedLoad | None = None,
     verbose: bool = False,
     cache: Path | None = None,
 ) -> T:
@@ -73,9 +73,9 @@ def build_and_use(
         is_reload = request.extension.torch and loaded.has_shared_types_of(
             name, but=result.library.version
         )
-        if receipt and result.watched and not (gated or config.settings.verbose or is_reload):
+        if cached and result.watched and not (gated or config.settings.verbose or is_reload):
             report, watched = as_json(result.report), [*result.watched, str(config.baseline)]
-            receipt.write(result.folder, result.library, report, watched, others, spills)
+            cached.write(result.folder, result.library, report, watched, others, spills)
     importer.warn(others, spills, depth=4)
     return made
 

@@ -23,7 +23,7 @@ from cudabuild.settings.config import Config
 _IN_ANY_FILE = "::EmptyKernel<void>()"
 
 
-class Compiler:
+class VariantBuilder:
     def __init__(
         self, source: str, functions: Sequence[str], keywords: dict[str, Any], config: Config
     ) -> None:
@@ -39,15 +39,15 @@ class Compiler:
 
     def compile(self, variants: Sequence[Variant]) -> None:
         alone = self._in_batches(dict(enumerate(variants)))
-        crew = process.Crew()
+        group = process.ProcessGroup()
         with ThreadPoolExecutor(self._jobs) as pool:
             try:
                 work = (lambda n=n: self._alone(n, variants[n]) for n in alone)
-                for future in [pool.submit(crew.call, each) for each in work]:
+                for future in [pool.submit(group.call, each) for each in work]:
                     future.result()
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
-                crew.stop()
+                group.stop()
         for message in dict.fromkeys(map(batching.without_namespace, self._warnings)):
             warnings.warn(message, stacklevel=3)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from cudabuild._util.arguments import plain, plain_keywords
 from cudabuild._util.errors import CudabuildError
-from cudabuild.api.tuning.compiling import Compiler
+from cudabuild.api.tuning.compiling import VariantBuilder
 from cudabuild.api.tuning.results import Tuning, Value, Variant
 from cudabuild.api.tuning.timing import Footprint, time_variants
 from cudabuild.engine.exposed import entry_of
@@ -50,7 +50,7 @@ def tune(
         folders = [folders] if isinstance(folders, str) else folders
         keywords["include_dirs"] = [str(path.parent), *folders]
         source = path.read_text(encoding="utf-8-sig", errors="replace")
-    compiler = Compiler(source.removeprefix("\ufeff"), functions, keywords, load_config())
+    compiler = VariantBuilder(source.removeprefix("\ufeff"), functions, keywords, load_config())
     compiler.compile(variants)
     if args is not None and compiler.footprints:
         time_variants(*_that_take(args, variants, compiler), args, check)
@@ -73,7 +73,7 @@ def _combinations(parameters: Mapping[str, Iterable[Value]]) -> list[Variant]:
 
 
 def _that_take(
-    args: Sequence[Any], variants: Sequence[Variant], compiler: Compiler
+    args: Sequence[Any], variants: Sequence[Variant], compiler: VariantBuilder
 ) -> tuple[list[Variant], Footprint]:
     """With all the memory that any of them writes. Arguments that none takes are an error."""
     taking, footprints, refusals = [], [], []

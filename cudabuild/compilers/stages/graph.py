@@ -41,7 +41,7 @@ class Graph:
 
     def run(self, once_preprocessed: Callable[[], None]) -> None:
         """A stage that fails leaves its messages and its status with the runner."""
-        plan, crew = self._plan, process.current_crew()
+        plan, group = self._plan, process.current_group()
         with ThreadPoolExecutor(3 + sum(2 + len(d.ptxas) for d in plan.devices)) as pool:
 
             def start(work: Callable[[], object], *after: "Future[object]") -> "Future[object]":
@@ -50,7 +50,7 @@ class Graph:
                         earlier.result()
                     return work()
 
-                return pool.submit(crew.call, in_turn)
+                return pool.submit(group.call, in_turn)
 
             try:
                 front, tasks = start(self._host_front), []
@@ -67,7 +67,7 @@ class Graph:
                 tasks.append(start(once_preprocessed, *fronts))
                 failures = [error for task in (*fronts, *tasks) if (error := task.exception())]
             except BaseException:
-                crew.stop()
+                group.stop()
                 raise
         if self._needs_hosts_id:
             self._disagreed.touch()

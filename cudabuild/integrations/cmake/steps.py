@@ -2,7 +2,7 @@
 
 from cudabuild._util import files, read_log
 from cudabuild._util.errors import CudabuildError
-from cudabuild.console import conclusion, gating, messages
+from cudabuild.console import after_build, gating, messages
 from cudabuild.engine import journal
 from cudabuild.engine.reporting import Reporter, current_report, failing_on_bad_settings
 from cudabuild.freshness.project import recipe
@@ -49,9 +49,9 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
     elif step == "install":
         if config.settings.check and not progress.has_passed_gate(strict=strict):
             collection.write_report(workspace, project, config, installing=True)
-            return conclusion.conclude(current_report(config), config)
+            return after_build.conclude(current_report(config), config)
     elif step == "conclude":
-        status = conclusion.conclude(current_report(config), config)
+        status = after_build.conclude(current_report(config), config)
         if config.settings.check and not status:
             progress.note_passed_gate(strict=strict)
         return status
@@ -59,9 +59,9 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
         from cudabuild.integrations.cmake.measuring import measure
 
         measure(workspace, project, config, configuration)
-        return conclusion.conclude(current_report(config), config)
+        return after_build.conclude(current_report(config), config)
     elif step == "report":
-        conclusion.show_report(current_report(config), config)
+        after_build.show_report(current_report(config), config)
     elif step == "baseline":
         gating.accept(current_report(config), config)
     else:

@@ -104,7 +104,7 @@ def _capabilities(kernels: Sequence[SavedKernel], config: Config) -> list[int]:
 
 def _run_workers(spool: Spool, tasks: int, config: Config) -> str:
     """Each takes tasks until none is left. Returns the last line of one that crashed."""
-    last_words, crew = ["nothing"], process.Crew()
+    last_words, group = ["nothing"], process.ProcessGroup()
 
     def claimed() -> int:
         return len(list(spool.folder.glob(f"*{replay.CLAIMED}")))
@@ -120,10 +120,10 @@ def _run_workers(spool: Spool, tasks: int, config: Config) -> str:
     jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            for future in [pool.submit(crew.call, work) for _ in range(min(jobs, tasks))]:
+            for future in [pool.submit(group.call, work) for _ in range(min(jobs, tasks))]:
                 future.result()
         finally:
-            crew.stop()
+            group.stop()
     return last_words[-1]
 
 

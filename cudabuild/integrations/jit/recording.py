@@ -31,7 +31,7 @@ _LOST = Gap(
 )
 
 
-class Compiled(Struct, frozen=True, kw_only=True, tag_field="event", tag="kernel"):
+class KernelEvent(Struct, frozen=True, kw_only=True, tag_field="event", tag="kernel"):
     compiler: str
     version: str
     cubin: str
@@ -74,8 +74,8 @@ class Spool:
         return {"_CUDABUILD_SPOOL": str(self.folder), "PYTHONPATH": os.pathsep.join(entries)}
 
     @cached_property
-    def kernels(self) -> list[Compiled]:
-        return [event for event in self._events if isinstance(event, Compiled)]
+    def kernels(self) -> list[KernelEvent]:
+        return [event for event in self._events if isinstance(event, KernelEvent)]
 
     @cached_property
     def chosen(self) -> set[str]:
@@ -109,8 +109,8 @@ class Spool:
         return [*gaps, *(gap for record in records for gap in record.gaps)]
 
     @cached_property
-    def _events(self) -> list[Compiled | _Chosen | _Problem]:
-        decoder = msgspec.json.Decoder(Compiled | _Chosen | _Problem)
+    def _events(self) -> list[KernelEvent | _Chosen | _Problem]:
+        decoder = msgspec.json.Decoder(KernelEvent | _Chosen | _Problem)
         return [decoder.decode(path.read_bytes()) for path in sorted(self.folder.glob("*.json"))]
 
     def _jit_kernels(self) -> Iterator[JitKernel]:

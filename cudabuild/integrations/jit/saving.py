@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from cudabuild._util.paths import shown, some_of
 from cudabuild.console import messages
-from cudabuild.integrations.jit.recording import Compiled, Spool
+from cudabuild.integrations.jit.recording import KernelEvent, Spool
 from cudabuild.records import saved_kernels
-from cudabuild.records.saved_kernels import Launch, SavedKernel
+from cudabuild.records.saved_kernels import SavedKernel, SavedLaunch
 from cudabuild.render import cells
 from cudabuild.settings.config import Config
 
@@ -54,7 +54,7 @@ def _with_other_gpus(now: SavedKernel, before: SavedKernel | None) -> SavedKerne
         return now
     others = set(before.saved_on).difference(now.saved_on)
 
-    def with_choices(launch: Launch) -> Launch:
+    def with_choices(launch: SavedLaunch) -> SavedLaunch:
         same = (x for x in before.launches if x.arguments == launch.arguments)
         kept = (gpu for x in same for gpu in x.chosen_on if before.configs == now.configs)
         return replace(launch, chosen_on=sorted({*launch.chosen_on, *others.intersection(kept)}))
@@ -83,12 +83,12 @@ def _of_this_run(spool: Spool) -> Iterator[SavedKernel]:
         )
 
 
-def _launches(group: Sequence[Compiled], chosen: set[str]) -> Iterator[Launch]:
+def _launches(group: Sequence[KernelEvent], chosen: set[str]) -> Iterator[SavedLaunch]:
     alike = defaultdict(list)
     for each in group:
         alike[json.dumps((each.recipe or {})["launch"], sort_keys=True)].append(each)
     for same in alike.values():
-        yield Launch(
+        yield SavedLaunch(
             variant=same[0].variant,
             tuned_for=same[0].tuned_for,
             config=(same[0].recipe or {}).get("config", {}),

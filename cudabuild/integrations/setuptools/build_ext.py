@@ -16,15 +16,15 @@ from setuptools.errors import SetupError
 
 from cudabuild._util import files, progress
 from cudabuild._util.errors import CudabuildError
-from cudabuild.console import conclusion, messages
+from cudabuild.console import after_build, messages
 from cudabuild.engine import backend
 from cudabuild.engine.build import Build
 from cudabuild.engine.reporting import failing_on_bad_settings
 from cudabuild.engine.target import KNOWN_SUFFIXES, Target
 from cudabuild.integrations.setuptools import sdist, shipped_files, stubs, translation
 from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
-from cudabuild.integrations.setuptools.former_modules import track_modules
 from cudabuild.integrations.setuptools.limited_api import tag_the_wheel
+from cudabuild.integrations.setuptools.shipped_files import track_modules
 from cudabuild.report.model import Gap
 from cudabuild.settings.config import Config, expand_sources
 from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config, load_report_place
@@ -210,7 +210,7 @@ class BuildExt(build_ext):
             self._build = None
         atexit.register(build.look_again)
         assert build.report
-        return conclusion.conclude(build.report, config)
+        return after_build.conclude(build.report, config)
 
     def _track_modules(self, workspace: Path) -> set[str]:
         """Returns those that earlier builds made under other names."""

@@ -8,6 +8,7 @@ from typing import Any
 import setuptools
 from setuptools.command.build import build
 
+from cudabuild._util import files
 from cudabuild.records.finished_files import is_compiled
 
 _USUAL_STEPS = {"build_py", "build_clib", "build_ext", "build_scripts"}
@@ -41,3 +42,14 @@ def has_own_build_steps(distribution: Any) -> bool:
     command = distribution.get_command_obj("build")
     own_run = type(command).run is not build.run
     return own_run or not _USUAL_STEPS.issuperset(command.get_sub_commands())
+
+
+def track_modules(built: set[str], build_lib: str, workspace: Path, *, for_wheel: bool) -> set[str]:
+    """Returns the former modules that are still there."""
+    path = workspace / f"modules-{files.digest(os.path.abspath(build_lib))}.json"
+    known = files.load_cached(path, dict[str, str | None]) or {}
+    for module in known.keys() - built if for_wheel else ():
+        if files.file_digest(module) == known.pop(module):
+            Path(module).unlink(missing_ok=True)
+    files.save(path, known | {module: files.file_digest(module) for module in built})
+    return known.keys() - built

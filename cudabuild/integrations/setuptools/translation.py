@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cudabuild._util.argv import linker_words, split_invocation, values_of
 from cudabuild._util.paths import is_within
 from cudabuild.engine.target import HostTools, Target
-from cudabuild.freshness.generated import is_generated
+from cudabuild.freshness.project import is_generated
 from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
 from cudabuild.integrations.setuptools.limited_api import limited_api_of
 from cudabuild.settings.loading import shell_args

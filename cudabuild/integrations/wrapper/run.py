@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cudabuild._util import context, process
 from cudabuild._util.errors import CudabuildError, NoNvccError
 from cudabuild._util.paths import launch_command, some_of, user_cache
-from cudabuild.console import conclusion, messages
+from cudabuild.console import after_build, messages
 from cudabuild.engine import journal
 from cudabuild.engine.reporting import Reporter, failing_on_bad_settings
 from cudabuild.freshness import scripts
@@ -79,7 +79,7 @@ def run_build(command: Sequence[str], *, saves_kernels: bool = False) -> int:
     messages.warn(
         [*reporter.warnings, *(f"{gap}\n  fix: {gap.fix}" for gap in (*gaps, *unrecorded))]
     )
-    return conclusion.conclude(report, config)
+    return after_build.conclude(report, config)
 
 
 def _survey(ledger: Ledger, run: context.Run, toolkit: Toolkit | None) -> list[Gap]:

@@ -32,7 +32,7 @@ with open(sys.argv[1], "r+b") as file:
 
 def results_of(tasks: Sequence[Callable[[], T]]) -> Iterator[T]:
     """In order. A task that fails in a worker runs again here, where its own error can show."""
-    crew = process.Crew()
+    group = process.ProcessGroup()
     with (
         tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch,
         ThreadPoolExecutor(cores()) as pool,
@@ -42,19 +42,19 @@ def results_of(tasks: Sequence[Callable[[], T]]) -> Iterator[T]:
             started = []
             with contextlib.suppress(RuntimeError):  # there is no memory for a thread
                 for task, path in zip(tasks, paths, strict=True):
-                    started.append(pool.submit(_in_a_worker, crew, task, path))
+                    started.append(pool.submit(_in_a_worker, group, task, path))
             for number, task in enumerate(tasks):
                 is_done = number < len(started) and started[number].result()
                 yield pickle.loads(paths[number].read_bytes()) if is_done else task()
         finally:
-            crew.stop()
+            group.stop()
             pool.shutdown(cancel_futures=True)
 
 
-def _in_a_worker(crew: process.Crew, task: Callable[[], object], path: Path) -> bool:
+def _in_a_worker(group: process.ProcessGroup, task: Callable[[], object], path: Path) -> bool:
     path.write_bytes(pickle.dumps(sys.path) + pickle.dumps(task))
     try:
-        return not crew.call(
+        return not group.call(
             lambda: process.run([sys.executable, "-Pc", _WORKER, str(path)])
         ).status
     except CudabuildError:  # as where Python is embedded in another program

@@ -9,7 +9,7 @@ from string import Template
 
 from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells
-from cudabuild.render.html import answers, pictures
+from cudabuild.render.html import charts, verdict_section
 from cudabuild.render.html.table import PAGE_ROWS, Table
 from cudabuild.report.model import ObjectInfo, Report
 from cudabuild.report.storage import MARK
@@ -21,11 +21,11 @@ _HERE = Path(__file__).parent
 def report(
     report: Report,
     verdict: Verdict | None = None,
-    commands: answers.Commands | None = None,
+    commands: verdict_section.Commands | None = None,
     times: Times | None = None,
 ) -> str:
     """`verdict` is none where there is no baseline."""
-    table, commands = Table(report, verdict), commands or answers.Commands()
+    table, commands = Table(report, verdict), commands or verdict_section.Commands()
     rows, curves = table.as_data()
     data = {"rows": rows, "curves": curves, "pageRows": PAGE_ROWS, "explain": commands.inputs}
     return Template((_HERE / "page.html").read_text()).substitute(
@@ -33,17 +33,17 @@ def report(
         style=(_HERE / "page.css").read_text(),
         script=(_HERE / "page.js").read_text(),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        title=escape(answers.title(verdict)),
-        verdict=answers.banner(report, verdict),
-        changes=answers.changes(verdict, table),
-        steps=answers.steps(verdict, commands, table),
+        title=escape(verdict_section.title(verdict)),
+        verdict=verdict_section.banner(report, verdict),
+        changes=verdict_section.changes(verdict, table),
+        steps=verdict_section.steps(verdict, commands, table),
         digits=max(table.widest_figure(), len("stores")),
         headings=table.headings(),
         rows=table.plain_rows(),
         cut=table.cut_notice(),
         legend=escape(" ".join([cells.LEGEND, *cells.occupancy_basis(report)])),
-        size=pictures.size(report.size),
-        time=pictures.time(times),
+        size=charts.size(report.size),
+        time=charts.time(times),
         objects=_objects(report.objects),
     )
 

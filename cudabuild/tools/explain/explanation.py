@@ -27,7 +27,7 @@ from cudabuild.tools import machine_code
 from cudabuild.tools.explain import alternatives, disassembly
 from cudabuild.tools.explain.alternatives import Candidate, Cap, Sweep
 from cudabuild.tools.explain.disassembly import Line
-from cudabuild.tools.explain.scratch import Measured, Scratch
+from cudabuild.tools.explain.scratch import Recompiled, Scratch
 
 _MOST_CANDIDATES_SHOWN = 20
 _FIRST_WITH_SMEM_SPILLING = (13, 0)
@@ -136,7 +136,7 @@ def explain(
     )
 
 
-def _located(measured: Measured) -> machine_code.Located:
+def _located(measured: Recompiled) -> machine_code.Located:
     image = memoryview((measured.folder / "out.cubin").read_bytes())
     code = Cubin(image, arch_order(measured.row.arch)[0])
     routine = next(each for each in code.routines if each.symbol.name == measured.symbol)
@@ -171,5 +171,5 @@ def _with_occupancy(row: Function, config: Config) -> Function:
     return kernel_with_occupancy(row, config.settings) if isinstance(row, Kernel) else row
 
 
-def _kept(measured: Measured, pattern: str) -> str:
+def _kept(measured: Recompiled, pattern: str) -> str:
     return "".join(os.fsdecode(path.read_bytes()) for path in measured.folder.glob(pattern))

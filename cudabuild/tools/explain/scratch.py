@@ -20,7 +20,7 @@ from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 
 
-class Measured(NamedTuple):
+class Recompiled(NamedTuple):
     row: Function
     symbol: str  # as mangled in this compile
     folder: Path  # holds the cubin, the PTX and the preprocessed source
@@ -34,7 +34,7 @@ class Scratch(Replayed):
 
     def compile(
         self, *, flags: Sequence[str] | None = None, header: str = "", preprocessed: str = ""
-    ) -> Measured:
+    ) -> Recompiled:
         """`header` is included first; `preprocessed` takes the place of the source."""
         row, folder = self._row, self._folder / str(next(self._numbers))
         folder.mkdir()
@@ -61,7 +61,7 @@ class Scratch(Replayed):
             )
         return self._measured(done.output, folder)
 
-    def _measured(self, log: str, folder: Path) -> Measured:
+    def _measured(self, log: str, folder: Path) -> Recompiled:
         row = self._row
         stand_alone = self.relocatable or bool(self.command.find("-G"))
         found = one_run(log, row.arch or "", None, stand_alone=stand_alone)
@@ -87,6 +87,8 @@ class Scratch(Replayed):
             optimized=row.optimized,
         )
         if "register" not in block.fields:
-            return Measured(rows.function_row(block, place), block.mangled, folder)
+            return Recompiled(rows.function_row(block, place), block.mangled, folder)
         threads = compiled.launch_bounds.get(completion.bounds_key(row.arch or "", block.mangled))
-        return Measured(rows.kernel_row(block, place, launch_bounds=threads), block.mangled, folder)
+        return Recompiled(
+            rows.kernel_row(block, place, launch_bounds=threads), block.mangled, folder
+        )

@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
     doubts: list[Finding]
 
 
-def weigh(report: Report, tree: ProjectTree) -> Evidence:
+def rows_to_judge(report: Report, tree: ProjectTree) -> Evidence:
     doubts = [cannot_judge("unmeasured", g.reason, g.fix, g.source) for g in report.unmeasured]
     if not report.complete and not doubts:
         doubts.append(cannot_judge("unmeasured", "the report is not complete", _REBUILD))

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
-from cudabuild.freshness.generated import is_generated
-from cudabuild.freshness.project import ProjectTree
+from cudabuild.freshness.project import ProjectTree, is_generated
 from cudabuild.records import build_trees
 from cudabuild.records.counting import code_of, is_older
 from cudabuild.records.ledger import Ledger

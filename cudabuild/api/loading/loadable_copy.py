@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cudabuild._util import files
 from cudabuild.api.loading import isolation, loaded
-from cudabuild.api.loading.loaded import Library
+from cudabuild.api.loading.loaded import LoadableModule
 from cudabuild.api.loading.request import Request
 from cudabuild.api.loading.torch_operators import namespaces_in
 
@@ -18,7 +18,7 @@ _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 
 def finish(
     request: Request, linked: Path, inputs: Mapping[str, str], code: str, folder: Path
-) -> Library:
+) -> LoadableModule:
     """`inputs` are the link's, with their hashes. `code` is the text of the sources."""
     name, for_torch = request.extension.name, request.extension.torch
     image = bytearray(linked.read_bytes())
@@ -41,7 +41,7 @@ def finish(
     objects = (path for path in inputs if path.endswith((".o", ".a")))
     uses_torch = any(os.path.basename(path).startswith("libtorch") for path in libraries)
     operators = namespaces_in(objects) if uses_torch else None
-    return Library(name, str(file), version, shares_types, _by_name(libraries), operators)
+    return LoadableModule(name, str(file), version, shares_types, _by_name(libraries), operators)
 
 
 def _by_name(libraries: Mapping[str, str]) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """Skip the engine, and its imports, when nothing at all has changed since the same load.
 
-A receipt lists what a load read. If anything differs, the engine decides what to rebuild. Like the
+A cached load lists what it read. If anything differs, the engine decides what to rebuild. Like the
 engine, it judges by content, and trusts a file's time only for programs and shared libraries.
 """
 
@@ -19,9 +19,9 @@ from cudabuild._util.arguments import plain
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import PACKAGE, is_within, user_cache
 from cudabuild.api.loading import importer, loaded
-from cudabuild.api.loading.loaded import Library
+from cudabuild.api.loading.loaded import LoadableModule
 
-# These change from shell to shell. A change to any other variable ends a receipt.
+# These change from shell to shell. A change to any other variable makes it stale.
 _CHANGE_BY_THEMSELVES = {
     *("_", "SHLVL", "OLDPWD", "PYTEST_CURRENT_TEST", "JPY_PARENT_PID", "JPY_SESSION_NAME"),
     *("SSH_AUTH_SOCK", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "TMUX", "TMUX_PANE"),
@@ -34,12 +34,12 @@ _ELF, _ELF_KIND, _PROGRAM_OR_SHARED = b"\x7fELF", slice(16, 18), (b"\2\0", b"\3\
 State = list[int | str] | None
 
 
-class Receipt:
+class CachedLoad:
     def __init__(self, *call: object) -> None:
         """`call` is plain data."""
         self._started = time.time_ns()
         key = _hash([call, os.getcwd(), sys.version, sys.executable, str(PACKAGE)])
-        self._name = f"receipt-{key}.json"
+        self._name = f"load-{key}.json"
         variables = {k: v for k, v in os.environ.items() if k not in _CHANGE_BY_THEMSELVES}
         packages = (f"{p or '.'}/{name}" for p in sys.path for name in _PACKAGES_IN_A_BUILD)
         self._circumstances = _hash(
@@ -51,12 +51,12 @@ class Receipt:
             ]
         )
 
-    def redeem(self) -> ModuleType | None:
+    def load_if_current(self) -> ModuleType | None:
         """The module of the same load, if nothing that it read has changed."""
         for path in (user_cache() / "modules").glob(f"*/{self._name}"):
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError, CudabuildError):
                 kept = json.loads(path.read_bytes())
-                library, report = Library(*kept["library"]), kept["report"]
+                library, report = LoadableModule(*kept["library"]), kept["report"]
                 if self._holds(kept["circumstances"], kept["states"], library):
                     os.utime(path.with_name("size"))
                     module = importer.import_library(library)
@@ -71,7 +71,7 @@ class Receipt:
     def write(
         self,
         folder: Path,
-        library: Library,
+        library: LoadableModule,
         report: str,
         watched: Iterable[str],
         others: list[str],
@@ -93,7 +93,7 @@ class Receipt:
             }
             files.save(folder / self._name, kept)
 
-    def _holds(self, circumstances: str, states: dict[str, State], library: Library) -> bool:
+    def _holds(self, circumstances: str, states: dict[str, State], library: LoadableModule) -> bool:
         if circumstances != self._circumstances or _states(states) != states:
             return False
         if library.shares_types and loaded.has_shared_types_of(library.name, but=library.version):
