@@ -183,9 +183,12 @@ def occupancy_basis(report: Report) -> list[str]:
     fallback = (
         f"block-size ({chosen})" if chosen else f"{DEFAULT_BLOCK_SIZE} threads (set block-size)"
     )
+    tritons = [bool(kernel.jit and kernel.jit.compiler != "cupy") for kernel in report.kernels]
+    if all(tritons):
+        return ["Occupancy is for the block size and dynamic shared memory that Triton states."]
     return [
-        f"Occupancy is for each kernel's launch bounds, else {fallback}; "
-        "dynamic shared memory is not counted unless a limit states it."
+        f"Occupancy is for each kernel's launch bounds, else {fallback}; dynamic shared memory "
+        f"is not counted unless {'Triton or ' * any(tritons)}a limit states it."
     ]
 
 

@@ -22,4 +22,5 @@ jobs:
       - run: pip install "torch==2.14.*"
       - run: pip install "cuda-toolkit[nvcc,cudart,cccl]" "setuptools>=77" "${CUDABUILD:?set it in this workflow}"
       - run: pip install --no-build-isolation -v .
+      - run: cudabuild measure  # for the kernels in cuda-kernels.json
       - run: cudabuild check

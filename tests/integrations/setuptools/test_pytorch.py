@@ -46,9 +46,12 @@ def example(new_project, name):
 
 def test_the_example_equals_torchs_own_build_of_it(new_project):
     ours, theirs = example(new_project, "ours"), example(new_project, "theirs")
-    ours.build_ext("--cuda-check", saying="spill gate passed")
+    ours.build_ext("--cuda-check", status=2, saying="nothing has compiled them")
+    by_nvcc = figures_in_report(ours.report())
+    ours.cudabuild("measure", CUDABUILD_CHECK=1, saying="spill gate passed: 6 rows")
+    ours.build_ext()
     tests = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-c", "/dev/null", "tests")
-    assert re.search(r"3 passed, 3 skipped|6 passed", ours.run(*tests))
+    assert re.search(r"3 passed, 4 skipped|7 passed", ours.run(*tests))
     module = ours.module("softsign/_ops.abi3.so")
     assert "$ORIGIN/../torch/lib" in run_paths(ours, module)
     assert not compiled_sources(ours.build_ext())
@@ -68,7 +71,7 @@ def test_the_example_equals_torchs_own_build_of_it(new_project):
     del theirs.env["TORCH_CUDA_ARCH_LIST"]
     log = theirs.cudabuild("run", "--", *theirs.setup_argv("build_ext"), CUDABUILD_ARCHS="80 90")
     assert len(expected := figures_in_log(log)) == 4
-    assert figures_in_report(ours.report()) == figures_in_report(theirs.report()) == expected
+    assert by_nvcc == figures_in_report(theirs.report()) == expected
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def fingerprint(path: str, name: str, function: Any) -> tuple[str, set[str]]:
         star = next((n for n, a in enumerate(call.args) if isinstance(a, ast.Starred)), 1 << 30)
         given: list[ast.AST] = [a for n, a in enumerate(call.args) if n in constant_at or n >= star]
         given += (keyword for keyword in call.keywords if keyword.arg not in at_run_time)
-        found.lines.add(ast.unparse(ast.Tuple(given, ast.Load())))  # type: ignore[arg-type]
+        found.lines.add(_shape(given))
         for node in given:
             found.add(node, path)
     # Heuristics and pruning rules choose constants too. Configurations are read anew each time.
@@ -63,7 +63,7 @@ class _Slice:
         if id(node) in self._seen or _is_device_code(node):
             return
         self._seen.add(id(node))
-        self.lines.add(ast.unparse(node))
+        self.lines.add(_shape(node))
         self.files.add(path)
         for part in ast.walk(node):
             if isinstance(part, ast.Name):
@@ -103,6 +103,18 @@ class _Slice:
             if file and member and (key := hash((file, member))) not in self._seen:
                 self._seen.add(key)
                 self._add_bindings(member, None, [sources.tree_of(file)], file)
+
+
+def _shape(value: object) -> str:
+    """Unlike ast.dump and ast.unparse, the same on every Python, and blind to docstrings."""
+    if isinstance(value, list):
+        return " ".join(filter(None, map(_shape, value)))
+    if not isinstance(value, ast.AST):
+        return "" if value is None or value == "" else ascii(value)
+    if isinstance(value, ast.Expr) and isinstance(value.value, ast.Constant):
+        return ""
+    fields = _shape([field for _, field in ast.iter_fields(value)])
+    return f"{type(value).__name__}({fields})" if getattr(value, "value", None) != "" else ""
 
 
 def _file_of(module: str, level: int, beside: str) -> str | None:
