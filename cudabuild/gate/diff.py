@@ -20,7 +20,7 @@ _FRAME = ("spill_store_bytes", "spill_load_bytes", "stack_bytes")
 _FIGURES = (
     *_FRAME,
     *("registers", "cumulative_stack_bytes", "shared_bytes", "constant_bytes", "barriers"),
-    *("launch_bounds", "max_block_size", "occupancy"),
+    *("launch_bounds", "dynamic_shared_bytes", "max_block_size", "occupancy"),
 )
 _TRAITS = (
     *("fp64_instructions", "local_bytes", "mma_instructions", "serialized_mma"),

@@ -124,7 +124,7 @@ def _figures(row: Function, key: str) -> Iterator[tuple[str, float | None]]:
         label, figure = {
             "max-registers": ("registers", row.registers),
             _STACK_KEY: ("stack", stack),
-            "max-shared-bytes": ("shared memory", row.shared_bytes),
+            "max-shared-bytes": ("shared memory", row.fixed_shared_bytes),
             "min-occupancy": ("occupancy", row.occupancy),
         }[key]
         yield label, None if row.provisional else figure

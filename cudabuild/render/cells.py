@@ -44,7 +44,7 @@ def figures(row: Callee) -> list[str]:
     numbers = (getattr(row, "registers", None), row.spill_store_bytes, row.spill_load_bytes)
     return [
         getattr(row, "arch", "") or "-",
-        *map(figure, (*numbers, row.stack_bytes, getattr(row, "shared_bytes", None))),
+        *map(figure, (*numbers, row.stack_bytes, getattr(row, "fixed_shared_bytes", None))),
         "-" if fraction is None else percent(fraction),
     ]
 

@@ -105,6 +105,16 @@ class Kernel(Function, frozen=True, kw_only=True):
     def shared_spill(self) -> int:
         return self.shared_spill_bytes or 0
 
+    @property
+    def fixed_shared_bytes(self) -> int | None:
+        """What the compiler decides: the static part, and in Triton the dynamic part too."""
+        is_tritons = self.jit and self.jit.compiler != "cupy"
+        return (
+            (self.shared_bytes or 0) + (self.dynamic_shared_bytes or 0)
+            if is_tritons
+            else self.shared_bytes
+        )
+
 
 class Gap(Struct, frozen=True, kw_only=True):
     """Something that has no figures, and why."""

@@ -105,7 +105,9 @@ class Limit(Table, frozen=True, kw_only=True):
     ] = None
     max_registers: Annotated[Count | None, _doc("Registers per thread.")] = None
     max_stack_bytes: Annotated[Count | None, _doc("Stack per thread, callees included.")] = None
-    max_shared_bytes: Annotated[Count | None, _doc("Static shared memory per block.")] = None
+    max_shared_bytes: Annotated[
+        Count | None, _doc("Static shared memory per block; for Triton, its dynamic too.")
+    ] = None
     min_occupancy: Annotated[
         Annotated[float, Meta(ge=0, le=1)] | None, _doc("A fraction: 0.5 is 50%.")
     ] = None

@@ -121,7 +121,7 @@ class Table:
                     "stores": stores,
                     "loads": loads,
                     "stack": row.stack_bytes,
-                    "shared": kernel and kernel.shared_bytes,
+                    "shared": kernel and kernel.fixed_shared_bytes,
                     "code": row.code_bytes,
                     "occupancy": kernel and kernel.occupancy,
                     "facts": [

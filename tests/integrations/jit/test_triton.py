@@ -144,7 +144,13 @@ def test_a_kernel_that_cannot_launch_on_another_gpu_fails_with_no_baseline(trito
     (metadata,) = cache_of(triton).glob("*/product.json")
     needed = json.loads(metadata.read_text())["shared"]
     assert triton.report()["kernels"][0]["dynamic_shared_bytes"] == needed > 101_376
+    triton.cudabuild("report", saying=f" {needed} ")
     triton.cudabuild("check", "--no-baseline")
+    triton.settings(
+        'archs = ["80", "89"]\n[[tool.cudabuild.limits]]\nkernel = "*"\nmax-shared-bytes = 99'
+    )
+    triton.cudabuild("check", "--no-baseline", status=1, saying=f"shared memory {needed} breaks")
+    triton.settings('archs = ["80", "89"]')
     triton.cudabuild("doctor", cache_of(triton), "--gpu", "89", status=2, saying=f"{needed:,}")
     triton.cudabuild("measure")
     triton.cudabuild("doctor", "build/cuda-report", "--gpu", "89", status=1, saying="cannot launch")
