@@ -35,7 +35,9 @@ def plain(project, **macros):
     return [row[2:5] for row in rows]
 
 
-def test_each_variant_is_a_row_with_its_own_figures_time_or_error(project):
+def test_each_variant_is_a_row_with_its_own_figures_time_or_error(project, monkeypatch):
+    # As in a notebook that starts in the home folder.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.root / ".cache"))
     path, memory = project.write("k.cu", SOURCE), np.arange(4, dtype="i4")
     x, seen = memory[::-2], []
 

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from cudabuild._util import process
 from cudabuild._util.errors import CompileError, PolicyError
-from cudabuild._util.paths import is_within
+from cudabuild._util.paths import absolute, is_within
 from cudabuild.api.loading import importer
 from cudabuild.api.loading.builder import Inline, built
 from cudabuild.api.loading.request import Request, request_from
@@ -87,7 +88,8 @@ class VariantBuilder:
             # A kernel from a header does not show which variant it belongs to.
             is_clear = all(len(batching.numbers_in(kernel.name)) == 1 for kernel in kernels)
             read = {p for record in result.records for p in (*record.info.inputs, *record.outside)}
-            headers = (self._config.root / p for p in read if not is_within(p, result.folder))
+            paths = (absolute(path, self._config.root_folder) for path in read)
+            headers = (Path(path) for path in paths if not is_within(path, result.folder))
             if not is_clear or batcher.is_read_by_a_header(headers):
                 return set()
             module = importer.import_library(result.library)
