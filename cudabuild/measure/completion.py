@@ -34,13 +34,15 @@ class Compiled:
 
     def __init__(self, content: bytes) -> None:
         self._file = memoryview(content)
-        self._parts: list[_Part] = []
+        parts: list[_Part] = []
         with contextlib.suppress(Damaged):
-            self._parts = [
+            parts = [
                 _Part(found, [c for c in cubins_in(found.images, self._file) if c[1].routines])
                 for found in fatbin.fatbins_in(self._file)
-                if not found.is_spent
             ]
+        # A call that compiles and links keeps no object, but its output has each one's fatbin.
+        self._spent = [part for part in parts if part.stored.is_spent]
+        self._parts = [part for part in parts if not part.stored.is_spent]
 
     @property
     def _cubins(self) -> list[tuple[str, Cubin]]:
@@ -66,7 +68,7 @@ class Compiled:
         Sources can have static kernels of one name. Where the figures are the same too, the order
         of the link decides, once the objects and libraries that were `linked_in` are set aside.
         """
-        left = list(self._parts)
+        left = [*self._spent, *self._parts]
         for content in linked_in:
             left = [p for p in left if content.find(self._file[p.stored.start : p.stored.end]) < 0]
         parts: dict[str, list[_Part]] = {}
@@ -75,7 +77,7 @@ class Compiled:
             left = [other for other in left if other is not part]
             parts[source] = [part] if part else []
         # Each source with tile code adds one more fatbin, of which nothing is printed.
-        unprinted = [part for part in left if part.cubins]
+        unprinted = [part for part in left if part.cubins and not part.stored.is_spent]
         tiles = dict(zip(with_tiles, unprinted, strict=False))
         shares = {}
         for source, found in parts.items():

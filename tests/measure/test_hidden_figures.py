@@ -1,6 +1,7 @@
 """Figures that the compiler's lines leave out, or give in a way that misleads."""
 
 import re
+import shutil
 
 import pytest
 from support import NVCC, kernel
@@ -52,6 +53,20 @@ def test_a_callees_shared_memory_is_exact_on_every_arch(project):
     project.cudabuild("nvcc", *archs, "-rdc=true", "-dlink", "caller.cu", "callee.cu")
     assert [k["shared_bytes"] for k in project.json("report")["kernels"]] == [4096] * 3
     project.cudabuild("check", "--no-baseline", status=1, saying="(caller.cu, sm_100)")
+
+
+def test_a_call_that_compiles_and_links_gives_the_rows_of_two_calls(project):
+    """The link drops the original of a function that ptxas has cloned."""
+    callee = CALLEE.replace("__device__", "__device__ __noinline__")
+    project.write("k.cu", callee + CALLER + "int main() { go(); }")
+    project.cudabuild("nvcc", "-arch=sm_90", "-dc", "k.cu")
+    project.cudabuild("nvcc", "-arch=sm_90", "k.o")
+    in_two = project.json("report")
+    assert [function["discarded"] for function in in_two["functions"]] == [True, False]
+    shutil.rmtree(project.root / "build")
+    project.cudabuild("nvcc", "-arch=sm_90", "-rdc=true", "k.cu")
+    in_one = project.json("report")
+    assert (in_one["kernels"], in_one["functions"]) == (in_two["kernels"], in_two["functions"])
 
 
 def test_a_kernel_that_the_device_link_discards_breaks_no_limit(project):
