@@ -79,6 +79,9 @@ def absolute(path: str, cwd: str | Path) -> str:
 
 
 def is_within(path: str | Path, folder: str | Path) -> bool:
+    """A tool often names a file outside its folder as `folder/../file`."""
+    if "/../" in f"{path}/" and os.path.isabs(path):
+        path = absolute(str(path), "/")
     return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
 
 
