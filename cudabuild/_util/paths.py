@@ -79,10 +79,13 @@ def absolute(path: str, cwd: str | Path) -> str:
 
 
 def is_within(path: str | Path, folder: str | Path) -> bool:
-    """A tool often names a file outside its folder as `folder/../file`."""
-    if "/../" in f"{path}/" and os.path.isabs(path):
-        path = absolute(str(path), "/")
-    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
+    return _as_prefix(path).startswith(_as_prefix(folder))
+
+
+def _as_prefix(path: str | Path) -> str:
+    """`folder/../file` starts like a file of that folder, and is none."""
+    text = f"{str(path).rstrip('/')}/"
+    return _as_prefix(absolute(text, "/")) if text[0] == "/" and "/../" in text else text
 
 
 def shown(path: str | Path) -> str:

@@ -1,5 +1,6 @@
 """Build every variant of a sweep: in batches where that is safe, and otherwise one by one."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -70,7 +71,8 @@ class VariantBuilder:
 
     def _batch(self, batcher: batching.Batcher, variants: Mapping[int, Variant]) -> set[int]:
         """Returns those that it has built."""
-        numbers, parts = list(variants), min(self._jobs, (len(variants) + 1) // 2)
+        # Each source costs this process a check of its headers, which no other core can take over.
+        numbers, parts = list(variants), min(self._jobs, math.isqrt(len(variants)))
         strings = {
             f"-{part}.cu": Inline(
                 batcher.source_for({n: _macros(variants[n]) for n in numbers[part::parts]})
