@@ -59,10 +59,12 @@ def wait_for(condition, seconds=60):
 def leaving_no_process(project):
     try:
         yield
-        wait_for(lambda: not processes_in(project), seconds=20)
+        with contextlib.suppress(AssertionError):  # the check below names them
+            wait_for(lambda: not processes_in(project), seconds=20)
     finally:
-        for pid in processes_in(project):
+        for pid in (left := processes_in(project)):
             os.kill(pid, signal.SIGKILL)
+    assert not left
 
 
 def start(project, *argv, **env):
