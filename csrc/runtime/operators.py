@@ -151,7 +151,7 @@ class _Registration:
         self._differentiable = type(f"{namespace}_{name}", (torch.autograd.Function,), steps)
 
     def _under_autograd(self, keys: Any, *given: Any) -> Any:
-        is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*given)
+        is_recorded = torch.is_grad_enabled() and any(map(_requires_grad, given))
         if is_recorded or (forward_ad._current_level >= 0 and any(map(_has_tangent, given))):
             if not self.kernel.outputs:
                 raise RuntimeError(
@@ -184,6 +184,10 @@ class _Registration:
         # As with torch's own, it may leave out the last arguments where they need no gradient.
         needs = ctx.needs_input_grad[len(found) :]
         return found if any(needs) else (*found, *[None] * len(needs))
+
+
+def _requires_grad(value: Any) -> bool:
+    return getattr(value, "requires_grad", False)
 
 
 def _has_tangent(value: Any) -> bool:

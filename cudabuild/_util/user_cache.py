@@ -18,7 +18,7 @@ _SIZE = "size"  # a file whose time is that of the entry's last use
 _LOCKS = "locks"
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     folder: Path
     bytes: int
     used: float
@@ -59,12 +59,12 @@ def note_growth(folder: Path, limit_mb: int) -> None:
             excess -= entry.bytes
 
 
-def entries(kind: Kind) -> list[Entry]:
+def entries(kind: Kind) -> list[CacheEntry]:
     found = []
     for mark in (user_cache() / kind).glob(f"*/{_SIZE}"):
         with contextlib.suppress(OSError):  # another process removes it
             size = files.load_cached(mark, int) or size_of(mark.parent)
-            found.append(Entry(mark.parent, size, mark.stat().st_mtime))
+            found.append(CacheEntry(mark.parent, size, mark.stat().st_mtime))
     return found
 
 

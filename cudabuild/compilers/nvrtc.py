@@ -18,7 +18,7 @@ _ERROR_LINE = re.compile(r"^(.*)\((\d+)\): ((?:catastrophic )?error.*)$", re.MUL
 _FIRST_WITH_CACHE = (12, 9)
 
 
-class Compiled(NamedTuple):
+class NvrtcOutput(NamedTuple):
     log: str
     cubin: bytes
 
@@ -48,7 +48,7 @@ def supported_archs() -> list[int]:
 
 def compile_text(
     text: str, name: str, options: Sequence[str], expressions: Sequence[str]
-) -> Compiled:
+) -> NvrtcOutput:
     nvrtc = _library()
     # A hit in NVRTC's own cache would come without ptxas's log.
     words = [*options, *(["--no-cache"] if release() >= _FIRST_WITH_CACHE else [])]
@@ -65,7 +65,7 @@ def compile_text(
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         if cubin:
             nvrtc.nvrtcGetCUBIN(program, cubin)
-        return Compiled(log, bytes(cubin))
+        return NvrtcOutput(log, bytes(cubin))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 
-class Library(NamedTuple):
+class KnownLibrary(NamedTuple):
     title: str
     link_name: str  # none for one of headers alone
     headers: str  # a pattern
@@ -25,12 +25,14 @@ class Library(NamedTuple):
 
 
 LIBRARIES = (
-    Library("cuBLASLt", "cublasLt", r"cublasLt\.h", "cublasLt", "cublas", "libcublas-dev"),
-    Library("cuBLAS", "cublas", r"cublas\w*\.h", "cublas", "cublas", "libcublas-dev"),
-    Library("cuFFT", "cufft", r"cufft\w*\.h", "cufft", "cufft", "libcufft-dev"),
-    Library("cuRAND", "curand", r"curand\w*\.h", "curand", "curand", "libcurand-dev"),
-    Library("cuSOLVER", "cusolver", r"cusolver\w*\.h", "cusolver", "cusolver", "libcusolver-dev"),
-    Library(
+    KnownLibrary("cuBLASLt", "cublasLt", r"cublasLt\.h", "cublasLt", "cublas", "libcublas-dev"),
+    KnownLibrary("cuBLAS", "cublas", r"cublas\w*\.h", "cublas", "cublas", "libcublas-dev"),
+    KnownLibrary("cuFFT", "cufft", r"cufft\w*\.h", "cufft", "cufft", "libcufft-dev"),
+    KnownLibrary("cuRAND", "curand", r"curand\w*\.h", "curand", "curand", "libcurand-dev"),
+    KnownLibrary(
+        "cuSOLVER", "cusolver", r"cusolver\w*\.h", "cusolver", "cusolver", "libcusolver-dev"
+    ),
+    KnownLibrary(
         "cuSPARSELt",
         "cusparseLt",
         r"cusparseLt\.h",
@@ -38,26 +40,28 @@ LIBRARIES = (
         "nvidia-cusparselt-cu{}",
         "cusparselt",
     ),
-    Library("cuSPARSE", "cusparse", r"cusparse\w*\.h", "cusparse", "cusparse", "libcusparse-dev"),
-    Library("NVRTC", "nvrtc", r"nvrtc\.h", "nvrtc", "nvrtc", "cuda-nvrtc-dev"),
-    Library(
+    KnownLibrary(
+        "cuSPARSE", "cusparse", r"cusparse\w*\.h", "cusparse", "cusparse", "libcusparse-dev"
+    ),
+    KnownLibrary("NVRTC", "nvrtc", r"nvrtc\.h", "nvrtc", "nvrtc", "cuda-nvrtc-dev"),
+    KnownLibrary(
         "nvJitLink", "nvJitLink", r"nvJitLink\.h", "_*nvJitLink", "nvjitlink", "libnvjitlink-dev"
     ),
-    Library("nvJPEG", "nvjpeg", r"nvjpeg\.h", "nvjpeg", "nvjpeg", "libnvjpeg-dev"),
-    Library("cuFile", "cufile", r"cufile\.h", "cuFile", "cufile", "libcufile-dev"),
-    Library("CUPTI", "cupti", r"cupti\w*\.h", "cupti", "cupti", "cuda-cupti-dev"),
-    Library("NPP", "nppc", r"npp\w*\.h", "npp", "npp", "libnpp-dev"),
-    Library("NVML", "nvidia-ml", r"nvml\.h", "nvml", "nvml", "cuda-nvml-dev"),
-    Library("cuDNN", "cudnn", r"cudnn\w*\.h", "cudnn", "nvidia-cudnn-cu{}", "cudnn"),
-    Library("NCCL", "nccl", r"nccl\.h", "nccl", "nvidia-nccl-cu{}", "nccl"),
-    Library("NVTX", "", r"nvtx3/.*", "", "nvtx", "cuda-nvtx-dev"),
-    Library(
+    KnownLibrary("nvJPEG", "nvjpeg", r"nvjpeg\.h", "nvjpeg", "nvjpeg", "libnvjpeg-dev"),
+    KnownLibrary("cuFile", "cufile", r"cufile\.h", "cuFile", "cufile", "libcufile-dev"),
+    KnownLibrary("CUPTI", "cupti", r"cupti\w*\.h", "cupti", "cupti", "cuda-cupti-dev"),
+    KnownLibrary("NPP", "nppc", r"npp\w*\.h", "npp", "npp", "libnpp-dev"),
+    KnownLibrary("NVML", "nvidia-ml", r"nvml\.h", "nvml", "nvml", "cuda-nvml-dev"),
+    KnownLibrary("cuDNN", "cudnn", r"cudnn\w*\.h", "cudnn", "nvidia-cudnn-cu{}", "cudnn"),
+    KnownLibrary("NCCL", "nccl", r"nccl\.h", "nccl", "nvidia-nccl-cu{}", "nccl"),
+    KnownLibrary("NVTX", "", r"nvtx3/.*", "", "nvtx", "cuda-nvtx-dev"),
+    KnownLibrary(
         "the profiler API", "", r"cuda_?[pP]rofiler\w*\.h", "", "profiler", "cuda-profiler-api"
     ),
-    Library("CCCL", "", r"(?:thrust|cub|cuda|nv)/.*", "", "cccl", "cuda-cccl"),
-    Library("CUTLASS", "", r"(?:cutlass|cute)/.*", "", "nvidia-cutlass", "cutlass"),
-    Library("the CUDA driver", "cuda", "", "cu[A-Z]", "", "cuda-driver-dev"),
-    Library(
+    KnownLibrary("CCCL", "", r"(?:thrust|cub|cuda|nv)/.*", "", "cccl", "cuda-cccl"),
+    KnownLibrary("CUTLASS", "", r"(?:cutlass|cute)/.*", "", "nvidia-cutlass", "cutlass"),
+    KnownLibrary("the CUDA driver", "cuda", "", "cu[A-Z]", "", "cuda-driver-dev"),
+    KnownLibrary(
         "the CUDA runtime",
         "cudart",
         r"cuda(?:_\w+)?\.h|crt/.*",
@@ -68,17 +72,17 @@ LIBRARIES = (
 )
 
 
-def with_header(header: str) -> Library | None:
+def with_header(header: str) -> KnownLibrary | None:
     return next((each for each in LIBRARIES if re.fullmatch(each.headers, header)), None)
 
 
-def with_symbol(symbol: str) -> Library | None:
+def with_symbol(symbol: str) -> KnownLibrary | None:
     return next(
         (each for each in LIBRARIES if each.symbols and re.match(each.symbols, symbol)), None
     )
 
 
-def with_name(name: str) -> Library | None:
+def with_name(name: str) -> KnownLibrary | None:
     return next(
         (each for each in LIBRARIES if each.link_name == name.removesuffix("_static")), None
     )

@@ -25,27 +25,27 @@ KEEP_WGMMA_IN_FLIGHT = (
 )
 
 
-class Change(NamedTuple):
+class TraitChange(NamedTuple):
     kind: Slowdown
     message: str
     cure: str = ""  # if not the usual one
 
 
-def slowdowns(before: KeyTraits, now: KeyTraits) -> Iterator[Change]:
+def slowdowns(before: KeyTraits, now: KeyTraits) -> Iterator[TraitChange]:
     """A stub has no other traits to compare."""
     if before.stub or now.stub:
         if not before.stub:
-            yield Change("stub", "it now only returns or traps, and it had a body")
+            yield TraitChange("stub", "it now only returns or traps, and it had a body")
         return
     if now.fp64 and not before.fp64:
-        yield Change("fp64", "it now computes in double precision")
+        yield TraitChange("fp64", "it now computes in double precision")
     if keeps_more_on_the_stack(before.local_bytes, now.local_bytes):
         grown = f"{before.local_bytes} -> {now.local_bytes} bytes"
-        yield Change("local-memory", f"it keeps more of its own data in local memory: {grown}")
+        yield TraitChange("local-memory", f"it keeps more of its own data in local memory: {grown}")
     if before.tensor_cores and not now.tensor_cores:
-        yield Change("tensor-cores", "it no longer uses the tensor cores")
+        yield TraitChange("tensor-cores", "it no longer uses the tensor cores")
     elif now.serialized_mma and not before.serialized_mma:
-        yield Change("tensor-cores", f"{_SERIALIZED}, and did not", KEEP_WGMMA_IN_FLIGHT)
+        yield TraitChange("tensor-cores", f"{_SERIALIZED}, and did not", KEEP_WGMMA_IN_FLIGHT)
     widths = {
         "loads": (before.load_bits, now.load_bits),
         "stores": (before.store_bits, now.store_bits),
@@ -54,7 +54,9 @@ def slowdowns(before: KeyTraits, now: KeyTraits) -> Iterator[Change]:
     needed = 2 if before.fp64 and not now.fp64 else 1
     narrowed = [f"{what} {a} -> {b} bits" for what, (a, b) in widths.items() if 0 < b * needed < a]
     if narrowed:
-        yield Change("access-width", f"its widest global accesses shrank: {', '.join(narrowed)}")
+        yield TraitChange(
+            "access-width", f"its widest global accesses shrank: {', '.join(narrowed)}"
+        )
     old, new = before.occupancy, now.occupancy
     if (
         old is not None
@@ -62,9 +64,9 @@ def slowdowns(before: KeyTraits, now: KeyTraits) -> Iterator[Change]:
         and new < old
         and before.stated_launch == now.stated_launch
     ):
-        yield Change("occupancy", f"its occupancy fell: {old * 100:.4g}% -> {new * 100:.4g}%")
+        yield TraitChange("occupancy", f"its occupancy fell: {old * 100:.4g}% -> {new * 100:.4g}%")
     if calls := [call for call in now.device_calls if call not in before.device_calls]:
-        yield Change("device-calls", f"it now calls {' and '.join(calls)}")
+        yield TraitChange("device-calls", f"it now calls {' and '.join(calls)}")
 
 
 def allowed(limits: Sequence[Limit]) -> Sequence[Slowdown]:

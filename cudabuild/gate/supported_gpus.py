@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudabuild.measure.coverage import Code, GpuLimits, ShippedKernel, libraries_of
+from cudabuild.measure.coverage import GpuLimits, LoadedCode, ShippedKernel, libraries_of
 from cudabuild.measure.occupancy import lacking_for_launch
 from cudabuild.report.model import Report
 from cudabuild.report.reports import Selection
@@ -46,7 +46,7 @@ def missing_gpus(
     return missing
 
 
-def _why_not(code: Code, gpu: int) -> str | None:
+def _why_not(code: LoadedCode, gpu: int) -> str | None:
     if code.support == "nothing":
         return "the build has no code of it that runs there"
     if code.support == "stub":

@@ -97,7 +97,7 @@ def _final_figures(links: Sequence[Record]) -> dict[tuple[int, str, str], Block]
 
 def _kernel(
     block: Block,
-    place: rows.Place,
+    place: rows.Origin,
     record: Record,
     links: Sequence[Record],
     finals: dict[tuple[int, str, str], Block],
@@ -119,7 +119,7 @@ def _kernel(
 
 def _function(
     block: Block,
-    place: rows.Place,
+    place: rows.Origin,
     links: Sequence[Record],
     finals: dict[tuple[int, str, str], Block],
     dropped: set[int],
@@ -179,8 +179,8 @@ def _bounds(record: Record, arch: str, block: Block) -> int | None:
     return record.launch_bounds.get(completion.bounds_key(arch, block.mangled))
 
 
-def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> rows.Place:
-    return rows.Place(
+def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> rows.Origin:
+    return rows.Origin(
         source=info.source,
         target=info.target,
         arch=figures.arch,

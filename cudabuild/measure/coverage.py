@@ -22,7 +22,7 @@ UNNAMED = "(kernels without machine code)"
 _EMPTY_ON_PURPOSE = "EmptyKernel"
 
 
-class Code(NamedTuple):
+class LoadedCode(NamedTuple):
     support: Support
     arch: Arch | None = None  # of the image that the driver takes
     row: Kernel | None = None  # for PTX, the machine code that was made from it, if any
@@ -44,12 +44,14 @@ class ShippedKernel(NamedTuple):
     def is_always_empty(self) -> bool:
         return bool(self.rows) and all(map(_is_stub, self.rows))
 
-    def on(self, gpu: int) -> Code:
+    def on(self, gpu: int) -> LoadedCode:
         """Where several objects hold it, the best that one of them gives."""
         codes = (self._from(arch) for info in self.objects if (arch := image_for(gpu, info)))
-        return min(codes, key=lambda code: BEST_FIRST.index(code.support), default=Code("nothing"))
+        return min(
+            codes, key=lambda code: BEST_FIRST.index(code.support), default=LoadedCode("nothing")
+        )
 
-    def _from(self, arch: Arch) -> Code:
+    def _from(self, arch: Arch) -> LoadedCode:
         rows = [
             row
             for row in self.rows
@@ -58,17 +60,19 @@ class ShippedKernel(NamedTuple):
         ]
         if not (row := min(rows, key=_is_stub, default=None)):
             # An #if can hide the whole kernel from one arch.
-            return Code("nothing") if arch.real and self.rows else Code(_kind(arch), arch)
-        return Code("stub" if _is_stub(row) else _kind(arch), arch, row)
+            return (
+                LoadedCode("nothing") if arch.real and self.rows else LoadedCode(_kind(arch), arch)
+            )
+        return LoadedCode("stub" if _is_stub(row) else _kind(arch), arch, row)
 
 
-class Library:
+class ShippedLibrary:
     """A module, a program or a static library: what is loaded as a whole."""
 
     def __init__(self, name: str, objects: list[ObjectInfo], rows: Sequence[Kernel]) -> None:
         self.name, self.objects = name, objects
         self.kernels = _kernels_of(objects, rows)
-        self.alternatives: list[Library] = []
+        self.alternatives: list[ShippedLibrary] = []
 
     @cached_property
     def main_object(self) -> ObjectInfo:
@@ -81,10 +85,10 @@ class Library:
     def families(self) -> set[str]:
         return {family_of(kernel.name) for kernel in self.kernels if kernel.rows}
 
-    def better_alternatives(self, gpu: int) -> list["Library"]:
+    def better_alternatives(self, gpu: int) -> list["ShippedLibrary"]:
         """Those that a package would load in its place on this GPU."""
 
-        def rank(library: Library) -> int:
+        def rank(library: ShippedLibrary) -> int:
             arch = image_for(gpu, library.main_object)
             return 1 + arch.real if arch else 0
 
@@ -118,7 +122,7 @@ class GpuLimits:
         return True
 
 
-def libraries_of(report: Report) -> list[Library]:
+def libraries_of(report: Report) -> list[ShippedLibrary]:
     """Of the code that ships. Python compiles the rest on the user's machine, for its GPU."""
     objects: dict[str, list[ObjectInfo]] = defaultdict(list)
     for info in report.objects:
@@ -127,7 +131,7 @@ def libraries_of(report: Report) -> list[Library]:
     rows = defaultdict(list)
     for row in (row for row in report.kernels if not row.discarded and not row.jit):
         rows[row.target or ""].append(row)
-    libraries = [Library(name, objects[name], rows[name]) for name in sorted(objects)]
+    libraries = [ShippedLibrary(name, objects[name], rows[name]) for name in sorted(objects)]
     for library in libraries:
         library.alternatives = [
             other for other in libraries if other is not library and _are_alike(library, other)
@@ -135,7 +139,7 @@ def libraries_of(report: Report) -> list[Library]:
     return libraries
 
 
-def families_of(libraries: Sequence[Library], gpus: Sequence[int]) -> list[Family]:
+def families_of(libraries: Sequence[ShippedLibrary], gpus: Sequence[int]) -> list[Family]:
     """With no `gpus`, for those that the libraries have machine code for."""
     built = (arch for library in libraries for info in library.objects for arch in info.archs)
     gpus = gpus or sorted({arch_order(arch)[0] for arch in built})
@@ -173,7 +177,7 @@ def _is_stub(row: Kernel) -> bool:
     return bool(row.traits and row.traits.stub)
 
 
-def _are_alike(one: Library, other: Library) -> bool:
+def _are_alike(one: ShippedLibrary, other: ShippedLibrary) -> bool:
     """A package with one library for each toolkit or GPU has much the same kernels in each."""
     return 2 * len(one.families & other.families) > len(one.families | other.families)
 

@@ -177,8 +177,8 @@ def _updated(context: _Context, line: str, breaches: dict[str, None]) -> _Contex
 
 
 def _rows(parsed: ptxas.Parsed, only_version: str | None) -> tuple[list[Kernel], list[Function]]:
-    def place(arch: str | None, context: _Context) -> rows.Place:
-        return rows.Place(
+    def place(arch: str | None, context: _Context) -> rows.Origin:
+        return rows.Origin(
             source=None,
             target=None,
             arch=arch or context.arch,

@@ -23,7 +23,7 @@ Row = TypeVar("Row", bound=Function)
 _RESERVED_SHARED = 1024
 
 
-class Place(TypedDict):
+class Origin(TypedDict):
     source: str | None
     target: str | None
     arch: str | None
@@ -48,7 +48,7 @@ class _Frame(TypedDict):
 
 
 def kernel_row(
-    block: Block, place: Place, *, provisional: bool = False, launch_bounds: int | None = None
+    block: Block, place: Origin, *, provisional: bool = False, launch_bounds: int | None = None
 ) -> Kernel:
     fields, banks = block.fields, constant_banks(block.fields)
     return Kernel(
@@ -69,7 +69,7 @@ def kernel_row(
     )
 
 
-def function_row(block: Block, place: Place) -> Function:
+def function_row(block: Block, place: Origin) -> Function:
     frame = _frame(block, is_kernel=False)
     return Function(**frame, **place, **code_of(block), callees=_callees(block))
 

@@ -11,7 +11,7 @@ T = TypeVar("T")
 _MOST_OF_A_FAMILY = 3
 
 
-class Family(NamedTuple, Generic[T]):
+class ShownFamily(NamedTuple, Generic[T]):
     name: str
     shown: list[T]
     hidden: list[T]
@@ -19,7 +19,7 @@ class Family(NamedTuple, Generic[T]):
 
 def worst_families(
     worst_first: Sequence[T], name_of: Callable[[T], str], most: int, *, varied: bool = True
-) -> list[Family[T]]:
+) -> list[ShownFamily[T]]:
     """`most` items. If `varied`, one large family cannot crowd out all the others."""
     families = [family_of(name_of(item)) for item in worst_first]
     seen: Counter[str] = Counter()
@@ -31,4 +31,4 @@ def worst_families(
     groups: dict[str, tuple[list[T], list[T]]] = defaultdict(lambda: ([], []))
     for index, (family, item) in enumerate(zip(families, worst_first, strict=True)):
         groups[family][index not in chosen].append(item)
-    return [Family(name, shown, hidden) for name, (shown, hidden) in groups.items() if shown]
+    return [ShownFamily(name, shown, hidden) for name, (shown, hidden) in groups.items() if shown]

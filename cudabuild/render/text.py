@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells
 from cudabuild.render.labels import labels, tag
-from cudabuild.render.summary import Family, worst_families
+from cudabuild.render.summary import ShownFamily, worst_families
 from cudabuild.report.model import Function, Kernel, Report
 from cudabuild.report.reports import worst_first
 from cudabuild.report.timing import Slowest
@@ -29,7 +29,7 @@ def report(report: Report, width: int = WIDTH, top: int | None = None, whole: bo
     """`top` rows, or all if `whole`. By default, a long report shows its worst families."""
     rows, caveats = worst_first(report.rows), cells.caveats(report)
     if whole or len(rows) <= (top or _SHORT_REPORT):
-        families = [Family("", rows, [])]
+        families = [ShownFamily("", rows, [])]
     else:
         families = worst_families(rows, lambda row: row.name, top or WORST_ROWS, varied=not top)
     lines = _table(families, report, width) if rows else []
@@ -46,7 +46,7 @@ def report(report: Report, width: int = WIDTH, top: int | None = None, whole: bo
     return "\n".join(lines) + "\n"
 
 
-def _table(families: list[Family[Function]], report: Report, width: int) -> list[str]:
+def _table(families: list[ShownFamily[Function]], report: Report, width: int) -> list[str]:
     shown = [row for family in families for row in family.shown]
     places = iter(cells.row_places(shown, report))
     namesakes = Counter((row.name, row.arch) for row in report.rows)

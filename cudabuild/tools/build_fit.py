@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudabuild._util.paths import some_of
-from cudabuild.measure.coverage import GpuLimits, Library, ShippedKernel
+from cudabuild.measure.coverage import GpuLimits, ShippedKernel, ShippedLibrary
 from cudabuild.report.model import ObjectInfo, Report
 from cudabuild.report.size import family_of
 from cudabuild.settings.model import Settings
@@ -32,7 +32,7 @@ class _Statement(NamedTuple):
 
 def build_checks(
     report: Report,
-    libraries: Sequence[Library],
+    libraries: Sequence[ShippedLibrary],
     asked: Sequence[int],
     machine: gpus.Machine,
     settings: Settings,
@@ -59,7 +59,7 @@ def build_checks(
 
 
 def _checks(
-    libraries: Sequence[Library], judge: Callable[[Library], Iterator[_Statement]]
+    libraries: Sequence[ShippedLibrary], judge: Callable[[ShippedLibrary], Iterator[_Statement]]
 ) -> Iterator[Check]:
     names = defaultdict(list)
     for library in libraries:
@@ -78,7 +78,7 @@ class _Fit:
         self._is_supported = gpu in gpu_numbers(settings.gpus or [], "gpus")
         self._outcomes: dict[int, Compatibility] = {}
 
-    def of(self, library: Library) -> Iterator[_Statement]:
+    def of(self, library: ShippedLibrary) -> Iterator[_Statement]:
         main = self._outcome(library.main_object)
         ranks = {
             other.name: _rank(self._outcome(other.main_object)) for other in library.alternatives
@@ -129,7 +129,7 @@ class _Fit:
         return self._outcomes[id(info)]
 
 
-def _about_bodies(library: Library) -> Iterator[_Statement]:
+def _about_bodies(library: ShippedLibrary) -> Iterator[_Statement]:
     if empty := [kernel for kernel in library.kernels if kernel.is_always_empty]:
         fix = "if they need another GPU, add that to the archs"
         yield _Statement("warning", "is a stub on every arch", fix, _listed(empty))

@@ -73,8 +73,11 @@ torch.testing.assert_close(torch.autograd.grad(compiled(leaf), leaf)[0], 0.5 + 2
 with torch.inference_mode():
     assert torch.equal(scale(x), 2 * x)
 
-for dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
-    assert kit.first_byte(torch.tensor([1.5]).to(dtype)) == 1.5
+for fp8 in (torch.tensor([1.5]).to(dtype) for dtype in (torch.float8_e4m3fn, torch.float8_e5m2)):
+    if torch.__version__ < "2.7":
+        refuses(lambda fp8=fp8: kit.first_byte(fp8), "float8 types are not supported")
+    else:
+        assert kit.first_byte(fp8) == 1.5
 
 # No gradient is lost in silence.
 refuses(lambda: scale(leaf).sum().backward(), "has no backward")

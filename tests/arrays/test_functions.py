@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import DATA
 from support.cmake import HEAD, build, configure
-from support.pytorch import with_torch
+from support.pytorch import python_with_the_oldest_torch, with_torch
 
 import cudabuild
 
@@ -115,6 +115,12 @@ def test_operators_on_host_tensors(module, project):
     with_torch(project).run(
         sys.executable, DATA.parent / "arrays/operator_cases.py", module.__file__, saying="all hold"
     )
+
+
+@pytest.mark.slow
+def test_operators_under_the_oldest_torch(module, project):
+    cases = DATA.parent / "arrays/operator_cases.py"
+    project.run(python_with_the_oldest_torch(project), cases, module.__file__, saying="all hold")
 
 
 @pytest.mark.parametrize(

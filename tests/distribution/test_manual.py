@@ -6,8 +6,8 @@ import sys
 import zipfile
 
 import pytest
-from support import BIN, REPOSITORY, tool
-from support.pytorch import with_torch
+from support import BIN, REPOSITORY
+from support.pytorch import python_with_the_oldest_torch, with_torch
 
 BLOCK = re.compile(r'^```(?:console|\w+ title="([^"]*)")\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
@@ -71,12 +71,9 @@ def test_the_operator_tutorial(project):
 
 @pytest.mark.slow
 def test_the_same_wheel_serves_the_oldest_torch(project):
-    old = REPOSITORY / ".tools/old-torch"
-    if not old.exists():
-        packages = ("python=3.12", "pytorch-cpu=2.6", "numpy")
-        project.run(tool("micromamba"), "create", "-yq", "-p", old, "-c", "conda-forge", *packages)
+    python = python_with_the_oldest_torch(project)
     operator_wheel(project)
-    said = project.run(old / "bin/python", "-c", USE_THE_WHEEL, cwd="installed", PYTHONPATH="")
+    said = project.run(python, "-c", USE_THE_WHEEL, cwd="installed", PYTHONPATH="")
     assert said.startswith("2.6") and "(3, 4)" in said
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import REPOSITORY
+from support import REPOSITORY, tool
 
 SITE = REPOSITORY / ".tools/torch/site-packages"
 
@@ -31,3 +31,11 @@ def with_a_torch_of(project, version, cuda):
 
 def python(project, code, **options):
     return project.run(sys.executable, "-c", code, **options)
+
+
+def python_with_the_oldest_torch(project):
+    prefix = REPOSITORY / ".tools/old-torch"
+    if not prefix.exists():
+        packages = ("-c", "conda-forge", "python=3.12", "pytorch-cpu=2.6", "numpy")
+        project.run(tool("micromamba"), "create", "-yq", "-p", prefix, *packages)
+    return prefix / "bin/python"

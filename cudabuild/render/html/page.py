@@ -10,7 +10,7 @@ from string import Template
 from cudabuild.gate.verdict import Verdict
 from cudabuild.render import cells
 from cudabuild.render.html import charts, verdict_section
-from cudabuild.render.html.table import PAGE_ROWS, Table
+from cudabuild.render.html.table import PAGE_ROWS, KernelTable
 from cudabuild.report.model import ObjectInfo, Report
 from cudabuild.report.storage import MARK
 from cudabuild.report.timing import Times
@@ -25,7 +25,7 @@ def report(
     times: Times | None = None,
 ) -> str:
     """`verdict` is none where there is no baseline."""
-    table, commands = Table(report, verdict), commands or verdict_section.Commands()
+    table, commands = KernelTable(report, verdict), commands or verdict_section.Commands()
     rows, curves = table.as_data()
     data = {"rows": rows, "curves": curves, "pageRows": PAGE_ROWS, "explain": commands.inputs}
     return Template((_HERE / "page.html").read_text()).substitute(
@@ -50,7 +50,7 @@ def report(
 
 def fragment(report: Report) -> str:
     """A bare table, for a notebook."""
-    table = Table(report, None)
+    table = KernelTable(report, None)
     notes = (f"<p>{escape(line)}</p>" for line in (*cells.caveats(report), cells.summary(report)))
     return (
         f"<table><thead>{table.headings(plain=True)}</thead><tbody>{table.plain_rows(plain=True)}"

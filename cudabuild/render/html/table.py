@@ -32,7 +32,7 @@ _COLUMNS = {
 _STATES = {"failure": "regressed", "cannot-judge": "unjudged"}
 
 
-class Table:
+class KernelTable:
     """What the gate objects to comes first."""
 
     def __init__(self, report: Report, verdict: Verdict | None) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudabuild.gate.verdict import Finding, Verdict
 from cudabuild.render import cells, cures
-from cudabuild.render.html.table import Table
+from cudabuild.render.html.table import KernelTable
 from cudabuild.report.model import Report
 
 _OPEN_FINDINGS, _MOST_FINDINGS = 3, 200
@@ -38,7 +38,7 @@ def banner(report: Report, verdict: Verdict | None) -> str:
     )
 
 
-def changes(verdict: Verdict | None, table: Table) -> str:
+def changes(verdict: Verdict | None, table: KernelTable) -> str:
     if not verdict:
         return "<p>There is no baseline to compare with.</p>"
     findings = cells.gravest_first(verdict)
@@ -56,7 +56,7 @@ def changes(verdict: Verdict | None, table: Table) -> str:
     return f'<ol aria-label="Findings">{first}</ol>{folded}'
 
 
-def steps(verdict: Verdict | None, commands: Commands, table: Table) -> str:
+def steps(verdict: Verdict | None, commands: Commands, table: KernelTable) -> str:
     if not verdict:
         listed = [("Accept this build, and commit the file", shlex.join(commands.accept))]
     else:
@@ -97,7 +97,7 @@ def _because(verdict: Verdict | None) -> str:
     return f"No spill grew and no limit is broken, in {judged}.{warned}"
 
 
-def _card(finding: Finding, table: Table) -> str:
+def _card(finding: Finding, table: KernelTable) -> str:
     row = table.row_of(finding)
     name = f"<code>{escape(table.label(row) if row else finding.kernel or '')}</code>"
     where = ", ".join(

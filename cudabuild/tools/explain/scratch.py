@@ -77,7 +77,7 @@ class Scratch(Replayed):
         ]
         if not (block := next(iter(exact or alike), None)):
             raise CudabuildError(f"{row.name} is no longer in {row.source}", "build again")
-        place = rows.Place(
+        place = rows.Origin(
             source=row.source,
             target=row.target,
             arch=row.arch,
