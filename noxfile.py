@@ -19,6 +19,7 @@ ROWS = {
                 "msgspec==0.19.*",
                 "filelock==3.12.*",
                 "packaging==23.2",
+                "pathspec==0.12.*",
                 "psutil==5.9.*",
             ),
         ],

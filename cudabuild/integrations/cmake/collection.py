@@ -7,6 +7,7 @@ from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.freshness.store import load_history
 from cudabuild.integrations.cmake import other_targets
 from cudabuild.integrations.cmake.installed_files import installed_files
+from cudabuild.integrations.cmake.package_files import copied_binaries
 from cudabuild.integrations.cmake.progress import Began, Progress
 from cudabuild.integrations.cmake.project import CMakeTarget, Project, Workspace
 from cudabuild.records.finished_files import is_compiled
@@ -60,6 +61,11 @@ def end(
     files = [path for target in (*built, *others) for path in other_targets.files_of(target)]
     files += other_targets.custom_outputs(project)
     files += filter(is_compiled, filter(os.path.isfile, installed_files(project.binary_dir)))
+    # A package's copy of a target that was only measured is left from an earlier build.
+    pending = (t for t in workspace.targets(project, began.configuration) if t not in built)
+    outdated = {os.path.basename(target.file) for target in pending}
+    copied = copied_binaries(config.root, project.binary_dir)
+    files += (path for path in copied if os.path.basename(path) not in outdated)
     reporter = Reporter(config, project.owner)
     reporter.end(records, gaps, Basis(began.scripts, began.recipe), files)
     return reporter.warnings

@@ -4,6 +4,6 @@ from importlib import import_module
 
 
 def main(argv: list[str]) -> int:
-    for name in ("cudabuild.settings.loading", "filelock", "psutil", "pycxxfilt"):
+    for name in ("cudabuild.settings.loading", "filelock", "pathspec", "psutil", "pycxxfilt"):
         import_module(name)
     return 0
