@@ -60,11 +60,12 @@ def end(
     others = workspace.others(project, began.configuration)
     files = [path for target in (*built, *others) for path in other_targets.files_of(target)]
     files += other_targets.custom_outputs(project)
-    files += filter(is_compiled, filter(os.path.isfile, installed_files(project.binary_dir)))
+    installed = list(installed_files(project.binary_dir))
+    files += filter(is_compiled, (file.source for file in installed if not file.is_own_target))
     # A package's copy of a target that was only measured is left from an earlier build.
     pending = (t for t in workspace.targets(project, began.configuration) if t not in built)
     outdated = {os.path.basename(target.file) for target in pending}
-    copied = copied_binaries(config.root, project.binary_dir)
+    copied = copied_binaries(config.root, installed)
     files += (path for path in copied if os.path.basename(path) not in outdated)
     reporter = Reporter(config, project.owner)
     reporter.end(records, gaps, Basis(began.scripts, began.recipe), files)

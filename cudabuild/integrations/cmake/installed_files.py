@@ -25,12 +25,7 @@ class InstalledFile(NamedTuple):
     is_own_target: bool
 
 
-def installed_files(binary_dir: str) -> Iterator[str]:
-    """Other than the tree's own targets."""
-    return (file.source for file in all_installed(binary_dir) if not file.is_own_target)
-
-
-def all_installed(binary_dir: str) -> Iterator[InstalledFile]:
+def installed_files(binary_dir: str) -> Iterator[InstalledFile]:
     scripts = [Path(binary_dir, "cmake_install.cmake")]
     for script in scripts:
         text = os.fsdecode(script.read_bytes()) if script.exists() else ""

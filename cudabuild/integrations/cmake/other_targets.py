@@ -33,7 +33,8 @@ def custom_outputs(project: Project) -> list[str]:
 
 def left_out_by_measuring(project: Project, *, ran_other_targets: bool) -> Iterator[Gap]:
     """A command that follows an instrumented target's link runs only in a real build."""
-    for path in installed_files(project.binary_dir):
+    installed = installed_files(project.binary_dir)
+    for path in (file.source for file in installed if not file.is_own_target):
         is_generated = path.endswith(_LOOSE_CODE) and is_within(path, project.binary_dir)
         if is_generated and not (ran_other_targets and os.path.exists(path)):
             yield Gap(

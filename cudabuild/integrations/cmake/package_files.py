@@ -1,41 +1,44 @@
 """The binaries that scikit-build-core copies into a wheel by itself, past CMake."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from cudabuild.integrations.cmake.installed_files import PREFIX, all_installed
+from cudabuild.integrations.cmake.installed_files import PREFIX, InstalledFile
 from cudabuild.records.finished_files import is_compiled
 from cudabuild.settings.loading import read_toml
 
 _Table = dict[str, Any]
+_PLATLIB = "/platlib/"  # where SKBUILD_PLATLIB_DIR ends, in an absolute destination
 
 
-def copied_binaries(root: Path, binary_dir: str) -> Iterator[str]:
+def copied_binaries(root: Path, installed: Sequence[InstalledFile]) -> Iterator[str]:
     """We cannot tell which of its overrides apply, so a file counts if any of them ships it."""
     document = read_toml(root / "pyproject.toml")
     base = document.get("tool", {}).get("scikit-build", {})
     if base or document.get("build-system", {}).get("build-backend") == "scikit_build_core.build":
         name = document.get("project", {}).get("name", "")
-        overrides: list[_Table] = base.get("overrides", [])
+        overrides: list[_Table] = [
+            each for each in base.get("overrides", ()) if "wheel" in each or "sdist" in each
+        ]
         for override in [{}, *overrides]:
             wheel, sdist = (base.get(key, {}) | override.get(key, {}) for key in ("wheel", "sdist"))
-            yield from map(str, _in_packages(root, name, wheel, sdist, binary_dir))
+            yield from map(str, _in_packages(root, name, wheel, sdist, installed))
             yield from map(str, _force_included(root, wheel, sdist))
 
 
 def _in_packages(
-    root: Path, name: str, wheel: _Table, sdist: _Table, binary_dir: str
+    root: Path, name: str, wheel: _Table, sdist: _Table, installed: Sequence[InstalledFile]
 ) -> Iterator[Path]:
-    prefix, excluded = wheel.get("install-dir", ""), wheel.get("exclude", ())
+    excluded, taken = wheel.get("exclude", ()), _places_in_wheel(installed, wheel)
     for package, folder in _packages(root, name, wheel).items():
         for path in _binaries_in(root / folder):
             inner = path.relative_to(root / folder)
             if (
                 _is_selected(root, Path(folder, inner), sdist)
                 and not (_matches(excluded, inner) or _matches(excluded, package / inner))
-                and not _is_installed_over(package / inner, prefix, binary_dir)
+                and str(package / inner) not in taken
             ):
                 yield path
 
@@ -96,11 +99,11 @@ def _is_ignored(root: Path, path: Path) -> bool:
     return False
 
 
-def _is_installed_over(in_wheel: Path, prefix: str, binary_dir: str) -> bool:
-    """CMake's file wins, as over a module that a build in place has left."""
-    staged = f"/platlib/{prefix}"  # as an absolute destination under SKBUILD_PLATLIB_DIR has it
-    places = (file.destination.replace(PREFIX, staged) for file in all_installed(binary_dir))
-    return any(os.path.normpath(place).endswith(f"/platlib/{in_wheel}") for place in places)
+def _places_in_wheel(installed: Sequence[InstalledFile], wheel: _Table) -> set[str]:
+    """CMake's file wins there, as over a module left by a build in place."""
+    prefix = _PLATLIB + wheel.get("install-dir", "")
+    places = (os.path.normpath(file.destination.replace(PREFIX, prefix)) for file in installed)
+    return {place.rpartition(_PLATLIB)[2] for place in places if _PLATLIB in place}
 
 
 def _matches(patterns: Iterable[str], path: Path) -> bool | None:

@@ -8,7 +8,7 @@ import pytest
 from support import NVCC, kernel
 from support.cmake import HEAD
 
-from cudabuild.integrations.cmake.installed_files import PREFIX, all_installed
+from cudabuild.integrations.cmake.installed_files import PREFIX, installed_files
 from cudabuild.integrations.cmake.package_files import copied_binaries
 
 BINARY = "\x7fELF"  # followed by the file's own path, which tells where a copy came from
@@ -44,7 +44,7 @@ install(FILES "ven dor/b.so" DESTINATION . RENAME renamed.so)
     project.run("cmake", "-B", "out", "-DCMAKE_INSTALL_PREFIX=prefix")
     project.run("cmake", "--install", "out")
     prefix = project.root / "prefix"
-    listed = all_installed(str(project.root / "out"))
+    listed = installed_files(str(project.root / "out"))
     expected = {path for path in prefix.rglob("*") if path.is_file()}
     assert len(expected) == 19
     assert {Path(file.destination.replace(PREFIX, str(prefix))) for file in listed} == expected
@@ -80,7 +80,7 @@ def test_package_files_are_those_in_the_real_wheel(project, settings):
     project.run(sys.executable, "-c", BUILD_WHEEL)
     with zipfile.ZipFile(next(project.root.glob("dist/*.whl"))) as wheel:
         contents = {wheel.read(name).decode() for name in wheel.namelist()}
-    found = copied_binaries(project.root, str(project.root / "out"))
+    found = copied_binaries(project.root, list(installed_files(str(project.root / "out"))))
     assert {Path(path).read_text() for path in found} == {c for c in contents if BINARY in c}
 
 
