@@ -68,14 +68,13 @@ def _packages(root: Path, name: str, wheel: _Table) -> dict[str, str]:
     return {}
 
 
-def _binaries_in(top: Path) -> Iterator[Path]:
-    paths, seen = [top], set()
-    for path in paths:
-        if is_compiled(str(path)):
-            yield path
-        elif path.is_dir() and path.resolve() not in seen:  # links are followed, and can loop
-            seen.add(path.resolve())
-            paths += sorted(path.glob("*"))
+def _binaries_in(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Under each of its names, since the rules may ship only one. Links can loop."""
+    if is_compiled(str(path)):
+        yield path
+    elif path.is_dir() and (real := path.resolve()) not in above:
+        for child in sorted(path.glob("*")):
+            yield from _binaries_in(child, (*above, real))
 
 
 def _is_selected(root: Path, path: Path, sdist: _Table) -> bool:
@@ -90,6 +89,8 @@ def _is_selected(root: Path, path: Path, sdist: _Table) -> bool:
 def _is_ignored(root: Path, path: Path) -> bool:
     """By the nearest ignore file that speaks of it. The project need not be a repository."""
     for folder in path.parents:
+        if any((root / each).is_symlink() for each in (folder, *folder.parents) if each.name):
+            continue  # scikit-build-core reads no ignore file behind a link
         files = [root / folder / name for name in (".git/info/exclude", ".gitignore")]
         text = "\n".join(os.fsdecode(file.read_bytes()) for file in files if file.is_file())
         if (ignored := _matches(text.splitlines(), path.relative_to(folder))) is not None:

@@ -71,6 +71,8 @@ def test_package_files_are_those_in_the_real_wheel(project, settings):
     for path in (*(f"src/my_pkg/{name}" for name in names), "other/o.cubin", "linked/l.cubin"):
         project.write(path, BINARY + path)
     (project.root / "src/my_pkg/link").symlink_to("../../linked")
+    (project.root / "src/my_pkg/second_name").symlink_to("deep")
+    (project.root / "src/my_pkg/deep/loop").symlink_to("..")
     project.write("src/my_pkg/__init__.py", "")
     project.write(".gitignore", "*.so\n!kept.so\n")
     project.write("src/my_pkg/deep/.gitignore", "*.fatbin\n")
