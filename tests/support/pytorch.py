@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+from filelock import FileLock
 
 from support import REPOSITORY, tool
 
@@ -35,7 +36,8 @@ def python(project, code, **options):
 
 def python_with_the_oldest_torch(project):
     prefix = REPOSITORY / ".tools/old-torch"
-    if not prefix.exists():
-        packages = ("-c", "conda-forge", "python=3.12", "pytorch-cpu=2.6", "numpy")
-        project.run(tool("micromamba"), "create", "-yq", "-p", prefix, *packages)
+    with FileLock(f"{prefix}.lock"):  # another worker may be filling the folder
+        if not prefix.exists():
+            packages = ("-c", "conda-forge", "python=3.12", "pytorch-cpu=2.6", "numpy")
+            project.run(tool("micromamba"), "create", "-yq", "-p", prefix, *packages)
     return prefix / "bin/python"
