@@ -76,6 +76,15 @@ def tracked_files(folder: Path) -> set[str]:
     return _paths(folder, "ls-files", "-z", "--recurse-submodules")
 
 
+def files_in(top: Path, commit: str) -> list[str]:
+    return _git(top, "ls-tree", "-r", "-z", "--name-only", commit).stdout.split("\0")[:-1]
+
+
+def file_in(top: Path, commit: str, path: Path) -> str:
+    """Empty if the commit has no such file."""
+    return _git(top, "cat-file", "blob", f"{commit}:{path}").stdout
+
+
 def is_ignored(path: str, folder: Path) -> bool:
     asking = ("check-ignore", "--quiet", "--", f"./{path}")
     return bool(process.which("git")) and _git(folder, *asking).status == 0

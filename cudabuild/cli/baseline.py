@@ -12,14 +12,24 @@ def main(argv: list[str]) -> int:
     arguments.add_inputs(parser)
     arguments.add_baseline(parser)
     parser.add_argument(
-        "--prune", action="store_true", help="drop sources that have left the build"
+        "--prune",
+        action="store_true",
+        help="drop the sources and archs that have left the build; with --arch, retire those archs",
     )
     arguments.add_selection(parser)
     args = arguments.parse(parser, argv)
-    if args.prune and (args.arch or args.source):
-        raise CudabuildError("--prune needs the whole build", "leave out --arch and --source")
+    if args.prune and args.source:
+        raise CudabuildError("--prune needs the whole build", "leave out --source")
     config, selection = arguments.config_of(args), arguments.selection_of(args)
     report = read_inputs(args.inputs, config, selection.has_arch)
+    if args.prune and selection.archs:
+        if built := sorted({row.arch or "" for row in report.rows}.intersection(selection.archs)):
+            raise CudabuildError(
+                f"--prune with --arch retires an arch, and this build has {built[0]}",
+                "leave out --arch to prune the build, or name an arch that was dropped",
+            )
+        gating.retire(selection.archs, config)
+        return 0
     arguments.require_archs(report, selection)
     gating.accept(select(report, selection), config, prune=args.prune, selection=selection)
     return 0

@@ -6,7 +6,7 @@ from cudabuild._util.errors import CudabuildError, as_expected
 from cudabuild.cli import arguments
 from cudabuild.console import gating, verdict_page
 from cudabuild.console.inputs import read_inputs
-from cudabuild.gate.check import Options
+from cudabuild.gate.options import Options
 
 
 def main(argv: list[str]) -> int:

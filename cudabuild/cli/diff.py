@@ -33,8 +33,11 @@ def main(argv: list[str]) -> int:
     ref = refs.Ref(args.old, config) if refs.is_ref(args.old, config) else None
     with Inputs(config, selection.has_arch) as olds, Inputs(config, selection.has_arch) as news:
         new = _selected(args.new, news.read([args.new]), selection)
-        names = ref.measure(new, news.records()).folders if ref else [args.old]
-        old = _selected(args.old, olds.read(names, as_built=True), selection)
+        measured = ref.measure(new, news.records()) if ref else None
+        if ref and not measured:
+            raise CudabuildError(f"{args.old} has no kernels to compare", "use `cudabuild report`")
+        name = measured.folder if measured else args.old
+        old = _selected(args.old, olds.read([name], as_built=True), selection)
         result = diff(old, new)
         if args.code:
             changes, unchanged = _of_one_kernel(args, (old, new), (olds, news))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.console import gating, messages, verdict_page
-from cudabuild.gate.check import Options
+from cudabuild.gate.options import Options
 from cudabuild.render import cells, markdown, text
 from cudabuild.report.model import Report
 from cudabuild.report.reports import Selection
@@ -68,7 +68,7 @@ def _gate(report: Report, config: Config, from_sdist: bool) -> int:
         settings = replace(config.settings, gpus=None, max_device_code_mb=None)
         config = replace(config, settings=settings)
     try:
-        verdict = gating.judge(report, config, Options())
+        verdict = gating.judge(report, config, Options(is_lenient=lenient))
     except CudabuildError as error:
         if not lenient:
             raise

@@ -11,57 +11,71 @@ from cudabuild.console.inputs import Inputs
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
-from cudabuild.gate.places import toolkit_of
+from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict
 from cudabuild.records import saved_kernels
 from cudabuild.records.store import Store
 from cudabuild.report.model import Function, Gap, Report
-from cudabuild.report.reports import select
+from cudabuild.report.reports import Selection, select
 from cudabuild.settings.config import Config
+from cudabuild.settings.model import Settings
 
 
-def judge(names: Sequence[str], against: str, config: Config, options: check.Options) -> Verdict:
+def judge(names: Sequence[str], against: str, config: Config, options: Options) -> Verdict:
     ref = refs.Ref(against, config) if refs.is_ref(against, config) else None
-    if ref and not names:
-        refs.measure_working_tree(config)
-    tree, selection = ProjectTree(config), options.selection
-    with Inputs(config, selection.has_arch) as inputs:
-        report = inputs.read(names)
+    with Inputs(config, options.selection.has_arch) as inputs:
         if ref:
-            ref.step_back_from(report)
-            _, before, added_archs = ref.measure(report, inputs.records())
-            before = before if names else _with_unrepeatable(before, report, ref, config)
+            report, before, settings = _both_sides(ref, names, inputs, config)
         else:
-            before = inputs.read([against], as_built=True)
-    before = select(before, selection)
+            report, settings = inputs.read(names), config.settings
+            before = _other_build(against, report, config, options.selection)
+    # Its other archs stay, for a kernel on a new one to be held to.
+    before = select(before, Selection(sources=options.selection.sources))
+    tree = ProjectTree(config)
     try:
         if ref and not before.rows and not any(g.failed or g.unbuilt for g in before.unmeasured):
             gaps = [gap for gap in before.unmeasured if gap.source]
             baseline = Baseline(toolkits={}, is_one_build=True, unmeasured=gaps)
         else:
-            baseline = update.standing_in(before, tree, config.settings)
+            baseline = update.baseline_from_report(before, tree, settings)
     except CudabuildError as error:
         raise CudabuildError(
             f"{ref.label if ref else against}: {error.cause}", error.fix
         ) from error
-    if ref:
-        baseline = replace(_with_archs_of(report, baseline), added_archs=added_archs)
+    baseline = replace(baseline, is_a_ref=bool(ref))
     options = replace(options, is_whole=bool(ref and not names))
     verdict = check.check(report, baseline, config.settings, tree, options)
     return replace(verdict, against=ref.label if ref else os.path.basename(against.rstrip("/")))
 
 
-def _with_archs_of(report: Report, baseline: Baseline) -> Baseline:
-    """An arch that the ref cannot compile gets an empty section, so its rows are new."""
-    built = {(toolkit_of(info), arch) for info in report.objects for arch in info.archs}
-    archs = {arch for _, arch in built}
-    toolkits = {
-        toolkit: {arch: section for arch, section in sections.items() if arch in archs}
-        for toolkit, sections in baseline.toolkits.items()
-    }
-    for toolkit, arch in built:
-        toolkits.setdefault(toolkit, {}).setdefault(arch, {})
-    return replace(baseline, toolkits=toolkits)
+def _both_sides(
+    ref: refs.Ref, names: Sequence[str], inputs: Inputs, config: Config
+) -> tuple[Report, Report, Settings]:
+    """The branch's report, and the ref's with the settings that it is judged by."""
+    if not names:
+        refs.measure_working_tree(config, ref.build_requires())
+    ref.step_back_from(report := inputs.read(names))
+    if not (measured := ref.measure(report, inputs.records() if names else None)):
+        return report, Report(complete=True, kernels=[]), config.settings
+    before, ours = measured.report, config.settings
+    # These two say which code can be judged, and change none of it.
+    settings = replace(
+        measured.settings,
+        gated_packages=ours.gated_packages,
+        ships_unoptimized=measured.settings.ships_unoptimized | ours.ships_unoptimized,
+    )
+    return report, before if names else _with_unrepeatable(before, report, ref, config), settings
+
+
+def _other_build(name: str, report: Report, config: Config, selection: Selection) -> Report:
+    """Reading a binary's selected archs is enough, if it has all that were built."""
+    wanted = {row.arch for row in select(report, selection).rows}
+    for wants in (selection.has_arch, bool) if selection.archs and name != "-" else (bool,):
+        with Inputs(config, wants) as inputs:
+            before = inputs.read([name], as_built=True)
+        if wanted <= {row.arch for row in before.rows}:
+            break
+    return before
 
 
 def _with_unrepeatable(before: Report, now: Report, ref: refs.Ref, config: Config) -> Report:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,9 +34,9 @@ class Checkout(NamedTuple):
         )
 
 
-def files_read(report_dirs: Sequence[str], log: Path, root: Path) -> set[str]:
+def files_read(report_dir: str, log: Path, root: Path) -> set[str]:
     paths = read_log.paths_in(log)
-    for manifest in (m for folder in report_dirs for m in Store(Path(folder)).manifests().values()):
+    for manifest in Store(Path(report_dir)).manifests().values():
         paths.update(manifest.inputs, manifest.outside)
         for record in manifest.records:
             paths.update(record.info.inputs)

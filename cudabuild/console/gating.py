@@ -14,6 +14,7 @@ from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.baseline_file import encode_baseline, load_baseline
+from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.measure.binaries.containers import is_binary
 from cudabuild.render import cells, ci, markdown, text
@@ -25,7 +26,7 @@ from cudabuild.settings.config import Config
 _MOST_CHANGES_SHOWN = 100
 
 
-def judge(report: Report, config: Config, options: check.Options) -> Verdict:
+def judge(report: Report, config: Config, options: Options) -> Verdict:
     baseline = None if options.limits_only else _existing_baseline(config)
     return check.check(report, baseline, config.settings, ProjectTree(config), options)
 
@@ -90,14 +91,30 @@ def add_to_step_summary(page: str) -> None:
 def accept(
     report: Report, config: Config, *, prune: bool = False, selection: Selection = EVERYTHING
 ) -> None:
+    def changed(old: Baseline | None) -> Baseline:
+        tree = ProjectTree(config)
+        new = update.updated(old, report, tree, config.settings, selection, prune=prune)
+        return update.without_dropped_archs(new, report, config.declared) if prune else new
+
+    _rewrite(config, changed)
+
+
+def retire(archs: Sequence[str], config: Config) -> None:
+    def changed(old: Baseline | None) -> Baseline:
+        known = {arch for sections in (old.toolkits.values() if old else ()) for arch in sections}
+        if (unknown := sorted(set(archs) - known)) or not old:
+            raise CudabuildError(f"the baseline has no {unknown[0]} to retire", "correct --arch")
+        return update.without_archs(old, archs)
+
+    _rewrite(config, changed)
+
+
+def _rewrite(config: Config, changed: Callable[[Baseline | None], Baseline]) -> None:
     from filelock import FileLock
 
     # Jobs of one matrix may update the file at the same time.
     with FileLock(_lock_for(config.baseline)):
-        old = _existing_baseline(config)
-        new = update.updated(
-            old, report, ProjectTree(config), config.settings, selection, prune=prune
-        )
+        new = changed(old := _existing_baseline(config))
         encoded = encode_baseline(new)
         # A file of an older format stays as it is until its content changes.
         if not (unchanged := old is not None and encode_baseline(old) == encoded):

@@ -1,9 +1,11 @@
 """Measure a project as it was at a git ref, in the user's cache."""
 
+import contextlib
 import os
 import re
 import shutil
 import sys
+import tomllib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,22 +15,31 @@ from cudabuild._util import files, git, read_log
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import PACKAGE, is_within, user_cache
 from cudabuild._util.user_cache import holding, note_growth
-from cudabuild.console import checkout_leaks, messages
+from cudabuild.console import checkout_leaks, messages, pinned_nvcc, ref_history
 from cudabuild.console.quiet_build import QuietBuild
 from cudabuild.engine.project_measure import OWN_TREE, WITHOUT_CONCLUSION, measure_project
 from cudabuild.engine.reporting import read_folder
 from cudabuild.measure.assemble import with_derived
 from cudabuild.report.model import PREBUILT, Report
 from cudabuild.report.records import Record
-from cudabuild.report.reports import merge
 from cudabuild.settings.config import Config
-from cudabuild.settings.loading import ROOT_VARIABLE, load_config
+from cudabuild.settings.loading import ROOT_VARIABLE, build_requires_in, load_config
+from cudabuild.settings.model import Settings
+
+_READ_LOG = "read.log"
+_EXPORTED = "missing.json"  # lists the submodules that the export lacks
+
+
+class _BuildError(CudabuildError):
+    def __init__(self, cause: str, fix: str, output: QuietBuild) -> None:
+        super().__init__(cause, fix)
+        self.output = output
 
 
 class RefReport(NamedTuple):
-    folders: list[str]  # one for each set of archs
+    folder: str
     report: Report
-    added_archs: list[str]  # that the ref's own settings do not ask for
+    settings: Settings  # its own
 
 
 def is_ref(name: str, config: Config) -> bool:
@@ -49,16 +60,21 @@ class Ref:
         self._config, self._top = config, git.top_of(config.root, name)
         self._commit = git.merge_base(self._top, name)
         self.label = f"the merge base with {name}, {self._commit[:12]}"
+        self._is_head = self._commit == git.head(self._top)
+        if self._is_head and (tip := ref_history.tip_before_the_push(self._top)):
+            self._commit, self.label = tip, f"the tip before this push, {tip[:12]}"
+            self._is_head = False
 
     def step_back_from(self, report: Report) -> None:
         """A commit always passes against itself, as on a push to main."""
-        if self._commit != git.head(self._top) or git.changed_files(self._top, self._commit):
+        if not self._is_head or git.changed_files(self._top, self._commit):
             return
         read = (path for info in report.objects for path in (*info.inputs, *report.inputs))
         is_clean = git.untracked_files(self._top).isdisjoint(map(self._whole_path, read))
         if is_clean and (parent := git.first_parent(self._top, self._commit)):
             messages.say(f"{self.label}, is this very commit, so its first parent takes its place")
             self._commit, self.label = parent, f"the first parent, {parent[:12]}"
+            self._is_head = False
 
     def has_changed(self, path: str) -> bool:
         """`path` is relative to the project."""
@@ -69,46 +85,81 @@ class Ref:
         """After `measure`."""
         return (self._root / path).exists()
 
-    def measure(self, like: Report, records: Sequence[Record]) -> RefReport:
-        """With the nvcc and archs of `like`. It compiles only what is not current."""
-        inside = self._config.root.relative_to(self._top)
+    def build_requires(self) -> list[str]:
+        inside = ref_history.folder_in(self._commit, self._top, self._config.root)
+        text = git.file_in(self._top, self._commit, inside / "pyproject.toml") if inside else ""
+        with contextlib.suppress(tomllib.TOMLDecodeError):  # its build will say so
+            return build_requires_in(tomllib.loads(text.removeprefix("\ufeff")))
+        return []
+
+    def measure(self, like: Report, records: Sequence[Record] | None) -> RefReport | None:
+        """By its own settings. None if the package is new. It compiles only what is not current.
+
+        Give the `records` of a build that ran elsewhere, whose variables we do not have.
+        """
+        if not (inside := ref_history.folder_in(self._commit, self._top, self._config.root)):
+            messages.say(f"{self.label}, does not have this package, so all its kernels are new")
+            return None
         with holding(user_cache() / "refs" / files.digest(self._commit, str(inside))) as home:
-            submodules = self._export(home)
-            builds = _Builds(self, self._config, home, inside, self._variables(home, records))
-            self._root = builds.root
+            self._root = home / "tree" / inside
+            chosen = self._chosen_by_variables(like, records)
             try:
-                measured = self._with_all_archs(builds, like)
+                measured = self._from_the_cache(home, chosen) or self._build(home, chosen)
+            except _BuildError as error:
+                error.output.show()
+                raise
             finally:
                 note_growth(home, self._config.settings.cache_size_mb)
-            if not measured:
-                builds.output.show()
-                fix = "compare with a ref that builds, a report, a wheel or a baseline file"
-                if submodules:
-                    fix = f"fetch that commit of the submodule {submodules[0]}, or {fix}"
-                cause = f"{self.label}, does not build from its tracked files: {builds.why}"
-                raise CudabuildError(cause, fix)
             checkout = checkout_leaks.Checkout(self._top, self._changed, like, self._config)
-            read = checkout_leaks.files_read(measured.folders, builds.log, builds.root)
+            read = checkout_leaks.files_read(measured.folder, home / _READ_LOG, self._root)
             checkout_leaks.refuse(read, checkout, home, self.label)
         return measured
 
-    def _with_all_archs(self, builds: "_Builds", like: Report) -> RefReport | None:
-        words = _archs_of(like)
-        may_differ = self._config.settings.gpus or any(
-            map(self.has_changed, (*like.inputs, "pyproject.toml", "setup.py", "CMakeLists.txt"))
-        )
-        own = builds.add([] if may_differ else words)
-        built = {arch for info in own.objects for arch in info.archs} if own else set()
-        lacking = [word for word in words if word.startswith("sm_") and word not in built]
-        if own and not own.objects:  # it had no CUDA sources
-            lacking = []
-        is_done = not lacking or ((own or may_differ) and builds.add(lacking))
-        for arch in lacking if not is_done and len(lacking) > 1 else ():
-            builds.add([arch])
-        if not builds.reports:
-            return None
-        report = with_derived(merge(builds.reports), self._config.settings)
-        return RefReport(builds.folders, report, lacking if own else [])
+    def _chosen_by_variables(
+        self, like: Report, records: Sequence[Record] | None
+    ) -> dict[str, str]:
+        """Where no build script changed, the branch did not choose a build's archs and nvcc."""
+        if records is None or any(map(self.has_changed, (*like.inputs, *ref_history.BUILD_FILES))):
+            return {}
+        compilers = {r.replay.nvcc for r in records if r.replay and os.path.exists(r.replay.nvcc)}
+        chosen = {"CUDABUILD_NVCC": compilers.pop()} if len(compilers) == 1 else {}
+        return chosen | ({"CUDABUILD_ARCHS": " ".join(archs)} if (archs := _archs_of(like)) else {})
+
+    def _from_the_cache(self, home: Path, chosen: dict[str, str]) -> RefReport | None:
+        """Make keeps files that were built with other flags, and only a fresh tree cures that."""
+        if self._root.exists():
+            with contextlib.suppress(CudabuildError):
+                if (measured := self._build(home, chosen)).report.complete:
+                    return measured
+            messages.say("its cached build cannot be used, so it is built afresh")
+        (home / _EXPORTED).unlink(missing_ok=True)
+        return None
+
+    def _build(self, home: Path, chosen: dict[str, str]) -> RefReport:
+        submodules, output = self._export(home), QuietBuild(self.label, self._config)
+        folder = home / "reports" / files.digest(chosen)
+        env = self._variables(home) | chosen
+        env |= {ROOT_VARIABLE: str(self._root), "CUDABUILD_REPORT_DIR": str(folder)}
+        (home / _READ_LOG).write_bytes(b"")
+        try:
+            environ = {n: text for n, text in {**os.environ, **env}.items() if text is not None}
+            config = load_config(environ=environ)
+            if "/" in (nvcc := config.settings.nvcc or "") and not (self._root / nvcc).exists():
+                env["CUDABUILD_NVCC"] = str(self._config.root / nvcc)  # git does not track it
+            with pinned_nvcc.variables(config, self._config.build_requires) as pinned, output:
+                tree = self._root / OWN_TREE
+                status = measure_project(config, env | pinned, tree=tree, output=output.add)
+            why = "its messages are above"
+        except CudabuildError as error:
+            status, why = 1, error.cause.replace(str(self._root), "it")
+        if status:
+            fix = "compare with a ref that builds, a report, a wheel or a baseline file"
+            if submodules:
+                fix = f"fetch that commit of the submodule {submodules[0]}, or {fix}"
+            cause = f"{self.label}, does not build from its tracked files: {why}"
+            raise _BuildError(cause, fix, output)
+        report = with_derived(read_folder(folder, config, as_built=True), config.settings)
+        return RefReport(str(folder), report, config.settings)
 
     @cached_property
     def _changed(self) -> set[str]:
@@ -117,7 +168,7 @@ class Ref:
     def _whole_path(self, path: str) -> str:
         return os.path.normpath(self._config.root / path)
 
-    def _variables(self, home: Path, records: Sequence[Record]) -> dict[str, str | None]:
+    def _variables(self, home: Path) -> dict[str, str | None]:
         """Paths into the checkout, as in CPATH=$PWD/include, lead to the ref's own files."""
         tree = home / "tree"
 
@@ -136,11 +187,9 @@ class Ref:
         entries = (os.path.realpath(entry) for entry in sys.path)
         editable = (counterpart(entry) or "" for entry in entries if entry != str(PACKAGE.parent))
         python_path = [moved.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")), *editable]
-        compilers = {r.replay.nvcc for r in records if r.replay and os.path.exists(r.replay.nvcc)}
         return {
             **moved,
-            **read_log.environment(home / "read.log", python_path),
-            **({"CUDABUILD_NVCC": compilers.pop()} if len(compilers) == 1 else {}),
+            **read_log.environment(home / _READ_LOG, python_path),
             **git.WITHOUT_A_HOOKS_VARIABLES,
             **WITHOUT_CONCLUSION,
             "GIT_CEILING_DIRECTORIES": str(home),
@@ -149,58 +198,27 @@ class Ref:
 
     def _export(self, home: Path) -> list[str]:
         """Returns the submodules that this checkout does not have."""
-        if (missing := files.load_cached(home / "missing.json", list[str])) != []:
-            shutil.rmtree(home / "tree", ignore_errors=True)
+        if (missing := files.load_cached(home / _EXPORTED, list[str])) != []:
+            for made in ("tree", "reports"):
+                shutil.rmtree(home / made, ignore_errors=True)
             missing = git.export(self._top, self._commit, home / "tree")
-            files.save(home / "missing.json", missing)
+            files.save(home / _EXPORTED, missing)
         return missing or []
 
 
-class _Builds:
-    """Of one ref, each with a report folder of its own."""
-
-    def __init__(
-        self, ref: Ref, config: Config, home: Path, inside: Path, env: dict[str, str | None]
-    ) -> None:
-        self._ref, self._config, self._home, self._env = ref, config, home, env
-        self.root, self.log = home / "tree" / inside, home / "read.log"
-        self.folders: list[str] = []
-        self.reports: list[Report] = []
-        self.why, self.output = "", QuietBuild(ref.label, config)
-        self.log.write_bytes(b"")
-
-    def add(self, archs: Sequence[str]) -> Report | None:
-        """None if it fails. With no `archs`, for its own."""
-        folder = self._home / f"report-{files.digest(archs)}"
-        env = self._env | {ROOT_VARIABLE: str(self.root), "CUDABUILD_REPORT_DIR": str(folder)}
-        env |= {"CUDABUILD_ARCHS": " ".join(archs)} if archs else {}
-        real = " ".join(arch for arch in archs if arch.startswith("sm_"))
-        self.output = QuietBuild(self._ref.label + (f", for {real}" if real else ""), self._config)
-        try:
-            environ = {n: text for n, text in {**os.environ, **env}.items() if text is not None}
-            config = load_config(environ=environ)
-            with self.output:
-                status = measure_project(
-                    config, env, tree=self.root / OWN_TREE, output=self.output.add
-                )
-            self.why = "its messages are above"
-        except CudabuildError as error:
-            status, self.why = 1, error.cause.replace(str(self.root), "it")
-        if status:
-            return None
-        self.folders.append(str(folder))
-        self.reports.append(read_folder(folder, config, as_built=True))
-        return self.reports[-1]
-
-
-def measure_working_tree(config: Config) -> None:
+def measure_working_tree(config: Config, refs_requirements: list[str]) -> None:
     """`git status` stays as it is, even where the build's folders are not ignored."""
     for folder in (config.root / "build", config.report_dir):
         if not folder.exists() and is_within(folder, config.root):
             files.write(folder / ".gitignore", "*\n")
     env = {**WITHOUT_CONCLUSION, **git.WITHOUT_A_HOOKS_VARIABLES}
-    with QuietBuild("the working tree", config) as output:
-        status = measure_project(config, env, tree=config.root / OWN_TREE, output=output.add)
+    with (
+        pinned_nvcc.variables(config, refs_requirements) as pinned,
+        QuietBuild("the working tree", config) as output,
+    ):
+        status = measure_project(
+            config, env | pinned, tree=config.root / OWN_TREE, output=output.add
+        )
     if status:
         output.show()
         raise CudabuildError("the working tree does not build; its messages are above", "fix that")

@@ -11,7 +11,7 @@ from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within
 from cudabuild.console import gating, messages
-from cudabuild.gate.check import Options
+from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.report.model import Report
 from cudabuild.report.reports import Selection, select

@@ -1,6 +1,7 @@
 """The share of a fingerprint that a report carries, and the project that it is held against."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -38,6 +39,11 @@ class ProjectTree(Tree):
         self.is_deleted: Callable[[str], bool] = cache(
             lambda source: bool(source) and is_deleted(source, config.root)
         )
+
+    def mentions(self, source: str, word: str) -> bool:
+        """True where the file is not the project's, or is not there to be read."""
+        path = self._root / source
+        return not path.is_file() or word.encode() in re.findall(rb"\w+", path.read_bytes())
 
     def since_build(self, report: Report) -> list[Difference]:
         then = Fingerprint(settings={_RECIPE: report.recipe or self._recipe}, inputs=report.inputs)

@@ -5,48 +5,27 @@ is seen by its name or, where one side does not name it, by a kernel that only i
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from cudabuild.gate import matching
+from cudabuild.freshness.project import ProjectTree
+from cudabuild.gate import compiled_functions, items, other_archs
+from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import Baseline, Entry
-from cudabuild.gate.matching import Item
+from cudabuild.gate.items import Item
+from cudabuild.gate.match import Account, Match, Old
+from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import Place, is_jit, module_of, same_modules, toolkit_of
 from cudabuild.gate.sections import toolkits_by_origin
-from cudabuild.measure.names import identity
+from cudabuild.measure.names import identity, without_parameters
 from cudabuild.report.model import UNKNOWN, Function, Gap, ObjectInfo, Report
 
 T = TypeVar("T")
-_Key = tuple[str, str]  # the arch, and any JIT compiler
-_ByArch = dict[_Key, list[T]]
+_ByArch = dict[str, list[T]]
 
 # CUB adds this to every file that includes it.
 _IN_ANY_FILE = "::EmptyKernel<void>()"
-
-
-class Old(NamedTuple):
-    """An entry of the baseline. One without a name stands for a source that had no kernel."""
-
-    place: Place  # with the toolkit and the module's name of this build
-    entry: Entry
-    toolkit: str  # of its section
-
-
-class Match(NamedTuple):
-    row: Function
-    now: Item
-    before: Old | None
-
-
-class Account(NamedTuple):
-    """Of one arch, for nvcc's code or for one JIT compiler's."""
-
-    arch: str
-    built: set[Place]
-    matches: list[Match]
-    gone: list[Old]
-    missing: list[Old]
 
 
 class Accountant:
@@ -55,22 +34,22 @@ class Accountant:
         baseline: Baseline,
         report: Report,
         rows: Sequence[Function],
-        is_deleted: Callable[[str], bool],
+        tree: ProjectTree,
+        rivals: Rivals,
         *,
-        tolerance: int = 0,
         some_sources: bool = False,
         whole: bool = False,
     ) -> None:
         """Only `rows` can be judged. If the build is known to be `whole`, nothing is missing."""
         self._baseline, self._report, self._rows = baseline, report, rows
-        self._tolerance, self._whole = tolerance, whole
+        self._mentions, self._rivals, self._whole = tree.mentions, rivals, whole
         # A .cu file that was measured alone has no recipe, and is only a part of its module.
         self._builds_modules = report.recipe is not None and not some_sources
         sections = [s for archs in baseline.toolkits.values() for s in archs.values()]
         sources = {source for section in sections for source in section if source[:1] not in "<"}
         # A binary can be judged away from its project, where an absent file proves nothing.
-        is_away = report.from_binary and all(map(is_deleted, sources))
-        self._is_deleted = (lambda source: False) if is_away else is_deleted
+        is_away = report.from_binary and all(map(tree.is_deleted, sources))
+        self._is_deleted = (lambda source: False) if is_away else tree.is_deleted
         sound = set(map(id, rows))
         unsound: list[Function | Gap] = [
             *report.unmeasured,
@@ -92,77 +71,112 @@ class Accountant:
         """The gate has already said that it cannot judge this."""
         return place.source in self._doubted or place.module in self._doubted
 
-    def accounts(self) -> Iterator[Account]:
-        rows, now, built = self._current()
+    def accounts(self) -> list[Account]:
+        rows, built = self._current()
         before = self._expected(set().union(*built.values()))
-        for key in sorted({*built, *before}):
-            yield self._account(key[0], before[key], rows[key], now[key], built[key])
+        accounts = []
+        for compiler in sorted({*before, *(compiler for compiler, _ in built)}):
+            olds, news = before[compiler], rows[compiler]
+            names = {match.now.entry.name for each in news.values() for match in each}
+            alike = []
+            for arch in sorted({*olds, *(arch for each, arch in built if each == compiler)}):
+                if compiler == compiled_functions.COMPILER:
+                    account = compiled_functions.account(
+                        arch, olds, news[arch], self._rivals, self._has_left, self._mentions
+                    )
+                else:
+                    lent = other_archs.lent_to(arch, olds, [m.now for m in news[arch]], names)
+                    expected = [*olds.get(arch, ()), *lent]
+                    account = self._account(arch, expected, news[arch], built[compiler, arch])
+                alike.append(account)
+            accounts += other_archs.with_changed_suffixes(alike)
+        return accounts
 
-    def _current(self) -> tuple[_ByArch[Function], _ByArch[Item], dict[_Key, set[Place]]]:
-        rows: _ByArch[Function] = defaultdict(list)
-        now: _ByArch[Item] = defaultdict(list)
-        for row, item in zip(self._rows, matching.items_of_rows(self._rows), strict=True):
-            key = _key(item.place.toolkit, row.arch or UNKNOWN)
-            rows[key].append(row)
-            now[key].append(item)
-        built = defaultdict(set, {key: {i.place for i in items} for key, items in now.items()})
+    def _current(self) -> tuple[dict[str, _ByArch[Match]], dict[tuple[str, str], set[Place]]]:
+        """By JIT compiler, or "" for nvcc, and by arch."""
+        rows: dict[str, _ByArch[Match]] = defaultdict(lambda: defaultdict(list))
+        built = defaultdict(set)
+        now = items.items_of_rows(self._rows, with_code=self._baseline.is_one_build)
+        for row, item in zip(self._rows, now, strict=True):
+            compiler, arch = _compiler(item.place.toolkit), row.arch or UNKNOWN
+            rows[compiler][arch].append(Match(row, item))
+            built[compiler, arch].add(item.place)
         with_rows = {(key, place[:3]) for key, places in built.items() for place in places}
         for info in self._report.objects:
             place = Place(toolkit_of(info), info.source or "", module_of(info), "")
-            for key in (_key(place.toolkit, arch) for arch in info.archs):
+            for key in ((_compiler(place.toolkit), arch) for arch in info.archs):
                 if (key, place[:3]) not in with_rows:
                     built[key].add(place)
-        return rows, now, built
+        return rows, built
 
-    def _expected(self, built: set[Place]) -> _ByArch[Old]:
+    def _expected(self, built: set[Place]) -> dict[str, _ByArch[Old]]:
         report = self._report
         has_jit_code = any(is_jit(place.toolkit) for place in built)
         wants_jit = has_jit_code or not (report.from_binary or report.from_log)
         chosen = toolkits_by_origin(self._baseline, built, self.module_names)
-        before: _ByArch[Old] = defaultdict(list)
+        before: dict[str, _ByArch[Old]] = defaultdict(dict)
         for toolkit, archs in self._baseline.toolkits.items():
             for arch, section in archs.items() if wants_jit or not is_jit(toolkit) else ():
-                olds = before[_key(toolkit, arch)]
+                olds = before[_compiler(toolkit)].setdefault(arch, [])
                 for source, entries in section.items():
                     for entry in entries or [Entry(name="")]:
                         module = self.module_names.get(entry.target, entry.target)
                         if stands_for := chosen.get((source or module, toolkit)):
-                            variant = matching.compile_variant(toolkit, entry)
-                            olds.append(
-                                Old(Place(stands_for, source, module, variant), entry, toolkit)
-                            )
+                            variant = items.compile_variant(toolkit, entry)
+                            place = Place(stands_for, source, module, variant)
+                            olds.append(Old(place, entry, toolkit, arch))
         return before
 
+    def _has_left(self, place: Place) -> bool:
+        return not self.is_doubted(place) and (self._whole or self._is_deleted(place.source))
+
     def _account(
-        self, arch: str, before: list[Old], rows: list[Function], now: list[Item], built: set[Place]
+        self, arch: str, before: list[Old], rows: list[Match], built: set[Place]
     ) -> Account:
         places = {old.place for old in before}
         seen = self._seen_by_name(places, built)
 
-        def may_move(old: Place, new: Place) -> bool:
+        def may_move(old: Item, new: Item) -> bool:
             # A kernel cannot have left a compile that was not seen.
-            return old in seen or self._may_be(old, new, places)
+            return old.place in seen or self._may_be(old, new, places) or self._left_its_file(old)
 
-        # Where a row can be either, it should stand for the entry that needs it.
+        # Match unseen compiles first.
         if len(seen) < len(places):
             before.sort(key=lambda old: old.place in seen)
-        olds = [Item(old.place, old.entry) for old in before]
-        partners, unpaired = matching.pair(olds, now, self._tolerance, may_move)
-        pairs = [(o, now[n]) for n, o in enumerate(partners) if o is not None]
-        renamed = [
-            o for o, new in pairs if matching.exact_name(olds[o]) != matching.exact_name(new)
+        olds, now = [Item(old.place, old.entry) for old in before], [match.now for match in rows]
+        pairing = Pairing(olds, now, may_move)
+        if unpaired := pairing.unpaired():
+            if not self._baseline.is_one_build:
+                pairing.prefer(o for o in unpaired if self._is_deleted(olds[o].place.source))
+            if len(seen) < len(places):
+                seen |= self._seen_by_a_kernel(olds, now, pairing)
+        left = (o for o in pairing.unpaired() if olds[o].entry.name)
+        pairing.guess(o for o in left if olds[o].place in seen or self._left_its_file(olds[o]))
+        matches = [
+            Match(match.row, match.now, before[link.old], link.kinship) if link else match
+            for match, link in zip(rows, pairing.links, strict=True)
         ]
-        if (unpaired or renamed) and len(seen) < len(places):
-            seen |= self._seen_by_a_kernel(olds, pairs, unpaired)
-        # A kernel of another name shows nothing about an entry whose compile was not seen.
-        missing = [before[o] for o in renamed if olds[o].place not in seen]
-        gone: list[Old] = []
-        for old in (before[o] for o in unpaired):
-            is_gone = old.place in seen and not self._lost_only_this_arch(old, arch)
-            (gone if is_gone or self._cannot_be_shown(old) else missing).append(old)
-        found = (None if o is None else before[o] for o in partners)
-        matches = self._with_copies(list(map(Match, rows, now, found)))
-        return Account(arch, built, matches, gone, missing)
+        if rows and is_jit(rows[0].now.place.toolkit):
+            matches = list(map(self._rivals.after_a_change_of_mind, matches))
+        account = Account(arch, built, before, self._with_copies(matches), [], [], [])
+        free = set(pairing.unpaired())
+        for o, old in enumerate(before):
+            if old.arch != arch:
+                continue
+            if o not in free:
+                account.answered.append(old)
+            elif self._cannot_be_shown(old) or (
+                old.place in seen and not self._lost_only_this_arch(old, arch)
+            ):
+                account.gone.append(old)
+            else:
+                account.missing.append(old)
+        return account
+
+    def _left_its_file(self, old: Item) -> bool:
+        """No build lists a Python file's kernels, but the file shows which it no longer has."""
+        place = old.place
+        return is_jit(place.toolkit) and not self._mentions(place.source, old.name.leaf)
 
     def _seen_by_name(self, places: set[Place], built: set[Place]) -> set[Place]:
         compiles = Counter(place[:2] for place in places)
@@ -178,38 +192,40 @@ class Accountant:
 
         return {p for p in places if not self.is_doubted(p) and (self._whole or is_seen(p))}
 
-    def _may_be(self, old: Place, new: Place, known: set[Place]) -> bool:
-        """Whether these can be one compile, under two names."""
+    def _may_be(self, before: Item, now: Item, known: set[Place]) -> bool:
+        """Whether these can be from one compile, under two names."""
+        old, new = before.place, now.place
         if old.has_source and new.has_source:
             return old.source == new.source and new not in known
         is_named = not self._known_modules.isdisjoint((old.module, new.module))
         is_another_module = new.module != old.module and is_named
-        return bool(old.source) or not old.module or not is_another_module
+        # A static library's kernels turn up in the modules that link it.
+        is_linked_in = bool(old.source) and _plain_name(before) == _plain_name(now)
+        return is_linked_in or not old.module or not is_another_module
 
-    def _seen_by_a_kernel(
-        self, olds: list[Item], pairs: list[tuple[int, Item]], unpaired: list[int]
-    ) -> set[Place]:
-        """A kernel that two compiles share vouches for neither, unless its module has them all."""
-        names = [matching.plain_name(old) for old in olds]
+    def _seen_by_a_kernel(self, olds: list[Item], now: list[Item], pairing: Pairing) -> set[Place]:
+        """A shared kernel does not prove which source was built, unless its module has them all."""
+        names = list(map(_plain_name, olds))
         holders = defaultdict(set)
         for name, old in zip(names, olds, strict=True):
             holders[name].add(old.place)
-        short = {(names[o], olds[o].place.module) for o in unpaired}
+        short = {(names[o], olds[o].place.module) for o in pairing.unpaired()}
         seen = set()
-        for o, new in pairs:
-            place, entry = olds[o]
-            is_telling = len(holders[names[o]]) == 1 or (
+        for new, link in zip(now, pairing.links, strict=True):
+            if not link or not link.takes_its_place:
+                continue
+            (place, entry), name = olds[link.old], names[link.old]
+            is_telling = len(holders[name]) == 1 or (
                 place.module
                 and place.module == new.place.module
-                and (names[o], place.module) not in short
+                and (name, place.module) not in short
             )
             # One source cannot show that a whole module was built, and a log shows nothing.
             is_enough = place.is_part_of_a_module or not new.place.is_part_of_a_module
             if (
                 is_telling
                 and is_enough
-                and (new.place.source or new.place.module)
-                and names[o] == matching.plain_name(new)
+                and new.place.origin
                 and not entry.name.endswith(_IN_ANY_FILE)
                 and not self.is_doubted(place)
             ):
@@ -241,31 +257,35 @@ class Accountant:
 
     def _with_copies(self, matches: list[Match]) -> list[Match]:
         """One compile can ship in several files: for several Pythons, or from a static library."""
-        lone = {m.now.entry.name for m in matches if not m.before and m.now.place.is_binary}
+        extra = [n for n, m in enumerate(matches) if m.kinship != "same" and m.now.place.is_binary]
+        names = {matches[n].now.entry.name for n in extra}
         originals, used = defaultdict(list), set()
-        for match in matches if lone else ():
-            if match.before and match.now.entry.name in lone:
+        for match in matches if extra else ():
+            if match.kinship == "same" and match.now.entry.name in names:
                 originals[match.now.entry.name].append(match)
                 used.add((id(match.before), match.row.source, match.row.target))
-        for index, (row, now, before) in enumerate(matches if originals else ()):
-            for original in () if before or not now.place.is_binary else originals[now.entry.name]:
+        for index in extra:
+            row, now = matches[index][:2]
+            alike = sorted(
+                originals[now.entry.name], key=lambda m: m.row.code_hash != row.code_hash
+            )
+            for original in alike:
                 old = original.before
                 assert old
                 is_linked_in = old.place.source and old.place.module not in self._known_modules
                 is_copy = original.now.place.module == now.place.module or (
                     is_linked_in and row.code_hash and row.code_hash == original.row.code_hash
                 )
-                use = id(old), row.source, row.target
-                if (
-                    is_copy
-                    and use not in used
-                    and matching.excuses(old.entry, now.entry, self._tolerance)
-                ):
+                if is_copy and (use := (id(old), row.source, row.target)) not in used:
                     used.add(use)
-                    matches[index] = Match(row, now, old)
+                    matches[index] = Match(row, now, old, "same")
                     break
         return matches
 
 
-def _key(toolkit: str, arch: str) -> _Key:
-    return arch, toolkit if is_jit(toolkit) else ""
+def _plain_name(item: Item) -> str:
+    return without_parameters(item.entry.name)
+
+
+def _compiler(toolkit: str) -> str:
+    return toolkit if is_jit(toolkit) else ""

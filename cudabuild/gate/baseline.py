@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -13,7 +14,7 @@ from cudabuild.measure.occupancy import MAX_BLOCK_SIZE
 from cudabuild.report.model import UNKNOWN, Function, Gap, Kernel
 from cudabuild.report.traits import DeviceCall
 
-BASELINE_VERSION = 3
+BASELINE_VERSION = 4
 NO_SOURCE = ""  # rows from a log or a binary
 RANK = "#"  # in a variant, before a lambda's place among its namesakes
 
@@ -59,6 +60,7 @@ class Entry(Spills, frozen=True, kw_only=True):
     callees: list[Spills] = []
     missing_gpus: tuple[str, ...] = ()  # those of the `gpus` setting that it does not run on
     traits: KeyTraits | None = None  # None if unknown, as from a log or an older format
+    rivals: list["Entry"] = []  # the configurations that the autotuner turned down, if worse
 
     @property
     def total(self) -> int:
@@ -69,6 +71,12 @@ class Entry(Spills, frozen=True, kw_only=True):
         return bool(any(self.spills) or self.shared_spill_bytes or self.callees)
 
 
+class EntryWithCode(Entry, frozen=True, kw_only=True):
+    """Where two builds are compared. A file has no hashes, since each edit would change it."""
+
+    code_hash: str | None = None
+
+
 Section = dict[str, list[Entry]]  # by source
 
 
@@ -77,7 +85,7 @@ class Baseline(Struct, frozen=True, kw_only=True):
     # Where another build stands in for the file:
     is_one_build: bool = False
     unmeasured: list[Gap] = []
-    added_archs: list[str] = []  # its project did not build these, so nobody has seen their spills
+    is_a_ref: bool = False  # its project chose its archs, and may since have dropped one
 
     def section(self, toolkit: str, arch: str) -> Section | None:
         return self.toolkits.get(toolkit, {}).get(arch)
@@ -89,9 +97,9 @@ class Baseline(Struct, frozen=True, kw_only=True):
             yield from self.toolkits[name].items()
 
 
-def entries_of(rows: Sequence[Function]) -> list[Entry]:
+def entries_of(rows: Sequence[Function], *, with_code: bool = False) -> list[Entry]:
     """Lambdas of one signature are told apart by their order."""
-    entries = list(map(entry_of, rows))
+    entries = [entry_of(row, with_code=with_code) for row in rows]
     namesakes = defaultdict(list)
     for index, (row, entry) in enumerate(zip(rows, entries, strict=True)):
         if "'" in entry.name and ("'lambda'" in entry.name or "'unnamed'" in entry.name):
@@ -107,7 +115,7 @@ def entries_of(rows: Sequence[Function]) -> list[Entry]:
     return entries
 
 
-def entry_of(row: Function) -> Entry:
+def entry_of(row: Function, *, with_code: bool = False) -> Entry:
     stores, loads = row.spills
     is_kernel = isinstance(row, Kernel)
     callees = [
@@ -115,7 +123,8 @@ def entry_of(row: Function) -> Entry:
         for c in row.callees
         if any(c.spills)
     ]
-    return Entry(
+    make = partial(EntryWithCode, code_hash=row.code_hash) if with_code else Entry
+    return make(
         name=identity(row.name),
         spill_store_bytes=stores,
         spill_load_bytes=loads,

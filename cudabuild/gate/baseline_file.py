@@ -37,6 +37,7 @@ class SpillFree(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     max_block_size: int = MAX_BLOCK_SIZE
     missing_gpus: tuple[str, ...] = ()
     traits: KeyTraits | None = None
+    rivals: list[Entry] = []
 
     def as_entry(self) -> Entry:
         return Entry(
@@ -49,6 +50,7 @@ class SpillFree(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
             max_block_size=self.max_block_size,
             missing_gpus=self.missing_gpus,
             traits=self.traits,
+            rivals=self.rivals,
         )
 
 

@@ -1,27 +1,23 @@
 """The gate: a report, a baseline and limits go in, a verdict comes out."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-
-from msgspec import Struct
+from typing import get_args
 
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import jit, limits, slowdowns, supported_gpus, validity
-from cudabuild.gate.accounts import Account, Accountant
+from cudabuild.gate import autotuning, jit, limits, slowdowns, supported_gpus, validity
+from cudabuild.gate.absences import Absences
+from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.comparison import Comparison
-from cudabuild.gate.verdict import Finding, Verdict, cannot_judge
+from cudabuild.gate.match import Account
+from cudabuild.gate.options import Options
+from cudabuild.gate.verdict import ChangedKernel, Finding, RowState, Verdict, cannot_judge
 from cudabuild.measure.limit_table import LimitTable
-from cudabuild.report.model import Function, Report
-from cudabuild.report.reports import Selection, select
+from cudabuild.report.model import UNKNOWN, Function, Report
+from cudabuild.report.reports import select
 from cudabuild.settings.model import Settings
-
-
-class Options(Struct, frozen=True, kw_only=True):
-    selection: Selection = Selection()
-    limits_only: bool = False
-    trust_log: bool = False
-    strict: bool = False
-    is_whole: bool = False  # the build was measured just now, so what it lacks has left the project
+from cudabuild.toolchain.archs import arch_order
 
 
 def check(
@@ -36,35 +32,75 @@ def check(
     findings += validity.unmatched_sources(report, baseline, selection)
     shown = select(report, selection)
     report = jit.gated(shown, settings)
-    rows, doubts = validity.rows_to_judge(report, tree)
+    rows, doubts = validity.rows_to_judge(report, tree, settings)
     findings += [*doubts, *_limit_findings(rows, settings)]
     findings += limits.size_breach(report, settings.max_device_code_mb)
     accounts: list[Account] = []
+    changed: list[Function] = []
+    states = _left_out(shown, report, rows)
     if options.limits_only:
         findings += _without_a_baseline(settings, rows)
+        states["held only to limits"] = len(rows)
     elif baseline is None:
         fix = "run `cudabuild baseline` and commit the file, or use --no-baseline for limits only"
         findings.append(cannot_judge("no-baseline", "there is no baseline", fix))
+        states["not judged"] += len(rows)
     else:
         accountant = Accountant(
             baseline,
             report,
             rows,
-            tree.is_deleted,
-            tolerance=settings.spill_tolerance_bytes,
+            tree,
+            autotuning.Rivals(shown.rows),
             some_sources=bool(selection.sources),
             whole=options.is_whole,
         )
-        accounts = list(accountant.accounts())
-        findings += Comparison(
-            report, baseline, accountant, settings, selection, strict=options.strict
-        ).findings(accounts)
-    findings += _lost_gpus(report, settings, selection, accounts) if rows else ()
+        accounts = accountant.accounts()
+        comparison = Comparison(report, baseline, accountant, settings, options)
+        findings += comparison.findings(accounts)
+        findings += Absences(report, baseline, accountant, options).findings(accounts)
+        states, changed = states + comparison.states, comparison.changed
+    findings += supported_gpus.findings(report, settings, selection, accounts) if rows else ()
     if report.from_log and not options.trust_log:
         message = "a log proves neither its flags nor that it is whole"
         findings.append(cannot_judge("log", message, "build with cudabuild, or pass --trust-log"))
-    findings = jit.unless_a_candidate_passes(findings, rows)
-    return Verdict(sorted(set(findings), key=_order), len(rows), shown, None, options.limits_only)
+    findings = autotuning.unless_a_candidate_passes(findings, rows)
+    return Verdict(
+        sorted(set(findings), key=_order),
+        len(rows),
+        shown,
+        is_limits_only=options.limits_only,
+        account={state: states[state] for state in get_args(RowState) if states[state]},
+        changed=_by_kernel(changed),
+    )
+
+
+def _left_out(shown: Report, gated: Report, rows: Sequence[Function]) -> Counter[RowState]:
+    skipped = len(shown.rows) - len(gated.rows)
+    rejected = sum(map(autotuning.is_rejected, shown.rows)) if skipped else 0
+    return Counter[RowState](
+        {
+            "not chosen": rejected,
+            "of other packages": skipped - rejected,
+            "not judged": len(gated.rows) - len(rows),
+        }
+    )
+
+
+def _by_kernel(rows: Sequence[Function]) -> list[ChangedKernel]:
+    archs = defaultdict(set)
+    for row in rows:
+        archs[row.source, row.name, row.target, row.variant].add(row.arch or UNKNOWN)
+    return [
+        ChangedKernel(
+            kernel=name,
+            source=source,
+            target=target,
+            variant=variant,
+            archs=sorted(on, key=arch_order),
+        )
+        for (source, name, target, variant), on in sorted(archs.items(), key=lambda i: str(i[0]))
+    ]
 
 
 def _limit_findings(rows: Sequence[Function], settings: Settings) -> Iterator[Finding]:
@@ -87,34 +123,6 @@ def _without_a_baseline(settings: Settings, rows: Sequence[Function]) -> Iterato
     if not any(bounds) and not any(row.jit for row in rows):
         message = "no limit is set, so --no-baseline checks only that the build was measured"
         yield Finding(severity="warning", kind="no-limits", message=message)
-
-
-def _lost_gpus(
-    report: Report, settings: Settings, selection: Selection, accounts: Sequence[Account]
-) -> Iterator[Finding]:
-    if not settings.gpus:
-        return
-    if report.from_log:
-        message = "a log does not show which GPUs the build runs on, and `gpus` is set"
-        yield cannot_judge("limit-unmeasured", message, "gate a build or a binary")
-        return
-    accepted = {
-        id(match.row): match.before.entry.missing_gpus
-        for account in accounts
-        for match in account.matches
-        if match.before
-    }
-    for gpu, kernel, why in supported_gpus.lacks(report, settings, selection):
-        if not any(gpu in accepted.get(id(row), ()) for row in kernel.rows):
-            yield Finding(
-                severity="failure",
-                kind="gpu-lost",
-                message=f"it does not run on the supported GPU {gpu}: {why}",
-                fix="build it for that GPU, or name the GPUs that it is for in a limit's `gpus`",
-                kernel=kernel.name,
-                source=kernel.source,
-                target=kernel.objects[0].target if kernel.objects else None,
-            )
 
 
 def _order(finding: Finding) -> tuple[str, ...]:

@@ -1,29 +1,37 @@
-"""What changed for each row since the baseline, and what the build lacks."""
+"""What changed for each row since the baseline."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from cudabuild.gate import matching, slowdowns
-from cudabuild.gate.accounts import Account, Accountant, Match, Old
-from cudabuild.gate.baseline import RANK, Baseline, Entry, Spills
+from cudabuild.gate import slowdowns, spills
+from cudabuild.gate.accounts import Accountant
+from cudabuild.gate.baseline import Baseline
+from cudabuild.gate.match import Account, Match, Old
+from cudabuild.gate.new_kernels import Peers
+from cudabuild.gate.options import Options
+from cudabuild.gate.other_archs import is_same_gpu
+from cudabuild.gate.pairing import Kinship
 from cudabuild.gate.places import is_jit, module_of, toolkit_label
-from cudabuild.gate.verdict import Finding, Severity, about, cannot_judge
+from cudabuild.gate.slowdowns import TraitChange
+from cudabuild.gate.verdict import Finding, RowState, Severity, about, cannot_judge
 from cudabuild.measure.limit_table import LimitTable
-from cudabuild.measure.names import without_parameters
-from cudabuild.report.model import UNKNOWN, Function, Report
-from cudabuild.report.reports import Selection
-from cudabuild.settings.model import Settings
+from cudabuild.report.model import Function, Report
+from cudabuild.settings.model import Limit, Settings, Slowdown
+from cudabuild.toolchain.archs import arch_order, gpu_numbers
 
-_COMPILE_OR_PRUNE = (
-    "run `cudabuild measure`, or the tests under `cudabuild run`; "
-    "if this variant is no longer used, run `cudabuild baseline --prune`"
-)
-_BUILD_OR_PRUNE = (
-    "build it, judge a part with --source GLOB, or, if it has left the build, "
-    "run `cudabuild baseline --prune`"
-)
+_HAS_NO_ENTRY: tuple[Kinship | None, ...] = (None, "sibling", "relative")
+# These answer to the rule for new kernels, and to their partner as well if they have one.
+_MAY_BE_NEW: tuple[Kinship | None, ...] = (None, "relative", "replaced", "guess")
+_INHERITS_SPILLS: tuple[Kinship | None, ...] = ("same", "retuned")
+_RENAMES: dict[Kinship | None, str] = {
+    "same": "it takes the place of",
+    "replaced": "it takes the place of",
+    "guess": "it seems to take the place of",
+    "split": "it is one more instance that came from",
+}
+_ACCEPT = "run `cudabuild baseline`, and commit the file"
 
 
 class Comparison:
@@ -33,274 +41,241 @@ class Comparison:
         baseline: Baseline,
         accountant: Accountant,
         settings: Settings,
-        selection: Selection,
-        *,
-        strict: bool,
+        options: Options,
     ) -> None:
-        self._report, self._baseline, self._accountant = report, baseline, accountant
-        self._settings, self._selection = settings, selection
+        self._report, self._baseline, self._settings = report, baseline, settings
+        self._options = options
         self._tolerance, self._limits = settings.spill_tolerance_bytes, LimitTable(settings.limits)
-        self._improved: Severity = "failure" if strict else "note"
         self._unmeasured_before = {
             gap.source or accountant.module_names.get(module_of(gap)) for gap in baseline.unmeasured
         }
         self._without_traits: Counter[str] = Counter()
+        self._other_toolkits: set[tuple[str, str]] = set()
+        self.states: Counter[RowState] = Counter()
+        self.changed: list[Function] = []
 
     def findings(self, accounts: Sequence[Account]) -> Iterator[Finding]:
-        for account in (a for a in accounts if self._selection.has_arch(a.arch)):
-            renamed = Counter(_template(m) for m in account.matches if _is_another_instance(m))
+        for account in accounts:
+            peers, arch, on_a_new_arch = Peers(account), account.arch, 0
             for match in account.matches:
-                if not match.before or match.before.entry != match.now.entry or self._is_odd(match):
-                    # Among many instances that came and went, a pair says nothing about traits.
-                    is_sure = not _is_another_instance(match) or renamed[_template(match)] == 1
-                    yield from self._of_row(match, account.arch, is_sure)
-                elif match.now.entry.traits is None:
-                    self._count_without_traits(match.before.entry, match.now.entry)
-            yield from self._gone(account)
-            yield from self._missing(account, accounts)
-            yield from self._possible_trades(account)
-        yield from self._other_toolkits(accounts)
-        yield from self._unknown_traits()
+                row, now, old = match[:3]
+                is_at_home = old and old.arch == arch and old.toolkit == now.place.toolkit
+                if old and is_at_home and old.entry == now.entry and match.kinship == "same":
+                    self._count(match, bool(match.is_changed))
+                    if now.entry.traits is None:
+                        self._count_without_traits(match)
+                elif row.discarded and not (old and old.place.source) and self._was_a_binary(arch):
+                    self.states["discarded"] += 1  # a binary has only what the device link kept
+                else:
+                    on_a_new_arch += bool(old and old.arch != arch)
+                    yield from self._as_far_as_comparable(match, arch, peers)
+            if on_a_new_arch:
+                message = f"rows with no entry for this arch are held to another: {on_a_new_arch}"
+                note = Finding(severity="note", kind="not-in-baseline", message=message, arch=arch)
+                yield self._not_in_baseline(note)
+        yield from self._about_the_baseline()
 
-    def _is_odd(self, match: Match) -> bool:
-        """Whether a row that equals its entry can still have a finding."""
+    def _count(self, match: Match, is_changed: bool) -> None:
         assert match.before
-        return (
-            match.before.toolkit != match.now.place.toolkit
-            or match.row.arch in self._baseline.added_archs
-        )
-
-    def _of_row(self, match: Match, arch: str, is_sure: bool) -> Iterator[Finding]:
-        row, (_, now), old = match
-        baseline, before = self._baseline, old and old.entry
-        if row.discarded and not (old and old.place.source) and self._is_from_a_binary(arch):
-            return  # a binary has only what the device link kept
-        limits = self._limits.matching(row)
-        spills = not matching.excuses(None, now, self._tolerance)
-        is_waived = any(limit.max_spill_bytes is not None for limit in limits)
-        if why := self._not_comparable(match, arch):
-            if spills and not is_waived:
-                yield about(row, "cannot-judge", "no-section", f"it spills, and {why[0]}", why[1])
-            return
-        source = row.source or (old.place.source if old else None) or None
-        for finding in () if is_waived else self._spill_changes(row, now, before):
-            yield replace(
-                finding, source=source, before=before.total if before else 0, after=now.total
-            )
-        if not old or not before:
-            return
-        if spills and not is_waived and arch in baseline.added_archs:
-            message = f"it spills {now.total} bytes on an arch that this branch adds"
-            yield about(row, "warning", "new-arch", message)
-        was = matching.exact_name(matching.Item(old.place, before))
-        if was != matching.exact_name(match.now):
-            yield about(row, "note", "renamed", f"it takes the place of {was}")
-        if not is_sure:
-            return
-        if now.max_block_size < before.max_block_size and not row.jit:
-            message = (
-                f"its largest block shrank from {before.max_block_size} to "
-                f"{now.max_block_size} threads; a larger launch now fails"
-            )
-            yield about(row, "warning", "block-shrank", message)
-        if before.traits and now.traits:
-            for kind, message, cure in slowdowns.slowdowns(before.traits, now.traits):
-                if kind not in slowdowns.allowed(limits):
-                    severity: Severity = "failure" if kind in self._settings.fail_on else "warning"
-                    finding = about(row, severity, kind, message, cure or slowdowns.CURES[kind])
-                    yield replace(finding, source=source)
+        if is_changed:
+            self.states["changed"] += 1
+            self.changed.append(match.row)
         else:
-            self._count_without_traits(before, now)
+            self.states[
+                "identical" if match.now.code and match.before.item.code else "same figures"
+            ] += 1
 
-    def _count_without_traits(self, before: Entry, now: Entry) -> None:
-        if not (now.function or now.discarded or before.discarded):
-            self._without_traits["now" if now.traits is None else "before"] += 1
-
-    def _is_from_a_binary(self, arch: str) -> bool:
+    def _was_a_binary(self, arch: str) -> bool:
         return any("" in archs.get(arch, ()) for archs in self._baseline.toolkits.values())
 
-    def _not_comparable(self, match: Match, arch: str) -> tuple[str, str] | None:
-        """Why, and the fix."""
-        baseline, place = self._baseline, match.now.place
-        if not match.before and (place.source or place.module) in self._unmeasured_before:
-            return "the other build has no figures for it", "compare with a baseline file"
-        if baseline.is_one_build:
-            has_section = any(arch in archs for archs in baseline.toolkits.values())
+    def _as_far_as_comparable(self, match: Match, arch: str, peers: Peers) -> Iterator[Finding]:
+        row, now, old = match[:3]
+        if old and old.toolkit != now.place.toolkit:
+            self._other_toolkits.add((old.toolkit, now.place.toolkit))
+        if old and old.arch == arch and match.kinship not in _HAS_NO_ENTRY:
+            self._count(match, _is_changed(match, old))
         else:
-            is_same = not match.before or match.before.toolkit == place.toolkit
-            has_section = is_same and baseline.section(place.toolkit, arch) is not None
-            # The first Triton kernel of a project is as new as its first of any other kind.
-            has_section |= is_jit(place.toolkit) and place.toolkit not in baseline.toolkits
-        if has_section:
-            return None
-        return (
-            f"the baseline has no section for {toolkit_label(place.toolkit)} on {arch}",
-            "build with the baseline's toolkit, or add this one with `cudabuild baseline`",
-        )
-
-    def _spill_changes(self, row: Function, now: Entry, before: Entry | None) -> Iterator[Finding]:
-        tolerance = self._tolerance
-        callees = zip(now.callees, matching.callee_partners(now, before, tolerance), strict=True)
-        grown = [
-            ("" if part is now else f"callee {part.name}: ") + _change(old, part)
-            for part, old in ((now, before), *callees)
-            if not matching.within(part, old, tolerance)
-        ]
-        if not matching.shared_within(now, before, tolerance):
-            grown.append(_shared_change(before, now))
-        for change in grown:
-            new = "" if before else f"new {'function' if now.function else 'kernel'}: "
-            yield about(row, "failure", "spill" if before else "new-spill", new + change)
-        if before and not grown and not matching.excuses(now, before, tolerance):
-            change = _improvement(before, now)
-            yield about(row, self._improved, "improved", f"improved on the baseline: {change}")
-
-    def _is_selected(self, old: Old, account: Account) -> bool:
-        if old.place.source or not self._selection.sources:
-            return self._selection.has_source(old.place.source)
-        return any(place.module == old.place.module for place in account.built)
-
-    def _gone(self, account: Account) -> Iterator[Finding]:
-        for old in () if self._report.from_log else account.gone:
-            entry = old.entry
-            is_expected = self._report.from_binary and (entry.discarded or entry.function)
-            is_own = old.toolkit == old.place.toolkit or self._baseline.is_one_build
-            if entry.name and is_own and not is_expected and self._is_selected(old, account):
-                yield Finding(
-                    severity=self._improved if entry.spills_anywhere else "note",
-                    kind="gone",
-                    message="it is in the baseline, but no longer in the build",
-                    kernel=entry.name,
-                    source=old.place.source or None,
-                    arch=account.arch,
+            self.states["new"] += 1
+        doubt = self._doubt(match, arch)
+        for finding in self._of_row(match, arch, peers):
+            if doubt and finding.severity == "failure":
+                message, fix = f"{finding.message}; but {doubt[0]}", doubt[1]
+                finding = replace(
+                    finding, severity="cannot-judge", kind="no-section", message=message, fix=fix
                 )
+            yield replace(finding, source=row.source or (old and old.place.source) or None)
 
-    def _missing(self, account: Account, accounts: Sequence[Account]) -> Iterator[Finding]:
-        arch, report = account.arch, self._report
-        missing = [
-            old
-            for old in account.missing
-            if self._is_selected(old, account) and not self._accountant.is_doubted(old.place)
-        ]
-        archs = sorted({other.arch for other in accounts if other.built})
-        if not missing or not archs or arch == UNKNOWN:
-            return
-        if arch not in archs:
-            build = "run `cudabuild measure`" if is_jit(missing[0].toolkit) else "build it"
-            fix = f"{build}, or judge only what was built: --arch {','.join(archs)}"
-            yield cannot_judge("arch-missing", f"the baseline's {arch} was not built", fix)
-            return
-        anywhere = {place[1:] for other in accounts for place in other.built}
-        for place, entry in {old.place: old.entry for old in reversed(missing)}.items():
-            lacking, fix = "has no record", _BUILD_OR_PRUNE
-            if report.from_log:
-                lacking = "not in the log"
-                fix = "give the whole log of a clean build, or run `cudabuild baseline` on it"
-            elif report.from_binary:
-                lacking = f"the binary does not show that it was built for {arch}"
-                fix = "give every binary, judge a part with --source GLOB, or update the baseline"
-            elif place[1:] in anywhere:
-                lacking = f"was not built for {arch}"
-            if is_jit(place.toolkit) and not report.from_binary:
-                fix = _COMPILE_OR_PRUNE
-            yield Finding(
-                severity="cannot-judge",
-                kind="log" if report.from_log else "source-missing",
-                message=f"it is in the baseline but {lacking}",
-                fix=fix,
-                kernel=entry.name or None,
-                source=place.source or None,
-                target=place.module or None,
-                variant=entry.variant or None,
-                arch=arch,
+    def _doubt(self, match: Match, arch: str) -> tuple[str, str] | None:
+        """Why this row's failures prove nothing, and the fix."""
+        old, place = match.before, match.now.place
+        if match.kinship != "same" and place.origin in self._unmeasured_before:
+            return "the other build has no figures for it", "compare with a baseline file"
+        is_foreign = not self._baseline.section(place.toolkit, arch) or (
+            old and (old.toolkit, old.arch) != (place.toolkit, arch)
+        )
+        if self._options.is_lenient and is_foreign:
+            why = f"the baseline has no section for {toolkit_label(place.toolkit)} on {arch}"
+            return (
+                why,
+                "build with the baseline's toolkit, or add this one with `cudabuild baseline`",
             )
+        return None
 
-    def _possible_trades(self, account: Account) -> Iterator[Finding]:
-        """A binary does not say which of several namesakes came from which source."""
-        figures = defaultdict(set)
-        for _, now, old in () if self._report.from_log else account.matches:
-            if (
-                old
-                and not (old.place.source and now.place.source)
-                and RANK not in old.entry.variant
-            ):
-                figures[old.entry.name, now.place.module].add(old.entry.total)
-        if names := sorted({name for (name, _), totals in figures.items() if len(totals) > 1}):
-            others = f" or one of {len(names) - 1} others" if names[1:] else ""
-            yield Finding(
-                severity="warning",
-                kind="namesakes",
-                message=f"several kernels have this name{others}, "
-                "and a binary does not say which is which",
-                fix="gate the build as well, so that they cannot trade spills unseen",
-                kernel=names[0],
-                arch=account.arch,
-            )
+    def _of_row(self, match: Match, arch: str, peers: Peers) -> Iterator[Finding]:
+        row, now, old, kinship, _ = match
+        limits = self._limits.matching(row)
+        if not any(limit.max_spill_bytes is not None for limit in limits):
+            yield from self._spills(match, arch)
+        yield from self._slowdowns(match, arch, limits, peers)
+        if not old or kinship in _HAS_NO_ENTRY:
+            message = "it is new, so it is held only to the rule for new kernels"
+            yield self._not_in_baseline(about(row, "note", "not-in-baseline", message))
+        elif kinship in _RENAMES and (was := old.item.exact_name) != now.exact_name:
+            yield replace(about(row, "note", "renamed", f"{_RENAMES[kinship]} {was}"), other=was)
+        if old and kinship not in _HAS_NO_ENTRY and not row.jit:
+            then, size = old.entry.max_block_size, now.entry.max_block_size
+            if size < then:
+                message = (
+                    f"its largest block shrank from {then} to {size} threads; "
+                    "a larger launch now fails"
+                )
+                yield _compared(about(row, "warning", "block-shrank", message), match, arch)
 
-    def _other_toolkits(self, accounts: Sequence[Account]) -> Iterator[Finding]:
-        matches = (match for account in accounts for match in account.matches)
-        pairs = {(m.before.toolkit, m.now.place.toolkit) for m in matches if m.before}
-        for old, new in sorted(pair for pair in pairs if pair[0] != pair[1]):
+    def _not_in_baseline(self, note: Finding) -> Finding:
+        if self._baseline.is_one_build:
+            fix = "leave out --strict for this change" if self._options.strict else ""
+        else:
+            fix = _ACCEPT
+        return replace(note, severity=self._options.unless_strict, fix=fix)
+
+    def _spills(self, match: Match, arch: str) -> Iterator[Finding]:
+        row, (_, now), old, kinship, _ = match
+        before = old.entry if old and kinship in _INHERITS_SPILLS else None
+        grown = list(spills.growth(row, before, now, self._tolerance))
+        yield from (_compared(finding, match, arch) if before else finding for finding in grown)
+        if grown or not old or not before or kinship == "retuned":
+            return
+        if old.arch != arch:
+            if not spills.excuses(None, now, self._tolerance):
+                message = (
+                    f"it spills {now.total} bytes on a new arch, and {before.total} on {old.arch}"
+                )
+                yield about(row, "warning", "new-arch", message)
+        elif not spills.excuses(now, before, self._tolerance):
+            message = f"improved on the baseline: {spills.improvement(before, now)}"
+            fix = "" if self._baseline.is_one_build else _ACCEPT
+            finding = about(row, self._options.unless_strict, "improved", message, fix)
+            yield replace(finding, before=before.total, after=now.total)
+
+    def _slowdowns(
+        self, match: Match, arch: str, limits: Sequence[Limit], peers: Peers
+    ) -> Iterator[Finding]:
+        row, now, old, kinship, _ = match
+        has_a_new_body = _was_a_stub(old) and not (now.entry.traits and now.entry.traits.stub)
+        new = peers.slowdowns_of(now) if kinship in _MAY_BE_NEW or has_a_new_body else iter(())
+        if new is None or not now.entry.traits or (old and not old.entry.traits):
+            self._count_without_traits(match)
+            return
+        allowed = {*slowdowns.allowed(limits), *_expected_for_its_gpu(limits, arch)}
+        paired = {change.kind: change for change in _against_its_partner(match, arch)}
+        for kind, change in ({change.kind: change for change in new} | paired).items():
+            if kind not in allowed:
+                severity: Severity = "failure" if kind in self._settings.failing else "warning"
+                fix = change.cure or slowdowns.CURES[kind]
+                finding = about(row, severity, kind, change.message, fix)
+                yield _compared(finding, match, arch) if kind in paired else finding
+
+    def _count_without_traits(self, match: Match) -> None:
+        now, before = match.now.entry, match.before and match.before.entry
+        if not (now.function or now.discarded or (before and before.discarded)):
+            is_lost = before and before.traits and not self._report.from_log
+            self._without_traits["before" if now.traits else "lost" if is_lost else "now"] += 1
+
+    def _about_the_baseline(self) -> Iterator[Finding]:
+        for old, new in sorted(self._other_toolkits):
             toolkits = f"{toolkit_label(old)} and {toolkit_label(new)}"
-            if self._baseline.is_one_build:
-                message = f"the two builds come from {toolkits}, which may explain a change"
-                yield Finding(severity="warning", kind="toolkit-differs", message=message)
-            elif self._settings.fail_on:
-                message = f"fail-on needs one toolkit, and the baseline and build have {toolkits}"
-                yield cannot_judge("no-section", message, "run `cudabuild baseline`")
+            message = f"the two builds come from {toolkits}, which may explain a change"
+            fix = "" if self._baseline.is_one_build else _ACCEPT
+            yield Finding(severity="warning", kind="toolkit-differs", message=message, fix=fix)
         for gap in self._baseline.unmeasured:
-            message = f"the other build has no figures here: {gap.reason}"
             yield Finding(
                 severity="warning",
                 kind="unmeasured-before",
-                message=message,
+                message=f"the other build has no figures here: {gap.reason}",
                 source=gap.source,
                 target=gap.target,
             )
-
-    def _unknown_traits(self) -> Iterator[Finding]:
-        """Unknown is not "none", so `fail-on` cannot pass on it."""
+        # Unknown is not "none", so a fail-on that the user set cannot pass on it.
         severity: Severity = "cannot-judge" if self._settings.fail_on else "note"
         if number := self._without_traits["before"]:
             message = f"the baseline has only the spills of {number} rows, and no other slowdowns"
             fix = "run `cudabuild baseline` on the accepted code, and commit the file"
             yield Finding(severity=severity, kind="no-traits", message=message, fix=fix)
-        if (number := self._without_traits["now"]) and self._settings.fail_on:
-            message = f"the machine code of {number} rows was not read, and fail-on needs it"
+        fix = "gate a build or a binary, with relocatable code linked"
+        if number := self._without_traits["now"]:
+            message = f"the machine code of {number} rows was not read, so only spills are judged"
+            yield Finding(severity=severity, kind="no-traits", message=message, fix=fix)
+        if (number := self._without_traits["lost"]) and self._settings.failing:
+            message = f"the machine code of {number} rows was not read, and the baseline's was"
             yield cannot_judge(
-                "no-traits", message, "build again, and gate the build or its binary"
+                "no-traits", message, f"{fix}, or accept that with `cudabuild baseline`"
             )
 
 
-def _is_another_instance(match: Match) -> bool:
-    old, new = match.before, match.now.entry.name
-    return bool(
-        old
-        and old.entry.name != new
-        and without_parameters(old.entry.name) != without_parameters(new)
-    )
+def _was_a_stub(old: Old | None) -> bool:
+    return bool(old and old.entry.traits and old.entry.traits.stub)
 
 
-def _template(match: Match) -> str:
-    return matching.template_of(match.now.entry.name)
+def _is_changed(match: Match, old: Old) -> bool:
+    if match.is_changed is not None:
+        return match.is_changed
+    now, before = match.now, old.item
+    if now.code and before.code:
+        return now.code != before.code
+    if now.entry.traits and before.entry.traits:
+        return now.figures != before.figures
+    return now.entry.total != before.entry.total
 
 
-def _change(before: Spills | None, now: Spills) -> str:
-    stores, loads = before.spills if before else (0, 0)
-    return (
-        f"spill stores {stores} -> {now.spill_store_bytes} bytes, "
-        f"loads {loads} -> {now.spill_load_bytes} bytes"
-    )
+def _against_its_partner(match: Match, arch: str) -> Iterator[TraitChange]:
+    """Without what must differ between two instances, two configurations or two GPUs."""
+    _, now, old, kinship, _ = match
+    if not old or _was_a_stub(old):
+        return
+    skipped: set[Slowdown] = set()
+    if kinship in ("sibling", "relative", "retuned"):
+        skipped |= {"occupancy", "access-width"}
+    if kinship == "relative":
+        skipped |= {"fp64", "local-memory", "stub", "device-calls"}
+    if not is_same_gpu(old.arch, arch):
+        skipped.add("occupancy")
+    for change in slowdowns.between(old.entry, now.entry):
+        if change.kind == "fp64" and now.name.doubles > old.item.name.doubles:
+            continue
+        if change.kind not in skipped:
+            yield change
 
 
-def _shared_change(before: Entry | None, now: Entry) -> str:
-    old = before.shared_spill_bytes if before else 0
-    return f"spills into shared memory {old} -> {now.shared_spill_bytes} bytes"
+def _expected_for_its_gpu(limits: Sequence[Limit], arch: str) -> tuple[Slowdown, ...]:
+    """A kernel need not work on a GPU that its limit leaves out."""
+    gpus = next((limit.gpus for limit in reversed(limits) if limit.gpus is not None), None)
+    if gpus is None:
+        return ()
+    major, minor = divmod(arch_order(arch)[0], 10)
+    served = (n for n in gpu_numbers(gpus, "a limit") if n // 10 == major and n % 10 >= minor)
+    return () if any(served) else ("stub", "tensor-cores")
 
 
-def _improvement(before: Entry, now: Entry) -> str:
-    if before.spills != now.spills:
-        return _change(before, now)
-    if before.shared_spill_bytes != now.shared_spill_bytes:
-        return _shared_change(before, now)
-    return "a callee spills less"
+def _compared(finding: Finding, match: Match, arch: str) -> Finding:
+    """Says with what, unless that was the kernel's own entry."""
+    old = match.before
+    assert old
+    name = old.item.exact_name
+    other = name if name != match.now.exact_name and not finding.other else None
+    parts = [other, old.arch if old.arch != arch else None]
+    if old.toolkit != match.now.place.toolkit and not is_jit(old.toolkit):
+        parts.append(toolkit_label(old.toolkit))
+    if not any(parts):
+        return finding
+    message = f"{finding.message} (against {', '.join(filter(None, parts))})"
+    return replace(finding, message=message, other=other or finding.other)

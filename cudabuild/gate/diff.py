@@ -6,7 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cudabuild.gate.matching import pair_rows
+from cudabuild.gate.items import Item, items_of_rows
+from cudabuild.gate.pairing import Pairing
+from cudabuild.gate.places import same_modules
 from cudabuild.measure.names import identity
 from cudabuild.report.growth import Growth, growth
 from cudabuild.report.model import Callee, Function, Report
@@ -78,7 +80,19 @@ def paired(old: Report, new: Report) -> Iterator[tuple[Function | None, Function
         for row in report.rows:
             archs[row.arch][side].append(row)
     for before, after in archs.values():
-        yield from pair_rows(before, after)
+        yield from _pairs(before, after)
+
+
+def _pairs(
+    before: list[Function], after: list[Function]
+) -> Iterator[tuple[Function | None, Function | None]]:
+    old, new = (items_of_rows(rows, with_code=True) for rows in (before, after))
+    names = same_modules(*({item.place.module for item in side} for side in (old, new)))
+    old = [Item(p._replace(module=names.get(p.module, p.module)), entry) for p, entry in old]
+    pairing = Pairing(old, new)
+    for row, link in zip(after, pairing.links, strict=True):
+        yield before[link.old] if link and link.takes_its_place else None, row
+    yield from ((before[index], None) for index in pairing.unpaired())
 
 
 def _caveats(side: str, report: Report) -> Iterator[str]:

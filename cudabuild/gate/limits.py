@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cudabuild.gate import cures
 from cudabuild.gate.verdict import Finding, about, cannot_judge
 from cudabuild.measure.limit_table import LimitTable, Stated
 from cudabuild.measure.occupancy import LAUNCH_KEYS, lacking_for_launch, largest_block
@@ -12,6 +13,7 @@ SPILL_KEY = "max-spill-bytes"
 _STACK_KEY = "max-stack-bytes"
 _CODE_KEY = "max-code-bytes"
 _BOUNDS = (SPILL_KEY, "max-registers", _STACK_KEY, "max-shared-bytes", "min-occupancy", _CODE_KEY)
+_MEET_IT = "Bring the kernel within the limit, or change that in pyproject.toml."
 
 
 def unmatched(table: LimitTable) -> Iterator[Finding]:
@@ -40,7 +42,17 @@ def breaches(row: Function, stated: dict[str, Stated]) -> Iterator[Finding]:
                     row, "cannot-judge", "limit-unmeasured", f"no {label} figure for {rule}", fix
                 )
             elif figure < bound.value if key.startswith("min") else figure > bound.value:
-                yield about(row, "failure", "limit", f"{label} {figure:.10g} breaks {rule}")
+                yield about(
+                    row, "failure", "limit", f"{label} {figure:.10g} breaks {rule}", _cure(row, key)
+                )
+
+
+def _cure(row: Function, key: str) -> str:
+    if key == SPILL_KEY:
+        return cures.spill_cure(row)
+    if key == "min-occupancy" and isinstance(row, Kernel):
+        return f"{cures.next_level(row)} {_MEET_IT}"
+    return _MEET_IT
 
 
 def launch_breach(row: Function, stated: dict[str, Stated]) -> Iterator[Finding]:
@@ -55,10 +67,10 @@ def launch_breach(row: Function, stated: dict[str, Stated]) -> Iterator[Finding]
         message = (
             f"it allows {row.max_block_size} threads a block, and its limit says {row.block_size}"
         )
-        yield about(row, "failure", "block-size", message)
+        yield about(row, "failure", "block-size", message, _MEET_IT)
     elif not row.blocks_per_sm:
         message = f"it cannot launch with {launch}, for lack of {row.occupancy_limited_by[0]}"
-        yield about(row, "failure", "block-size", message)
+        yield about(row, "failure", "block-size", message, _MEET_IT)
 
 
 def jit_launch_breach(row: Function) -> Iterator[Finding]:
@@ -100,7 +112,7 @@ def block_size_breach(row: Function, block_size: int | None) -> Iterator[Finding
             fix = "gate a build or its binary, which show launch bounds"
             yield about(row, "cannot-judge", "limit-unmeasured", message, fix)
         else:
-            yield about(row, "failure", "block-size", message)
+            yield about(row, "failure", "block-size", message, _MEET_IT)
 
 
 def _figures(row: Function, key: str) -> Iterator[tuple[str, float | None]]:

@@ -25,6 +25,10 @@ class Place(NamedTuple):
     variant: str
 
     @property
+    def origin(self) -> str:
+        return self.source or self.module
+
+    @property
     def has_source(self) -> bool:
         return bool(self.source) and not self.source.startswith(PREBUILT)
 

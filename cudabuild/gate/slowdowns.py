@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudabuild.gate.baseline import KeyTraits, key_traits
+from cudabuild.gate.baseline import Entry, KeyTraits, key_traits
 from cudabuild.gate.verdict import Finding, about
 from cudabuild.report.model import Function, Kernel
 from cudabuild.report.traits import keeps_more_on_the_stack
@@ -31,21 +31,29 @@ class TraitChange(NamedTuple):
     cure: str = ""  # if not the usual one
 
 
-def slowdowns(before: KeyTraits, now: KeyTraits) -> Iterator[TraitChange]:
-    """A stub has no other traits to compare."""
-    if before.stub or now.stub:
+def between(before: Entry, now: Entry) -> Iterator[TraitChange]:
+    return slowdowns(before.traits, now.traits) if before.traits and now.traits else iter(())
+
+
+def slowdowns(before: KeyTraits, now: KeyTraits, *, is_new: bool = False) -> Iterator[TraitChange]:
+    """A kernel that `is_new` had no `before` of its own."""
+    it = "this new kernel" if is_new else "it now"
+    if now.stub:
         if not before.stub:
-            yield TraitChange("stub", "it now only returns or traps, and it had a body")
+            yield TraitChange("stub", f"{it} only returns or traps")
         return
     if now.fp64 and not before.fp64:
-        yield TraitChange("fp64", "it now computes in double precision")
+        yield TraitChange("fp64", f"{it} computes in double precision")
     if keeps_more_on_the_stack(before.local_bytes, now.local_bytes):
-        grown = f"{before.local_bytes} -> {now.local_bytes} bytes"
-        yield TraitChange("local-memory", f"it keeps more of its own data in local memory: {grown}")
+        message = f"{it} keeps {now.local_bytes} bytes of its own data in local memory"
+        then = "the others in its file at most" if is_new else "it kept"
+        if before.local_bytes:
+            message += f", and {then} {before.local_bytes}"
+        yield TraitChange("local-memory", message)
     if before.tensor_cores and not now.tensor_cores:
         yield TraitChange("tensor-cores", "it no longer uses the tensor cores")
     elif now.serialized_mma and not before.serialized_mma:
-        yield TraitChange("tensor-cores", f"{_SERIALIZED}, and did not", KEEP_WGMMA_IN_FLIGHT)
+        yield TraitChange("tensor-cores", _SERIALIZED, KEEP_WGMMA_IN_FLIGHT)
     widths = {
         "loads": (before.load_bits, now.load_bits),
         "stores": (before.store_bits, now.store_bits),
@@ -66,7 +74,7 @@ def slowdowns(before: KeyTraits, now: KeyTraits) -> Iterator[TraitChange]:
     ):
         yield TraitChange("occupancy", f"its occupancy fell: {old * 100:.4g}% -> {new * 100:.4g}%")
     if calls := [call for call in now.device_calls if call not in before.device_calls]:
-        yield TraitChange("device-calls", f"it now calls {' and '.join(calls)}")
+        yield TraitChange("device-calls", f"{it} calls {' and '.join(calls)}")
 
 
 def allowed(limits: Sequence[Limit]) -> Sequence[Slowdown]:

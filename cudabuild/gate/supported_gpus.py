@@ -1,15 +1,18 @@
 """Whether each kernel runs on every GPU of the `gpus` setting."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cudabuild._util.paths import some_of
+from cudabuild.gate.match import Account
+from cudabuild.gate.verdict import Finding, Severity, cannot_judge
 from cudabuild.measure.coverage import GpuLimits, LoadedCode, ShippedKernel, libraries_of
 from cudabuild.measure.occupancy import lacking_for_launch
 from cudabuild.report.model import Report
 from cudabuild.report.reports import Selection
 from cudabuild.settings.model import Settings
-from cudabuild.toolchain.archs import gpu_name, gpu_numbers
+from cudabuild.toolchain.archs import arch_order, gpu_name, gpu_numbers
 from cudabuild.toolchain.compatibility import code_for
 
 
@@ -19,14 +22,93 @@ class Lack(NamedTuple):
     why: str
 
 
+def findings(
+    report: Report, settings: Settings, selection: Selection, accounts: Sequence[Account]
+) -> Iterator[Finding]:
+    if not settings.gpus:
+        return
+    if report.from_log:
+        message = "a log does not show which GPUs the build runs on, and `gpus` is set"
+        yield cannot_judge("limit-unmeasured", message, "gate a build or a binary")
+        return
+    accepted = {
+        id(match.row): match.before.entry.missing_gpus
+        for account in accounts
+        for match in account.matches
+        if match.before and match.kinship in ("same", "replaced", "split")
+    }
+    for gpu, kernel, why in lacks(report, settings, selection):
+        if not any(gpu in accepted.get(id(row), ()) for row in kernel.rows):
+            yield Finding(
+                severity="failure",
+                kind="gpu-lost",
+                message=f"it does not run on the supported GPU {gpu}: {why}",
+                fix="build it for that GPU, or name the GPUs that it is for in a limit's `gpus`",
+                kernel=kernel.name,
+                source=kernel.source,
+                target=kernel.objects[0].target if kernel.objects else None,
+            )
+    for number in gpu_numbers(settings.gpus, "gpus"):
+        yield from _not_judged(number, report, settings, selection)
+
+
+def _not_judged(
+    gpu: int, report: Report, settings: Settings, selection: Selection
+) -> Iterator[Finding]:
+    def finding(severity: Severity, why: str, fix: str = "") -> Finding:
+        message = f"the supported GPU {gpu_name(gpu)} is not judged{why}"
+        return Finding(severity=severity, kind="gpu-not-judged", message=message, fix=fix)
+
+    toolkit = next((info.toolkit for info in report.objects if info.toolkit), "0")
+    if selection.archs and not _is_asked(gpu, selection, toolkit):
+        yield finding("note", ", since --arch leaves it out")
+        return
+    limits = GpuLimits(settings.limits)
+    from_ptx = [
+        kernel
+        for library in libraries_of(report)
+        for kernel in library.kernels
+        if kernel.on(gpu).support == "PTX"
+        and limits.is_meant_for(kernel, gpu)
+        and not library.better_alternatives(gpu)
+    ]
+    if from_ptx:
+        why = f" for spills and slowdowns: its driver compiles {len(from_ptx)} kernels from PTX"
+        yield finding("note", why, f"add {gpu} to the archs")
+    variants = defaultdict(list)
+    for row in (row for row in report.kernels if row.jit):
+        assert row.jit
+        variants[row.source, row.name, row.jit.tuned_for or row.variant].append(row)
+    uncompiled = [
+        rows
+        for rows in variants.values()
+        if all(arch_order(row.arch)[0] != gpu for row in rows)
+        and limits.is_meant_for(ShippedKernel(rows[0].name, rows[0].source, rows, []), gpu)
+    ]
+    if uncompiled:
+        names = some_of(sorted({rows[0].name for rows in uncompiled}))
+        why = f" for {names}, which Python did not compile for it"
+        doubtful = (rows[0] for rows in uncompiled if all(lacking_for_launch(r, gpu) for r in rows))
+        if large := next(doubtful, None):
+            why += f"; {large.name} as compiled for {large.arch} would not launch there"
+        fix = (
+            "save Triton's and CuPy's kernels with `cudabuild run --save-kernels` and run "
+            "`cudabuild measure`, or run the tests on that GPU"
+        )
+        yield finding("warning", why, fix)
+
+
+def _is_asked(gpu: int, selection: Selection, toolkit: str) -> bool:
+    return not selection.archs or bool(code_for(gpu, selection.archs, (), toolkit))
+
+
 def lacks(report: Report, settings: Settings, selection: Selection) -> Iterator[Lack]:
     """With --arch, only for the GPUs that those archs serve, since other jobs build the rest."""
     gpus, limits = gpu_numbers(settings.gpus or [], "gpus"), GpuLimits(settings.limits)
     for library in libraries_of(report) if gpus else ():
         for gpu in gpus:
             toolkit = library.main_object.toolkit or ""
-            is_asked = not selection.archs or code_for(gpu, selection.archs, (), toolkit)
-            for kernel in library.kernels if is_asked else ():
+            for kernel in library.kernels if _is_asked(gpu, selection, toolkit) else ():
                 if (
                     (why := _why_not(kernel.on(gpu), gpu))
                     and limits.is_meant_for(kernel, gpu)

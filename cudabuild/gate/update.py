@@ -6,13 +6,20 @@ from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import jit, matching, slowdowns, supported_gpus, validity
-from cudabuild.gate.accounts import Account, Accountant, Old
+from cudabuild.gate import autotuning, items, jit, slowdowns, supported_gpus, validity
+from cudabuild.gate.accounts import Accountant
+from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import NO_SOURCE, Baseline, Entry, Section, entries_of, section_key
-from cudabuild.gate.places import toolkit_label, toolkit_of
+from cudabuild.gate.items import Item
+from cudabuild.gate.match import Account, Old
+from cudabuild.gate.pairing import Pairing
+from cudabuild.gate.places import is_jit, toolkit_label, toolkit_of
 from cudabuild.report.model import Function, Report
 from cudabuild.report.reports import EVERYTHING, Selection
 from cudabuild.settings.model import Settings
+from cudabuild.toolchain.archs import KEYWORDS, arch_order, gpu_numbers, parse_arch, split_archs
+
+_Toolkits = dict[str, dict[str, Section]]
 
 
 def updated(
@@ -23,13 +30,14 @@ def updated(
     selection: Selection = EVERYTHING,
     *,
     prune: bool = False,
+    with_code: bool = False,
 ) -> Baseline:
     """Replace what the build measured. What it may only have left out keeps its entries.
 
     `prune` drops those too, from the toolkits that were used.
     """
-    report = jit.gated(report, settings)
-    rows, doubts = validity.rows_to_judge(report if prune else _built_part(report), tree)
+    report, rivals = jit.gated(report, settings), Rivals(report.rows)
+    rows, doubts = validity.rows_to_judge(report if prune else _built_part(report), tree, settings)
     if doubts:
         reasons = [f"{d.source}: {d.message}" if d.source else d.message for d in doubts]
         raise CudabuildError(
@@ -43,17 +51,52 @@ def updated(
             if info.source:
                 section.setdefault(info.source, [])
     missing = supported_gpus.missing_gpus(report, settings, selection)
-    rows = jit.with_best_candidates(rows)
-    for row, entry in zip(rows, entries_of(rows), strict=True):
+    rows = autotuning.with_best_candidates(rows)
+    for row, entry in zip(rows, entries_of(rows, with_code=with_code), strict=True):
         toolkit, arch = section_key(row)
         section = toolkits.setdefault(toolkit, {}).setdefault(arch, {})
         entry = replace(entry, missing_gpus=missing[id(row)]) if id(row) in missing else entry
-        section.setdefault(row.source or NO_SOURCE, []).append(entry)
+        section.setdefault(row.source or NO_SOURCE, []).append(rivals.noted_in(entry, row))
     return Baseline(toolkits=toolkits)
 
 
-def standing_in(report: Report, tree: ProjectTree, settings: Settings) -> Baseline:
-    """A baseline from a build of another time, whose files need not be as they were.
+def without_archs(baseline: Baseline, archs: Sequence[str]) -> Baseline:
+    toolkits = {
+        toolkit: {arch: section for arch, section in sections.items() if arch not in archs}
+        for toolkit, sections in baseline.toolkits.items()
+    }
+    return replace(baseline, toolkits={name: each for name, each in toolkits.items() if each})
+
+
+def without_dropped_archs(baseline: Baseline, report: Report, declared: Settings) -> Baseline:
+    """Of the toolkits that were used. Without `archs`, nothing says what other jobs build."""
+    named = [
+        declared.archs,
+        *declared.source_archs.values(),
+        *(e.archs for e in declared.extensions),
+    ]
+    words = [word for each in named if each for word in split_archs(each)]
+    is_known = declared.archs or (declared.extensions and all(e.archs for e in declared.extensions))
+    if not is_known or set(words).intersection(KEYWORDS):
+        return baseline
+    wanted = {parse_arch(word, "archs").sm for word in words}
+    gpus = {arch_order(arch)[0] for arch in wanted}.union(gpu_numbers(declared.gpus or [], "gpus"))
+    built = {(toolkit_of(info), arch) for info in report.objects for arch in info.archs}
+    built.update(map(section_key, report.rows))
+
+    def stays(toolkit: str, arch: str) -> bool:
+        is_wanted = arch_order(arch)[0] in gpus if is_jit(toolkit) else arch in wanted
+        return is_wanted or (toolkit, arch) in built or all(toolkit != used for used, _ in built)
+
+    toolkits = {
+        toolkit: {arch: section for arch, section in sections.items() if stays(toolkit, arch)}
+        for toolkit, sections in baseline.toolkits.items()
+    }
+    return replace(baseline, toolkits=toolkits)
+
+
+def baseline_from_report(report: Report, tree: ProjectTree, settings: Settings) -> Baseline:
+    """From a build of another time, whose files need not be as they were.
 
     One library that has no figures leaves the others to be compared.
     """
@@ -71,7 +114,7 @@ def standing_in(report: Report, tree: ProjectTree, settings: Settings) -> Baseli
     )
     if gaps and not sound.rows:
         sound = replace(sound, complete=False, unmeasured=report.unmeasured)
-    made = updated(None, sound, tree, settings, prune=True)
+    made = updated(None, sound, tree, settings, prune=True, with_code=True)
     return replace(made, is_one_build=True, unmeasured=gaps)
 
 
@@ -82,25 +125,24 @@ def _kept(
     tree: ProjectTree,
     selection: Selection,
     prune: bool,
-) -> dict[str, dict[str, Section]]:
-    accountant = Accountant(
-        old, report, rows, tree.is_deleted, some_sources=bool(selection.sources)
-    )
-    accounts = list(accountant.accounts())
-    built = {place.source or place.module for account in accounts for place in account.built}
+) -> _Toolkits:
+    accounts = Accountant(
+        old, report, rows, tree, Rivals(()), some_sources=bool(selection.sources)
+    ).accounts()
+    built = {place.origin for account in accounts for place in account.built}
 
     def leaving(account: Account) -> Iterator[Old]:
-        if not account.built and not prune:
+        # With --arch, another job may build 90a where this one builds 90.
+        if not account.built and not prune and (selection.archs or not account.answered):
             return
         # A log names no compiles, so it stands for its whole section.
         replaces_all = account.built and (prune or report.from_log)
         kept = {
             id(each)
             for each in account.missing
-            if not replaces_all and (not prune or (each.place.source or each.place.module) in built)
+            if not replaces_all and (not prune or each.place.origin in built)
         }
-        matched = (match.before for match in account.matches if match.before)
-        for each in (*matched, *account.gone, *account.missing):
+        for each in (*account.answered, *account.gone, *account.missing):
             if id(each) not in kept and each.toolkit == each.place.toolkit:
                 yield each
         # A library of another toolkit has left the build.
@@ -109,9 +151,10 @@ def _kept(
     dropped = {
         (each.toolkit, account.arch, each.place.source, id(each.entry) if each.entry.name else 0)
         for account in accounts
+        if selection.has_arch(account.arch)
         for each in leaving(account)
     }
-    toolkits: dict[str, dict[str, Section]] = {}
+    toolkits: _Toolkits = {}
     for toolkit, archs in old.toolkits.items():
         for arch, section in archs.items():
             rest: Section = {}
@@ -119,7 +162,7 @@ def _kept(
                 left = [e for e in entries if (toolkit, arch, source, id(e)) not in dropped]
                 if left or not (entries or (toolkit, arch, source, 0) in dropped):
                     rest[source] = left
-            if rest or not (section and prune):
+            if rest or not section:
                 toolkits.setdefault(toolkit, {})[arch] = rest
     return toolkits
 
@@ -138,12 +181,14 @@ def describe_changes(old: Baseline | None, new: Baseline) -> Iterator[str]:
         (t, arch) for side in (old, new) for t, archs in side.toolkits.items() for arch in archs
     }
     for toolkit, arch in sorted(keys):
-        sides = [matching.items_of(toolkit, b.section(toolkit, arch) or {}) for b in (old, new)]
-        yield from (f"{toolkit_label(toolkit)} {arch}: {line}" for line in _changes(*sides))
+        sides = [items.items_of(toolkit, b.section(toolkit, arch) or {}) for b in (old, new)]
+        lines = ["retired"] if new.section(toolkit, arch) is None else _changes(*sides)
+        yield from (f"{toolkit_label(toolkit)} {arch}: {line}" for line in lines)
 
 
-def _changes(before: list[matching.Item], now: list[matching.Item]) -> Iterator[str]:
-    partners, unpaired = matching.pair(before, now, 0)
+def _changes(before: list[Item], now: list[Item]) -> Iterator[str]:
+    pairing = Pairing(before, now)
+    partners = [link.old if link and link.takes_its_place else None for link in pairing.links]
     added = moved = 0
     for item, partner in zip(now, partners, strict=True):
         entry, old = item.entry, None if partner is None else before[partner].entry
@@ -156,11 +201,9 @@ def _changes(before: list[matching.Item], now: list[matching.Item]) -> Iterator[
             continue
         if _figures(old) != _figures(entry):
             yield f"{_label(item)}: {_figures(old)} -> {_figures(entry)}"
-        if old.traits and entry.traits:
-            changes = slowdowns.slowdowns(old.traits, entry.traits)
-            yield from (f"{_label(item)}: {change.message}" for change in changes)
+        yield from (f"{_label(item)}: {c.message}" for c in slowdowns.between(old, entry))
         moved += (before[partner].place.source, old.name) != (item.place.source, entry.name)
-    gone = [before[index] for index in unpaired]
+    gone = [before[index] for index in pairing.unpaired()]
     yield from (f"removed {_label(item)}" for item in gone if item.entry.spills_anywhere)
     removed = sum(not item.entry.spills_anywhere for item in gone)
     counts = {
@@ -171,7 +214,7 @@ def _changes(before: list[matching.Item], now: list[matching.Item]) -> Iterator[
     yield from (f"{count} {what}" for what, count in counts.items() if count)
 
 
-def _label(item: matching.Item) -> str:
+def _label(item: Item) -> str:
     return f"{item.entry.name} in {item.place.source}" if item.place.source else item.entry.name
 
 

@@ -1,5 +1,7 @@
 """Whether a report may be believed: finished, current, optimised and whole."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +11,9 @@ from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.verdict import Finding, cannot_judge
 from cudabuild.report.model import Function, ObjectInfo, Report
 from cudabuild.report.reports import Selection, files_selected, missing_archs
+from cudabuild.settings.model import Settings
 
+_UNNAMED_FLAG = "its flags"
 _REBUILD = "build again"
 _REBUILD_ALL = (
     "build again; under `cudabuild run` or `cudabuild nvcc`, "
@@ -25,7 +29,7 @@ class Evidence(NamedTuple):
     doubts: list[Finding]
 
 
-def rows_to_judge(report: Report, tree: ProjectTree) -> Evidence:
+def rows_to_judge(report: Report, tree: ProjectTree, settings: Settings) -> Evidence:
     doubts = [cannot_judge("unmeasured", g.reason, g.fix, g.source) for g in report.unmeasured]
     if not report.complete and not doubts:
         doubts.append(cannot_judge("unmeasured", "the report is not complete", _REBUILD))
@@ -36,16 +40,12 @@ def rows_to_judge(report: Report, tree: ProjectTree) -> Evidence:
         if differences := tree.since_compile(info):
             stale.add((info.source, info.target))
             doubts.append(_stale_object(info, differences[0]))
-    culprits = {info.source: info.unoptimized_by for info in report.objects if info.unoptimized_by}
-    culprits = {row.source: "its flags" for row in report.rows if not row.optimized} | culprits
-    for source, flag in culprits.items():
-        message = f"optimisation was turned off by {flag}, which hides spills"
-        fix = "gate a release or lineinfo build"
-        doubts.append(cannot_judge("unoptimized", message, fix, source))
+    unoptimized = _unoptimized(report, settings)
+    doubts += (_hides_spills(where[0], flag) for where, flag in unoptimized.items())
     rows = [
         row
         for row in ([] if scripts else report.rows)
-        if row.optimized
+        if (row.optimized or (row.source, row.target) not in unoptimized)
         and (row.source, row.target) not in stale
         and row.spill_store_bytes is not None
         and row.spill_load_bytes is not None
@@ -56,6 +56,37 @@ def rows_to_judge(report: Report, tree: ProjectTree) -> Evidence:
         fix = "build the project with cudabuild first, and check any --arch or --source"
         doubts.append(cannot_judge("unmeasured", "no kernel was measured", fix))
     return Evidence(rows, doubts)
+
+
+def _unoptimized(report: Report, settings: Settings) -> dict[tuple[str | None, str | None], str]:
+    """The flag for each source and target, unless the project says that it ships with that."""
+
+    def is_shipped(source: str | None, flag: str) -> bool:
+        # A binary names no sources, and spells the flag as ptxas got it.
+        return any(
+            _last_word(named) == _last_word(flag) and Selection(sources=[glob]).has_source(source)
+            for glob, named in settings.ships_unoptimized.items()
+        )
+
+    flags = [(o.source, o.target, o.unoptimized_by) for o in report.objects if o.unoptimized_by]
+    named = {(source, target) for source, target, _ in flags}
+    rows = ((row.source, row.target) for row in report.rows if not row.optimized)
+    return {where: _UNNAMED_FLAG for where in rows if where not in named} | {
+        (source, target): flag for source, target, flag in flags if not is_shipped(source, flag)
+    }
+
+
+def _last_word(flag: str) -> str:
+    return re.split(r"[\s,=]+(?=-)", flag.strip())[-1]
+
+
+def _hides_spills(source: str | None, flag: str) -> Finding:
+    fix = "gate a release or lineinfo build"
+    if flag != _UNNAMED_FLAG:
+        entry = f"{json.dumps(source or '*', ensure_ascii=False)} = {json.dumps(flag)}"
+        fix += f"; if it ships like this, set ships-unoptimized = {{ {entry} }} in [tool.cudabuild]"
+    message = f"optimisation was turned off by {flag}, which hides spills"
+    return cannot_judge("unoptimized", message, fix, source)
 
 
 def unbuilt(report: Report, selection: Selection) -> Iterator[Finding]:

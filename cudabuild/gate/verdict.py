@@ -5,13 +5,35 @@ from typing import Literal
 from msgspec import Struct
 
 from cudabuild.report.model import Function, Report
+from cudabuild.settings.model import Slowdown
 
 Severity = Literal["failure", "cannot-judge", "warning", "note"]
+# docs/reference.md says what each means.
+Kind = Literal[
+    Slowdown,
+    "spill", "new-spill", "limit", "block-size", "cannot-launch", "gpu-lost",
+    "improved", "gone", "not-in-baseline", "renamed",
+    "block-shrank", "new-arch", "arch-dropped", "gpu-not-judged", "namesakes",
+    "toolkit-differs", "unmeasured-before", "limit-unmatched", "no-limits",
+    "no-baseline", "no-section", "no-traits", "arch-missing", "source-missing", "stale",
+    "unmeasured", "unoptimized", "limit-unmeasured", "log", "bad-input",
+]  # fmt: skip
+RowState = Literal[
+    "identical",
+    "same figures",  # where one side does not show its code, as a baseline file does not
+    "changed",
+    "new",
+    "held only to limits",
+    "discarded",
+    "not chosen",
+    "of other packages",
+    "not judged",
+]
 
 
 class Finding(Struct, frozen=True, kw_only=True):
     severity: Severity
-    kind: str
+    kind: Kind
     message: str
     fix: str = ""
     kernel: str | None = None
@@ -21,6 +43,15 @@ class Finding(Struct, frozen=True, kw_only=True):
     variant: str | None = None
     before: int | None = None  # spill bytes of the row in the baseline, all told
     after: int | None = None
+    other: str | None = None  # a callee or an old kernel that the message names
+
+
+class ChangedKernel(Struct, frozen=True, kw_only=True):
+    kernel: str
+    source: str | None
+    target: str | None
+    variant: str | None
+    archs: list[str]
 
 
 class Verdict(Struct, frozen=True):
@@ -29,6 +60,8 @@ class Verdict(Struct, frozen=True):
     report: Report | None = None  # what was judged, so that the output can show it
     against: str | None = None  # the ref or build that took the place of a baseline file
     is_limits_only: bool = False
+    account: dict[RowState, int] = {}  # of every row
+    changed: list[ChangedKernel] = []
 
     def of(self, severity: Severity) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]
@@ -38,7 +71,7 @@ class Verdict(Struct, frozen=True):
         return 1 if self.of("failure") else 2 if self.of("cannot-judge") else 0
 
 
-def about(row: Function, severity: Severity, kind: str, message: str, fix: str = "") -> Finding:
+def about(row: Function, severity: Severity, kind: Kind, message: str, fix: str = "") -> Finding:
     return Finding(
         severity=severity,
         kind=kind,
@@ -52,5 +85,5 @@ def about(row: Function, severity: Severity, kind: str, message: str, fix: str =
     )
 
 
-def cannot_judge(kind: str, message: str, fix: str, source: str | None = None) -> Finding:
+def cannot_judge(kind: Kind, message: str, fix: str, source: str | None = None) -> Finding:
     return Finding(severity="cannot-judge", kind=kind, message=message, fix=fix, source=source)

@@ -23,6 +23,7 @@ _CUPY_HASH_LENGTH = 40
 # Triton names each kernel's folder by a hash, in base 32 or, before 3.2, in hexadecimal.
 _TRITON_FOLDER = re.compile(r"[A-Z2-7]{52}|[0-9a-f]{64}")
 _INDUCTORS_FILE = re.compile(r"/\w\w/c[a-z2-7]{51}\.py$")
+_TRIAL = b"Placeholder.DESCRIPTIVE_NAME"
 _SOURCE_FOLDERS = ("", "src", "python", "lib")
 _CLEAR_IT = "delete it from the cache, and run the program again"
 
@@ -42,7 +43,8 @@ def read_entries(
     entries: Iterable[Path], root: Path, scratch: Path, wants: WantsArch
 ) -> tuple[Report, list[Path]]:
     """With the plain cubins, some of which are written into `scratch`."""
-    kernels = [_of_triton(e, root) if is_tritons(e) else _of_cupy(e, scratch) for e in entries]
+    found = (_of_triton(e, root) if is_tritons(e) else _of_cupy(e, scratch) for e in entries)
+    kernels = list(filter(None, found))
     report = assemble([Bundle(records=jit_records(kernels, wants))])
     return replace(report, from_binary=True), [kernel.cubin for kernel in kernels]
 
@@ -58,7 +60,8 @@ def _of_cupy(entry: Path, scratch: Path) -> JitKernel:
     return JitKernel(f"{CACHED}cupy", cubin, Specialization(jit=Jit(compiler="cupy")), {})
 
 
-def _of_triton(entry: Path, root: Path) -> JitKernel:
+def _of_triton(entry: Path, root: Path) -> JitKernel | None:
+    """None for a kernel that torch.compile only timed."""
     path = entry.with_suffix(".json")
     try:
         facts = json.loads(path.read_bytes())
@@ -70,6 +73,9 @@ def _of_triton(entry: Path, root: Path) -> JitKernel:
     text = code.read_text(errors="replace") if code.exists() else ""
     where = re.search(r'loc\("([^"]+\.py)":', text)
     is_inductors = bool(where and _INDUCTORS_FILE.search(where[1]))
+    generated = Path(where[1]) if where and is_inductors else None
+    if generated and generated.is_file() and _TRIAL in generated.read_bytes():
+        return None
     jit = Jit(
         compiler="inductor" if is_inductors else "triton",
         version=str(facts.get("triton_version", "")),

@@ -22,13 +22,15 @@ class JitKernel(NamedTuple):
     cubin: Path
     specialization: Specialization
     inputs: dict[str, str]
+    target: str | None = None  # for torch.compile, the compiled function
 
 
 def jit_records(kernels: Iterable[JitKernel], wants: WantsArch = bool) -> list[Record]:
-    """One for each source and compiler."""
+    """One for each source, target and compiler."""
     groups = defaultdict(list)
     for kernel in kernels:
-        groups[kernel.source, kernel.specialization.jit.compiler].append(kernel)
+        key = kernel.source, kernel.target or "", kernel.specialization.jit.compiler
+        groups[key].append(kernel)
     return [_record(groups[key], wants) for key in sorted(groups)]
 
 
@@ -46,6 +48,7 @@ def _record(kernels: Sequence[JitKernel], wants: WantsArch) -> Record:
         kind="compile",
         info=ObjectInfo(
             source=source,
+            target=kernels[0].target,
             jit_compiler=kernels[0].specialization.jit.compiler,
             toolkit=min((info.toolkit for info in infos if info.toolkit), default=None),
             archs=sorted({arch for info in infos for arch in info.archs}),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cudabuild._util.paths import some_of
 from cudabuild.gate.diff import Change
-from cudabuild.gate.verdict import Finding, Verdict
+from cudabuild.gate.verdict import ChangedKernel, Finding, Kind, Verdict
 from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
 from cudabuild.render.labels import handle, labels
 from cudabuild.report.model import Callee, Function, PartSize, Report, Size
@@ -25,8 +25,8 @@ SEVERITY_TITLES = {
     "note": "note",
 }
 
-_NO_BASELINE_ACCEPTS = ("limit", "block-size", "cannot-launch")
-_NAME_IN_A_MESSAGE = re.compile(r"((?<=callee ).+?(?=: spill )|(?<=^it takes the place of ).+)")
+_NO_BASELINE_ACCEPTS: tuple[Kind, ...] = ("limit", "block-size", "cannot-launch")
+_NO_CULPRIT: tuple[Kind, ...] = ("gone", "improved", "not-in-baseline")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
@@ -199,15 +199,25 @@ def explain_command(finding: Finding, inputs: Sequence[str]) -> str:
     return shlex.join(["cudabuild", "explain", name, *inputs, *map(str, options)])
 
 
-def rows_judged(verdict: Verdict) -> str:
-    """Starts from the count that `report` gives."""
-    total = len(verdict.report.rows) if verdict.report else verdict.rows_judged
-    if not (skipped := total - verdict.rows_judged):
-        return count(total, "row")
-    rows = verdict.report.rows if verdict.report else ()
-    has_losers = any(row.jit and row.jit.tuning == "rejected" for row in rows)
-    why = "not judged" if verdict.of("cannot-judge") or has_losers else "of other packages"
-    return f"{count(total, 'row')} ({skipped} of them {why})"
+def account(verdict: Verdict) -> str:
+    """As in `412 rows (398 identical, 11 changed, 3 new)`."""
+    parts = ", ".join(f"{number} {state}" for state, number in verdict.account.items())
+    return count(sum(verdict.account.values()), "row") + (f" ({parts})" if parts else "")
+
+
+def changed_kernels(verdict: Verdict, most: int, width: int) -> list[tuple[str, str]]:
+    """The label and the place of each. Those are the kernels to time."""
+    shown, rows = verdict.changed[:most], verdict.report.rows if verdict.report else []
+    if not shown:
+        return []
+    short = labels((each.kernel for each in shown), width, (row.name for row in rows))
+    clear = _sources_of_one_target(rows)
+
+    def where(each: ChangedKernel) -> str:
+        target = None if each.source in clear else each.target
+        return ", ".join(filter(None, (each.source, target, each.variant, " ".join(each.archs))))
+
+    return [(short[each.kernel], where(each)) for each in shown]
 
 
 def warnings_by_kind(verdict: Verdict) -> str:
@@ -219,13 +229,11 @@ def warnings_by_kind(verdict: Verdict) -> str:
 
 def headline(verdict: Verdict) -> str:
     if verdict.exit_status == 1:
-        outcome = (
-            f"failed: {count(len(verdict.of('failure')), 'finding')} in {rows_judged(verdict)}"
-        )
+        outcome = f"failed: {count(len(verdict.of('failure')), 'finding')} in {account(verdict)}"
     elif verdict.exit_status:
-        outcome = "cannot judge this build"
+        outcome = "cannot judge this build" + (f": {account(verdict)}" if verdict.account else "")
     else:
-        outcome = f"passed: {rows_judged(verdict)}"
+        outcome = f"passed: {account(verdict)}"
     warnings = warnings_by_kind(verdict)
     return f"spill gate {outcome}" + (f", with {warnings}" if warnings else "")
 
@@ -235,7 +243,7 @@ def labelled(findings: Sequence[Finding], verdict: Verdict, width: int) -> list[
     if not findings:
         return []
     rows = verdict.report.rows if verdict.report else []
-    others = [found[1] for f in findings if (found := _NAME_IN_A_MESSAGE.search(f.message))]
+    others = [finding.other for finding in findings if finding.other]
     short = labels(
         [*(finding.kernel or "" for finding in findings), *others],
         width,
@@ -246,11 +254,16 @@ def labelled(findings: Sequence[Finding], verdict: Verdict, width: int) -> list[
         replace(
             f,
             kernel=f.kernel and short[f.kernel],
-            message=_NAME_IN_A_MESSAGE.sub(lambda found: short[found[1]], f.message, count=1),
+            message=_with_label(f.message, f.other, short[f.other]) if f.other else f.message,
             target=None if f.source in clear else f.target,
         )
         for f in findings
     ]
+
+
+def _with_label(message: str, name: str, label: str) -> str:
+    before, found, after = message.rpartition(name)
+    return before + label + after if found else message
 
 
 def gravest_first(verdict: Verdict) -> list[Finding]:
@@ -270,7 +283,7 @@ def next_steps(
     steps = []
     if accept and any(finding.kind not in _NO_BASELINE_ACCEPTS for finding in failures):
         steps.append(("To accept this change", shlex.join(accept)))
-    culprits = [f for f in failures if f.kernel and f.kind not in ("gone", "improved")]
+    culprits = [f for f in failures if f.kernel and f.kind not in _NO_CULPRIT]
     if culprits and inputs is not None:
         first, rows = culprits[0], verdict.report.rows if verdict.report else ()
         # A finding in a binary borrows its source from the baseline, and explain needs the file.

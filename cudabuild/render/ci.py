@@ -18,6 +18,8 @@ def verdict_json(verdict: Verdict) -> str:
             "exit_status": verdict.exit_status,
             "findings": verdict.findings,
             "rows_judged": verdict.rows_judged,
+            "account": verdict.account,
+            "changed": verdict.changed,
         }
     )
 

@@ -17,6 +17,7 @@ _MOST_ROWS = 500
 _LONGEST_TEXT = 500
 _MOST_PARTS = 5
 _MOST_NOTES = 10
+_MOST_CHANGED = 20
 _MOST_CODE_LINES = 150
 
 
@@ -61,9 +62,12 @@ def verdict(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> str:
         ]
         for f in cells.labelled(findings[:_MOST_ROWS], verdict, _LONGEST_NAME)
     )
+    listed = cells.changed_kernels(verdict, _MOST_CHANGED, _LONGEST_NAME)
+    changed = ([_code(name), _code(where)] for name, where in listed)
     return _page(
         f"### {_plain(cells.headline(verdict).capitalize())}",
         _table(("", "kernel", "source", "arch", "finding"), rows, len(findings)),
+        _table(("code changed", "where"), changed, len(verdict.changed)),
         *(f"{purpose}: {_code(command, in_table=False)}" for purpose, command in steps),
     )
 

@@ -122,7 +122,10 @@ def _fitted(rows: Sequence[Line], room: int, width: int, among: Sequence[str]) -
 
 
 def verdict(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> str:
-    lines = []
+    changed = cells.changed_kernels(verdict, _MOST_FINDINGS, _LONGEST_NAME)
+    lines = [f"code changed: {name} ({where})" for name, where in changed]
+    if rest := len(verdict.changed) - len(changed):
+        lines.append(f"... and {rest} more; --format json lists all")
     for severity in ("note", "warning", "cannot-judge", "failure"):
         findings = verdict.of(severity)
         most = _MOST_NOTES if severity == "note" else _MOST_FINDINGS

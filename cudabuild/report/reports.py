@@ -31,7 +31,7 @@ def _without_repeats(rows: Sequence[Row]) -> list[Row]:
         (row for row in rows if row.jit), key=lambda row: _BY_USE.index(row.jit and row.jit.tuning)
     )
     distinct = {
-        (r.source, r.name, r.arch, r.variant, r.code_hash, r.jit and r.jit.tuned_for): r
+        (r.source, r.target, r.name, r.arch, r.variant, r.code_hash, r.jit and r.jit.tuned_for): r
         for r in compiled
     }
     return [*(row for row in rows if not row.jit), *distinct.values()]
@@ -100,7 +100,8 @@ class Selection(msgspec.Struct, frozen=True):
     sources: Sequence[str] = ()
 
     def has_arch(self, arch: str | None) -> bool:
-        return not self.archs or arch is None or arch in self.archs
+        """90 covers 90a, as in a limit."""
+        return not self.archs or not arch or arch in self.archs or arch.rstrip("af") in self.archs
 
     def has_source(self, source: str | None) -> bool:
         if not self.sources or not source:
@@ -151,7 +152,8 @@ def select(report: Report, selection: Selection) -> Report:
 def missing_archs(report: Report, selection: Selection) -> Iterator[Advice]:
     """For each selected arch that the report lacks."""
     built = {row.arch for row in report.rows} | {a for info in report.objects for a in info.archs}
-    for arch in (arch for arch in selection.archs if arch not in built):
+    covered = built | {arch.rstrip("af") for arch in built if arch}
+    for arch in (arch for arch in selection.archs if arch not in covered):
         if akin := sorted(a for a in built if a and a.rstrip("af") == arch.rstrip("af")):
             yield Advice(f"{arch} was not built, but {akin[0]} was", f"use --arch {akin[0][3:]}")
         else:

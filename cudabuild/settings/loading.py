@@ -36,7 +36,7 @@ _FLAG_LISTS = ("nvcc-flags", "cxx-flags", "forbid-flags", "require-flags")
 _SWITCHES = {"report", "check", "stages", "verbose"}
 _NUMBERS = {"jobs", "spill-tolerance-bytes", "block-size", "cache-size-mb"}
 _WORD_LISTS = {"fail-on", "gated-packages"}
-_TOML_ONLY = {"extensions", "limits", "measure-commands"}
+_TOML_ONLY = {"extensions", "limits", "measure-commands", "ships-unoptimized"}
 _HOW_TO_BUILD = {
     *(*_FLAG_LISTS, "archs", "profile", "nvcc", "launcher", "jobs", "rules", "stages"),
     *("requires-toolkit", "requires-driver"),
@@ -98,7 +98,6 @@ def load_config(
             value = values.get(key, {}) | value
         values[key], origins[key] = value, origin
         settings = _validate(values, origin)
-    requires = _subtable(document, "build-system").get("requires")
     return Config(
         root_folder=str(root),
         checkout=checkout_behind(root),
@@ -109,7 +108,7 @@ def load_config(
         overridden=[override.key for override in overrides],
         nvcc_args=args["nvcc-flags"],
         cxx_args=args["cxx-flags"],
-        build_requires=[str(r) for r in requires] if isinstance(requires, list) else [],
+        build_requires=build_requires_in(document),
         warnings=warnings,
     )
 
@@ -128,6 +127,11 @@ def load_report_place(
 
     own = [option for option in options if option.key == "report-dir"]
     return load_config(own, start=start, environ=placing(environ), defines=placing(defines or {}))
+
+
+def build_requires_in(pyproject: dict[str, Any]) -> list[str]:
+    requires = _subtable(pyproject, "build-system").get("requires")
+    return [str(each) for each in requires] if isinstance(requires, list) else []
 
 
 def declared_extensions(pyproject: Path) -> list[Extension]:

@@ -1,5 +1,6 @@
 """Every setting, once. Validation, typo hints, the schema and the reference all come from here."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -12,6 +13,7 @@ ArchList = str | int | float | list[str | int | float]
 Slowdown = Literal[
     "fp64", "local-memory", "tensor-cores", "stub", "access-width", "occupancy", "device-calls"
 ]
+SURE_SLOWDOWNS: tuple[Slowdown, ...] = ("fp64", "local-memory", "tensor-cores", "stub")
 Required = Literal["tensor-cores", "128-bit-loads", "128-bit-stores"]
 Forbidden = Literal["fp64", "local-memory", "device-calls", "stub"]
 Count = Annotated[int, Meta(ge=0)]
@@ -183,8 +185,19 @@ class Settings(Table, frozen=True, kw_only=True):
         Count, _doc("Growth over the baseline that still passes, for each figure.")
     ] = 0
     fail_on: Annotated[
-        list[Slowdown], _doc("The slowdowns that fail the gate. The others are warnings.")
-    ] = []
+        list[Slowdown] | None,
+        _doc(
+            "The slowdowns that fail the gate; the others are warnings. "
+            'Unset means `["fp64", "local-memory", "tensor-cores", "stub"]`.'
+        ),
+    ] = None
+    ships_unoptimized: Annotated[
+        dict[str, str],
+        _doc(
+            "Sources that ship with less optimisation on purpose, each with its flag, "
+            'such as `{ "scan.cu" = "-Xptxas -O2" }`. The gate then judges them.'
+        ),
+    ] = {}
     max_device_code_mb: Annotated[
         Annotated[float, Meta(gt=0)] | None,
         _doc("The gate fails a build that stores more device code, in millions of bytes."),
@@ -213,6 +226,10 @@ class Settings(Table, frozen=True, kw_only=True):
     rules: Annotated[Rules, _doc("Each policy rule: `error`, `warn` or `off`.")] = Rules()
     extensions: Annotated[list[Extension], _doc("Extension modules.")] = []
     limits: Annotated[list[Limit], _doc("Budgets and waivers.")] = []
+
+    @property
+    def failing(self) -> Sequence[Slowdown]:
+        return SURE_SLOWDOWNS if self.fail_on is None else self.fail_on
 
     def once_set(self) -> list[object]:
         """For a hash: the build settings that count only if set, so that they outdate no report."""

@@ -55,6 +55,11 @@ def find_nvcc(
     )
 
 
+def takes_nvcc_from_its_requirements(config: Config) -> bool:
+    is_named = config.settings.nvcc or os.environ.get("CUDACXX")
+    return not is_named and any(map(_NVCC_REQUIREMENT.match, config.build_requires))
+
+
 def every_nvcc() -> list[Found]:
     """Each nvcc on this machine that is not named by a setting, once."""
     on_path = [Found(os.path.join(folder, "nvcc"), "PATH") for folder in os.get_exec_path()]

@@ -6,15 +6,17 @@ import msgspec
 
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
+from cudabuild.gate.options import Options
 from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.report.model import Callee, Kernel, Report
+from cudabuild.report.traits import Traits
 from cudabuild.settings.loading import load_config
 from cudabuild.settings.model import Settings
 
 
 def row(name="k()", stores=0, loads=None, callees=(), **fields):
     defaults = {"source": "a.cu", "arch": "sm_80", "toolkit": "13.0", "registers": 32}
-    defaults |= {"stack_bytes": 0, "shared_bytes": 0, "launch_bounds": 0}
+    defaults |= {"stack_bytes": 0, "shared_bytes": 0, "launch_bounds": 0, "traits": Traits()}
     return Kernel(
         name=name,
         mangled=name,
@@ -41,11 +43,15 @@ def baseline_of(*kernels, old=None, prune=False):
     return update.updated(old, report(*kernels), tree(), Settings(), prune=prune)
 
 
-def judge(before, after, toml=None, deleted=(), from_binary=False, **options):
+def judge(before, after, toml=None, deleted=(), from_binary=False, as_a_build=False, **options):
+    """`as_a_build`, the old rows stand in for the baseline, as under --against."""
     settings = msgspec.convert(toml or {}, Settings)
-    baseline = baseline_of(*before) if before else None
+    if as_a_build:
+        baseline = update.baseline_from_report(report(*before), tree(), Settings())
+    else:
+        baseline = baseline_of(*before) if before else None
     now = with_occupancy(report(*after, from_binary=from_binary), settings)
-    return check.check(now, baseline, settings, tree(deleted), check.Options(**options))
+    return check.check(now, baseline, settings, tree(deleted), Options(**options))
 
 
 def kinds(verdict):

@@ -95,11 +95,14 @@ def _forget_unused(cache: Path, since: float) -> None:
 
 
 def _capabilities(kernels: Sequence[SavedKernel], config: Config) -> list[int]:
-    """Where no archs are set, the supported GPUs, or else those that the kernels were saved on."""
-    usual = gpu_numbers(config.settings.gpus or [], "gpus")
-    usual = usual or sorted({number for kernel in kernels for number in kernel.saved_on})
+    """The archs and the supported GPUs, or else the GPUs that the kernels were saved on."""
+    gpus = gpu_numbers(config.settings.gpus or [], "gpus")
+    usual = gpus or sorted({number for kernel in kernels for number in kernel.saved_on})
     choice = choose_archs(config, _THEIR_COMPILER, local_gpus=lambda _: usual)
-    return sorted({arch.number for arch in choice.archs})
+    # A job that chooses its own archs leaves the other GPUs to other jobs.
+    return sorted(
+        {arch.number for arch in choice.archs}.union(() if config.is_override("archs") else gpus)
+    )
 
 
 def _run_workers(spool: Spool, tasks: int, config: Config) -> str:

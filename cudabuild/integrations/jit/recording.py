@@ -42,7 +42,7 @@ class KernelEvent(Struct, frozen=True, kw_only=True, tag_field="event", tag="ker
     capability: int = 0
     name: str | None = None
     tuned_for: str = ""
-    is_trial: bool = False
+    function: str | None = None  # that torch.compile made it for
     threads: int | None = None
     dynamic_shared_bytes: int | None = None
     tensor_memory_columns: int = 0
@@ -118,8 +118,7 @@ class Spool:
         for kernel in self.kernels:
             tuning: Literal["chosen", "rejected", "candidate"] | None = None
             if kernel.tuned_for:
-                has_lost = kernel.is_trial or kernel.tuning_group in decided
-                tuning = "rejected" if has_lost else "candidate"
+                tuning = "rejected" if kernel.tuning_group in decided else "candidate"
                 tuning = "chosen" if kernel.key in self.chosen else tuning
             jit = Jit(
                 compiler=kernel.compiler,
@@ -137,7 +136,7 @@ class Spool:
                 cubin=kernel.cubin,
             )
             if (cubin := self.folder / kernel.cubin).exists():
-                yield JitKernel(kernel.source, cubin, how, kernel.inputs)
+                yield JitKernel(kernel.source, cubin, how, kernel.inputs, kernel.function)
 
 
 @contextlib.contextmanager

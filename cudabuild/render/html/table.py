@@ -5,9 +5,10 @@ from html import escape
 from typing import Any
 
 from cudabuild._util.files import digest
+from cudabuild.gate import cures
 from cudabuild.gate.verdict import Finding, Verdict
 from cudabuild.measure.occupancy import next_level, registers_curve
-from cudabuild.render import cells, cures
+from cudabuild.render import cells
 from cudabuild.render.labels import labels
 from cudabuild.report.model import Function, Kernel, Report
 from cudabuild.report.reports import worst_first

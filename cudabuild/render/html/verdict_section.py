@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from cudabuild.gate.verdict import Finding, Verdict
-from cudabuild.render import cells, cures
+from cudabuild.gate.verdict import Finding, Kind, Verdict
+from cudabuild.render import cells
 from cudabuild.render.html.table import KernelTable
 from cudabuild.report.model import Report
 
 _OPEN_FINDINGS, _MOST_FINDINGS = 3, 200
 _MOST_CAVEATS = 5
+_LONGEST_NAME = 120
+_SPILLS: tuple[Kind, ...] = ("spill", "new-spill")
 _OUTCOMES = (("pass", "Passed"), ("fail", "Failed"), ("unknown", "Cannot judge"))
 
 
@@ -41,6 +43,20 @@ def banner(report: Report, verdict: Verdict | None) -> str:
 def changes(verdict: Verdict | None, table: KernelTable) -> str:
     if not verdict:
         return "<p>There is no baseline to compare with.</p>"
+    return _findings(verdict, table) + _changed_code(verdict)
+
+
+def _changed_code(verdict: Verdict) -> str:
+    if not (listed := cells.changed_kernels(verdict, _MOST_FINDINGS, _LONGEST_NAME)):
+        return ""
+    items = [f"<li><code>{escape(name)}</code> {escape(where)}</li>" for name, where in listed]
+    if rest := len(verdict.changed) - len(listed):
+        items.append(f"<li>and {rest} more</li>")
+    title = f"The code of {cells.count(len(verdict.changed), 'kernel')} changed"
+    return f"<details><summary>{title}</summary><ul>{''.join(items)}</ul></details>"
+
+
+def _findings(verdict: Verdict, table: KernelTable) -> str:
     findings = cells.gravest_first(verdict)
     if not findings:
         return "<p>Nothing that the gate watches has changed.</p>"
@@ -62,9 +78,9 @@ def steps(verdict: Verdict | None, commands: Commands, table: KernelTable) -> st
     else:
         listed = cells.next_steps(verdict, commands.accept, commands.inputs)[::-1]
         failures = verdict.of("failure")
-        remedies = (cures.cure_of(f, table.row_of(f)) or f.message for f in failures[:1])
+        remedies = (f.fix or f.message for f in failures[:1])
         listed[:0] = [(remedy[0].upper() + remedy[1:].rstrip("."), "") for remedy in remedies]
-        if verdict.against and any(finding.kind.endswith("spill") for finding in failures):
+        if verdict.against and any(finding.kind in _SPILLS for finding in failures):
             listed.append(("To accept a spill, give its kernel a limit with max-spill-bytes", ""))
         fixes = dict.fromkeys(f.fix or f.message for f in verdict.of("cannot-judge"))
         listed += [(f"So that it can be judged: {fix}", "") for fix in list(fixes)[:_MOST_CAVEATS]]
@@ -84,7 +100,7 @@ def steps(verdict: Verdict | None, commands: Commands, table: KernelTable) -> st
 def _because(verdict: Verdict | None) -> str:
     if not verdict:
         return "No limit is broken, and these figures were not compared with anything."
-    judged = cells.count(verdict.rows_judged, "row")
+    judged = cells.account(verdict)
     judged += f", against {verdict.against}" if verdict.against else ""
     if verdict.exit_status == 1:
         return f"{cells.count(len(verdict.of('failure')), 'finding')} in {judged}."
@@ -112,6 +128,6 @@ def _card(finding: Finding, table: KernelTable) -> str:
         f' <span class="muted">{escape(where)}</span>',
         f'<p class="figures">{before} &rarr; <b>{after}</b> spill bytes</p>' * has_figures,
         f"<p>{escape(finding.message)}</p>",
-        f'<p class="fix">{escape(fix)}</p>' if (fix := cures.cure_of(finding, row)) else "",
+        f'<p class="fix">{escape(finding.fix)}</p>' if finding.fix else "",
     ]
     return f'<li class="{finding.severity}">{"".join(parts)}</li>'

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cudabuild.flags.command import Command
 from cudabuild.flags.policy import register_caps
-from cudabuild.gate.matching import template_of
+from cudabuild.gate.likeness import template_of
 from cudabuild.measure import occupancy
 from cudabuild.report.model import Function, Kernel
 from cudabuild.toolchain.archs import arch_order

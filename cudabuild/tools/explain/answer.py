@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from cudabuild.gate import cures
 from cudabuild.gate.slowdowns import CURES, KEEP_WGMMA_IN_FLIGHT
-from cudabuild.render import cells, cures, text
+from cudabuild.render import cells, text
 from cudabuild.report.model import Kernel
 from cudabuild.tools.explain.disassembly import Line
 from cudabuild.tools.explain.explanation import Explanation

@@ -1,4 +1,4 @@
-"""The kernels of torch.compile, each at its first launch.
+"""The kernels of torch.compile, each at its first launch by a graph.
 
 Triton's listener misses them when torch takes them from its own cache, and knows only the file
 that torch generated.
@@ -7,17 +7,36 @@ that torch generated.
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 import sys
 import threading
+import traceback
 import weakref
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 from . import sources, spool, triton
 
 _FRAMEWORK = ("torch", "triton", "functorch")
-_seen: weakref.WeakSet[Any] = weakref.WeakSet()
+# torch times kernels of this name before it generates the graph, and no graph launches them.
+_TRIAL = "Placeholder.DESCRIPTIVE_NAME"
+_RESUMED = "torch_dynamo_resume_in"  # starts the name of a function's rest, after a graph break
+
+
+class _Function(NamedTuple):
+    """The one that was given to torch.compile."""
+
+    name: str
+    path: str  # of the project's file that defines it, or else that calls it
+    inputs: dict[str, str]
+
+
+# For each kernel, the graphs that have launched it, and the configurations that it started with.
+_launched: weakref.WeakKeyDictionary[Any, tuple[set[str], list[Any]]] = weakref.WeakKeyDictionary()
+# By the class of a graph's node in autograd.
+_forwards: weakref.WeakKeyDictionary[type, _Function] = weakref.WeakKeyDictionary()
 
 
 def hook(heuristics: Any) -> None:
@@ -25,28 +44,28 @@ def hook(heuristics: Any) -> None:
 
     @functools.wraps(run)
     def recording(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self in _seen:
+        graph = sys._getframe(1).f_code.co_filename
+        graphs, tried = _launched.get(self) or _launched.setdefault(self, (set(), []))
+        if graph in graphs or kwargs.get("benchmark_run"):
             return run(self, *args, **kwargs)
-        tried: list[Any] = []
         with spool.guarded("inductor"):
-            tried += self.compile_results  # torch drops the losers
+            tried += () if graphs else self.compile_results  # torch drops the losers
         result = run(self, *args, **kwargs)
-        _seen.add(self)
+        graphs.add(graph)
         with spool.guarded("inductor"):
-            if self.device_props.type == "cuda":
-                _record(heuristics, self, tried, is_trial=bool(kwargs.get("benchmark_run")))
+            if self.device_props.type == "cuda" and self.inductor_meta.get("kernel_name") != _TRIAL:
+                _record(heuristics, self, tried)
         return result
 
     heuristics.CachingAutotuner.run = recording
 
 
-def _record(heuristics: Any, tuner: Any, tried: list[Any], *, is_trial: bool) -> None:
-    """A trial is one of several templates that torch times before it generates the graph."""
+def _record(heuristics: Any, tuner: Any, tried: list[Any]) -> None:
     results = {r.kernel.hash: r for r in (*tried, *tuner.compile_results)}
     results = {heuristics.triton_hash_to_path_key(key): result for key, result in results.items()}
     winners = [launcher.cache_hash for launcher in tuner.launchers]
     cache = heuristics.triton_cache_dir(tuner.device_props.index or 0)
-    namespace, path = _compiled_function()
+    function = _compiled_function()
     for key in dict.fromkeys([*results, *winners]):
         # Tuning by coordinate descent keeps only the launcher of what it finds.
         result = results.get(key) or next(iter(results.values()))
@@ -59,17 +78,17 @@ def _record(heuristics: Any, tuner: Any, tried: list[Any], *, is_trial: bool) ->
             cubin,
             key=key,
             capability=int(tuner.device_props.cc),
-            source=sources.source_name(path),
-            inputs=sources.inputs_of([namespace]),
+            source=sources.source_name(function.path),
+            function=function.name,
+            inputs=function.inputs,
             # The number counts the kernels of a graph, so an unrelated edit changes it.
             name=re.sub(r"_\d+$", "", tuner.inductor_meta.get("kernel_name") or "") or None,
             variant=_hints(tuner) + triton.variant_of(launch),
             tuned_for=_hints(tuner) + triton.variant_of(launch, without=tuned_names),
-            is_trial=is_trial,
             threads=warps * 32,
             dynamic_shared_bytes=shared,
         )
-    for key in () if is_trial else winners:
+    for key in winners:
         triton.note_choice(key)
 
 
@@ -101,13 +120,46 @@ def _compiled(result: Any, folder: str) -> tuple[bytes, int, int]:
     return cubin or sources.content_of(stored[0]), facts.shared, facts.num_warps
 
 
-def _compiled_function() -> tuple[dict[str, Any], str]:
-    """Its globals and its file. A backward pass runs in a thread, while the main one waits."""
-    main = sys._current_frames().get(threading.main_thread().ident or 0)
-    frames = [f for top in (sys._getframe(), main) for f in sources.callers(top, *_FRAMEWORK)]
-    if not frames:
-        return {}, "torch.compile"
+def _compiled_function() -> _Function:
+    """A backward pass runs in a thread, while the main one waits, so its node must tell."""
+    # Without this frame: a cycle would keep the callers' tensors alive, which CUDA graphs forbid.
+    stack = _stack(sys._getframe(1))
+    node, is_backward = _autograd_node(stack)
+    if node and is_backward and node in _forwards:
+        function = _forwards[node]
+    else:
+        main = sys._current_frames().get(threading.main_thread().ident or 0)
+        function = _running_function([*stack, *_stack(main)])
+    if node and not is_backward:
+        _forwards[node] = function
+    return function._replace(name=function.name + (" (backward)" if is_backward else ""))
+
+
+def _running_function(stack: list[FrameType]) -> _Function:
+    users = [frame for frame in stack if sources.is_users(frame, *_FRAMEWORK)]
+    if not users:
+        return _Function("torch.compile", "torch.compile", {})
+    # A graph break starts another graph, perhaps in a callee, and that must not rename the rows.
+    inside = itertools.takewhile(lambda frame: frame.f_code.co_name != "compile_wrapper", stack)
+    compiled = [f for f in inside if f in users and not f.f_code.co_name.startswith(_RESUMED)]
+    is_wrapped = any(frame.f_code.co_name == "compile_wrapper" for frame in stack)
+    given = compiled[-1] if compiled and is_wrapped else users[0]
     # The project asked for this compile, even where the model is another package's.
-    own = (frame for frame in frames if sources.project_file(frame.f_code.co_filename))
-    frame = next(own, frames[0])
-    return frame.f_globals, frame.f_code.co_filename
+    own = (f for f in users[users.index(given) :] if sources.project_file(f.f_code.co_filename))
+    frame = next(own, given)
+    name = getattr(given.f_code, "co_qualname", given.f_code.co_name)
+    return _Function(name, frame.f_code.co_filename, sources.inputs_of([frame.f_globals]))
+
+
+def _autograd_node(stack: list[FrameType]) -> tuple[type | None, bool]:
+    """The class of the running graph's node, and whether this is its backward pass."""
+    for frame in stack:
+        is_torchs = str(frame.f_globals.get("__name__")).startswith("torch._functorch.")
+        name = frame.f_code.co_name
+        if is_torchs and name in ("forward", "backward") and "ctx" in frame.f_locals:
+            return type(frame.f_locals["ctx"]), name == "backward"
+    return None, False
+
+
+def _stack(top: FrameType | None) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(top)] if top else []

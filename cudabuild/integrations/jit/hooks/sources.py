@@ -86,13 +86,18 @@ def inputs_of_the_stack() -> dict[str, str]:
 
 
 def callers(frame: FrameType | None, *outside: str) -> Iterator[FrameType]:
-    """From the innermost, without the standard library, generated code and those packages."""
+    """The user's frames, from the innermost."""
     while frame:
-        path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
-        is_skipped = path.startswith(_NOT_THE_USERS) or module.partition(".")[0] in outside
-        if not is_skipped and not _is_standard(path):
+        if is_users(frame, *outside):
             yield frame
         frame = frame.f_back
+
+
+def is_users(frame: FrameType, *outside: str) -> bool:
+    """Not of the standard library, of generated code or of those packages."""
+    path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+    is_skipped = path.startswith(_NOT_THE_USERS) or module.partition(".")[0] in outside
+    return not is_skipped and not _is_standard(path)
 
 
 def module_name(namespace: dict[str, Any]) -> str:

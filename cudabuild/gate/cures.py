@@ -1,25 +1,11 @@
 """What would cure a finding, with the present value and one that works."""
 
-from cudabuild.gate.verdict import Finding
 from cudabuild.measure import occupancy
-from cudabuild.render import cells
 from cudabuild.report.model import Function, Kernel
 
 _MOST = occupancy.MAX_REGISTERS
 _FEWER_VALUES = "keep fewer values live, as by unrolling less or with a smaller tile"
 _MOST_BLOCKS = 32
-
-
-def cure_of(finding: Finding, row: Function | None) -> str:
-    if finding.fix or finding.severity != "failure" or not row:
-        return finding.fix
-    if finding.kind == "improved":
-        return "Update the baseline."
-    if finding.kind not in ("limit", "block-size") or "max-spill-bytes" in finding.message:
-        return spill_cure(row)
-    is_about_occupancy = "min-occupancy" in finding.message
-    lead = f"{next_level(row)} " if isinstance(row, Kernel) and is_about_occupancy else ""
-    return f"{lead}Bring the kernel within the limit, or change that in pyproject.toml."
 
 
 def spill_cure(row: Function) -> str:
@@ -58,4 +44,4 @@ def next_level(kernel: Kernel) -> str:
         "bytes of shared memory": (shared, level.fewer_shared_bytes),
     }
     steps = (f"from {now} to {now - less} {unit}" for unit, (now, less) in changes.items() if less)
-    return f"For {cells.percent(level.fraction)} occupancy, go {' and '.join(steps)}."
+    return f"For {round(level.fraction * 100, 2):g}% occupancy, go {' and '.join(steps)}."

@@ -1,0 +1,140 @@
+"""torch.compile names and fuses its kernels anew after any edit, so a function is judged whole.
+
+Its worst kernel is held to the worst that it had, its second worst to the second, and so on.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from cudabuild.gate import other_archs, spills
+from cudabuild.gate.autotuning import Rivals
+from cudabuild.gate.baseline import Entry, entry_of
+from cudabuild.gate.match import Account, Match, Old
+from cudabuild.gate.places import Place
+
+COMPILER = "inductor"
+T = TypeVar("T")
+_Function = tuple[str, str]  # its source and its name
+_WORSE: dict[str, Callable[[Entry], int]] = {
+    "spills": lambda entry: entry.total,
+    "fp64": lambda entry: bool(entry.traits and entry.traits.fp64),
+    "stub": lambda entry: bool(entry.traits and entry.traits.stub),
+    "local_bytes": lambda entry: (entry.traits and entry.traits.local_bytes) or 0,
+}
+
+
+def account(
+    arch: str,
+    before: Mapping[str, Sequence[Old]],
+    rows: Sequence[Match],
+    rivals: Rivals,
+    is_gone: Callable[[Place], bool],
+    mentions: Callable[[str, str], bool],
+) -> Account:
+    """`before` is by arch."""
+    own = before.get(arch, ())
+    olds = _by_function(own, lambda old: old.place)
+    news = _by_function(rows, lambda match: match.now.place)
+    for other in other_archs.nearest_first(before, arch) if news.keys() - olds.keys() else ():
+        olds = _by_function(before[other], lambda old: old.place) | olds
+
+    def has_left(old: _Function) -> bool:
+        names = re.findall(r"\w+", old[1].partition(" ")[0])
+        return is_gone(olds[old][0].place) or not all(mentions(old[0], name) for name in names)
+
+    free = [old for old in sorted(olds.keys() - news.keys()) if has_left(old)]
+    matches: list[Match] = []
+    answered = set()
+    for function, members in sorted(news.items()):
+        # An older baseline has only the file.
+        old = next((each for each in (function, (function[0], "")) if each in olds), None)
+        if not old and (old := _renamed_from(function, members, {f: olds[f] for f in free})):
+            free.remove(old)
+        answered.add(old)
+        matches += _held_to(olds[old], members, rivals) if old else members
+    left = [old for old in own if old.place[1:3] not in answered]
+    return Account(
+        arch,
+        built={match.now.place for match in rows},
+        expected=[old for each in olds.values() for old in each],
+        matches=matches,
+        answered=[old for old in own if old.place[1:3] in answered],
+        gone=[old for old in left if not old.entry.name or is_gone(old.place)],
+        missing=[old for old in left if old.entry.name and not is_gone(old.place)],
+    )
+
+
+def _by_function(parts: Sequence[T], place_of: Callable[[T], Place]) -> dict[_Function, list[T]]:
+    groups = defaultdict(list)
+    for part in parts:
+        groups[place_of(part)[1:3]].append(part)
+    return dict(groups)
+
+
+def _renamed_from(
+    function: _Function, members: Sequence[Match], free: Mapping[_Function, Sequence[Old]]
+) -> _Function | None:
+    names = {match.now.entry.name for match in members}
+
+    def likeness(old: _Function) -> tuple[int, int]:
+        shared = len(names.intersection(each.entry.name for each in free[old]))
+        return (old[1] == function[1]) + bool(shared) + (old[0] == function[0]), shared
+
+    passes = (old for old in free if old[1].partition(" ")[2] == function[1].partition(" ")[2])
+    return max((old for old in passes if likeness(old)[0]), key=likeness, default=None)
+
+
+def _held_to(olds: Sequence[Old], members: Sequence[Match], rivals: Rivals) -> Iterator[Match]:
+    used = {(match.now.entry.name, match.now.entry.variant) for match in members}
+    earlier = [old.entry for old in olds]
+    earlier += [r for old in olds for r in old.entry.rivals if (r.name, r.variant) in used]
+    now = [_at_its_best(match, rivals) for match in members]
+    allowed = {name: _by_rank(earlier, now, cost) for name, cost in _WORSE.items()}
+    known = [entry.traits for entry in earlier if entry.traits]
+    calls = tuple(sorted({call for traits in known for call in traits.device_calls}))
+    codes = {old.item.code for old in olds} - {None}
+    kernels = {(entry.name, entry.tuned_for) for entry in earlier}
+    for match, best in zip(members, now, strict=True):
+        limit = {name: allowed[name].get(best.name) or Entry(name="") for name in _WORSE}
+        then = match.now.entry
+        if not spills.excuses(limit["spills"], best, 0):
+            fields = ("spill_store_bytes", "spill_load_bytes", "shared_spill_bytes", "callees")
+            then = replace(then, **{field: getattr(limit["spills"], field) for field in fields})
+        worse = {
+            name: _WORSE[name](limit[name])
+            for name in ("fp64", "stub", "local_bytes")
+            if _WORSE[name](best) > _WORSE[name](limit[name])
+        }
+        traits = then.traits if known else None
+        then = replace(then, traits=traits and replace(traits, device_calls=calls, **worse))
+        hashes = {row.code_hash for row in (match.row, *rivals.of(match.row))}
+        is_changed = bool(worse) or then.spills != match.now.entry.spills
+        is_changed |= (
+            codes.isdisjoint(hashes) if codes else (best.name, best.tuned_for) not in kernels
+        )
+        yield Match(match.row, match.now, olds[0]._replace(entry=then), "same", is_changed)
+
+
+def _at_its_best(match: Match, rivals: Rivals) -> Entry:
+    """Kernels of one name can share their configurations, so each counts by its worst."""
+    worst: dict[str, Entry] = {}
+    for entry in sorted([match.now.entry, *map(entry_of, rivals.of(match.row))], key=_cost):
+        worst[entry.variant] = entry
+    return min(match.now.entry, *worst.values(), key=_cost)
+
+
+def _cost(entry: Entry) -> list[int]:
+    return [cost(entry) for cost in _WORSE.values()]
+
+
+def _by_rank(
+    earlier: Sequence[Entry], now: Sequence[Entry], cost: Callable[[Entry], int]
+) -> dict[str, Entry]:
+    """For each name, the old kernel of its rank. Among equals, a newcomer is last."""
+    old, new = ({e.name: e for e in sorted(side, key=cost)} for side in (earlier, now))
+    names = sorted(new, key=lambda n: (-cost(new[n]), -cost(old[n]) if n in old else 0, n))
+    return dict(zip(names, sorted(old.values(), key=cost, reverse=True), strict=False))

@@ -1,0 +1,78 @@
+"""A row or an entry of the baseline, as the gate pairs them."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from cudabuild.gate import likeness
+from cudabuild.gate.baseline import RANK, Entry, EntryWithCode, Section, entries_of
+from cudabuild.gate.places import Place, is_jit, toolkit_of
+from cudabuild.report.model import Function
+
+
+class Item(NamedTuple):
+    place: Place
+    entry: Entry
+
+    @property
+    def exact_name(self) -> str:
+        entry = self.entry
+        return f"{entry.name} {entry.variant}" if is_jit(self.place.toolkit) else entry.name
+
+    @property
+    def name(self) -> likeness.Name:
+        variant = self.entry.variant if is_jit(self.place.toolkit) else ""
+        return likeness.parsed(self.entry.name, variant)
+
+    @property
+    def family(self) -> tuple[str, bool]:
+        """What the instances and overloads of a template share, in any namespace."""
+        return likeness.leaf_of(self.entry.name), self.entry.function
+
+    @property
+    def code(self) -> str | None:
+        return self.entry.code_hash if isinstance(self.entry, EntryWithCode) else None
+
+    @property
+    def figures(self) -> Hashable:
+        """All that a baseline file knows of its code."""
+        entry = self.entry
+        callees = tuple(sorted(callee.spills for callee in entry.callees))
+        return entry.spills, entry.shared_spill_bytes, callees, entry.max_block_size, entry.traits
+
+    @property
+    def outline(self) -> tuple[bool, ...]:
+        """The traits that seldom change by themselves."""
+        if not (traits := self.entry.traits):
+            return ()
+        return traits.fp64, traits.tensor_cores, traits.stub, bool(traits.local_bytes)
+
+    def is_unchanged_from(self, old: "Item") -> bool:
+        """By its code or, where one side lacks that, by its figures."""
+        return self.code == old.code if self.code and old.code else self.figures == old.figures
+
+
+def compile_variant(toolkit: str, entry: Entry) -> str:
+    if toolkit == "inductor":  # the whole function, which the module names, is one compile
+        return ""
+    if is_jit(toolkit):  # each kernel of a Python file is compiled alone
+        return f"{entry.name} {entry.tuned_for or entry.variant}"
+    return entry.variant.rpartition(RANK)[0] if RANK in entry.variant else entry.variant
+
+
+def item_of(toolkit: str, source: str, entry: Entry) -> Item:
+    return Item(Place(toolkit, source, entry.target, compile_variant(toolkit, entry)), entry)
+
+
+def items_of(toolkit: str, section: Section) -> list[Item]:
+    return [item_of(toolkit, source, e) for source, entries in section.items() for e in entries]
+
+
+def items_of_rows(rows: Sequence[Function], *, with_code: bool) -> list[Item]:
+    entries = zip(rows, entries_of(rows, with_code=with_code), strict=True)
+    return [item_of(toolkit_of(row), row.source or "", entry) for row, entry in entries]
+
+
+def costliest_first(item: Item) -> tuple[object, ...]:
+    place, entry = item
+    cost = entry.discarded, -entry.total, [not trait for trait in item.outline], entry.spills
+    return *cost, place, entry.name, entry.variant, str(item.figures)

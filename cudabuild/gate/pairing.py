@@ -1,0 +1,322 @@
+"""Pair the rows of one arch with older entries: by name, by code, then by the closest name.
+
+Likeness alone decides. A pair is never chosen for the spill or slowdown that it would excuse.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from cudabuild.gate import likeness, renames
+from cudabuild.gate.baseline import RANK
+from cudabuild.gate.closest import Closest, Ties
+from cudabuild.gate.items import Item, costliest_first
+from cudabuild.gate.places import Place
+
+MayMove = Callable[[Item, Item], bool]
+Kinship = Literal[
+    "same",  # this kernel, perhaps renamed or moved
+    "retuned",  # this kernel, in the configuration that its autotuner prefers now
+    "replaced",  # the same template, for another floating-point type
+    "guess",  # a kernel of another name, which went as this one came
+    "split",  # one more of the instances that came from the old one
+    "sibling",  # a new instance, which differs from the old one only in constants
+    "relative",  # a new instance for other types
+]
+_TAKES_ITS_PLACE: tuple[Kinship, ...] = ("same", "replaced", "guess")
+_NEAREST_PLACE_FIRST: tuple[Callable[[Place], Hashable], ...] = (
+    lambda place: place,
+    lambda place: place[1:],
+    lambda place: place[1:3],
+    lambda place: place.source,
+    lambda place: place.module,
+    lambda place: None,
+)
+
+
+class Link(NamedTuple):
+    old: int
+    kinship: Kinship = "same"
+
+    @property
+    def takes_its_place(self) -> bool:
+        """Each old entry has at most one such row."""
+        return self.kinship in _TAKES_ITS_PLACE
+
+
+class Pairing:
+    """`links` has one item for each of `now`."""
+
+    def __init__(
+        self, before: Sequence[Item], now: Sequence[Item], may_move: MayMove = lambda old, new: True
+    ) -> None:
+        self._before, self._now, self._may_move = before, now, may_move
+        self.links: list[Link | None] = [None] * len(now)
+        self._heirs: dict[int, int] = {}
+        self._by_name()
+        if not self._waiting():
+            return
+        self._by_code()
+        known = {item.family for item in before}
+        self._by_accepted_spill(n for n in self._waiting() if now[n].family not in known)
+        families = self._families()
+        for family, rows in _grouped(self._waiting(), lambda n: now[n].family).items():
+            self._by_closest_name(rows, families[family])
+        self._by_accepted_spill(self._waiting())
+        self._by_renamed_family(self.unpaired(), is_guess=False)
+
+    def unpaired(self) -> list[int]:
+        return [o for o in range(len(self._before)) if o not in self._heirs]
+
+    def guess(self, gone: Iterable[int]) -> None:
+        """Among entries that are known to have gone, so that a new name cannot hide a slowdown."""
+        if None in self.links:
+            living = {(item.family, item.place.source) for item in self._now}
+            olds = [(o, self._before[o]) for o in gone]
+            whole = [o for o, old in olds if (old.family, old.place.source) not in living]
+            self._by_renamed_family(whole, is_guess=True)
+
+    def prefer(self, moved: Iterable[int]) -> None:
+        """A clean merge can list a kernel twice: clean in its new file, and spilling in the old."""
+        spilling = [o for o in moved if self._before[o].entry.spills_anywhere]
+        stale = [n for o, n in self._heirs.items() if not self._before[o].entry.spills_anywhere]
+        twins = _grouped(spilling, lambda o: (self._before[o].exact_name, self._before[o].figures))
+        for n in stale if twins else ():
+            if olds := twins.get((self._now[n].exact_name, self._now[n].figures)):
+                del self._heirs[next(o for o, heir in self._heirs.items() if heir == n)]
+                self._link(n, olds.pop())
+
+    def _waiting(self) -> list[int]:
+        return [n for n, link in enumerate(self.links) if not (link and link.takes_its_place)]
+
+    def _is_waiting(self, n: int) -> bool:
+        return not ((link := self.links[n]) and link.takes_its_place)
+
+    def _link(self, n: int, o: int, kinship: Kinship = "same") -> None:
+        self.links[n], self._heirs[o] = Link(o, kinship), n
+
+    def _can_take(self, n: int, o: int) -> bool:
+        old, new = self._before[o], self._now[n]
+        return o not in self._heirs and (old.place == new.place or self._may_move(old, new))
+
+    def _join(
+        self, rows: Iterable[int], olds: Iterable[int], key: Callable[[Item], object]
+    ) -> None:
+        """In order, those whose key is equal and not None."""
+        free = _grouped((o for o in olds if o not in self._heirs), lambda o: key(self._before[o]))
+        free.pop(None, None)
+        for n in filter(self._is_waiting, rows if free else ()):
+            choices = free.get(key(self._now[n]), [])
+            if (o := next((o for o in choices if self._can_take(n, o)), None)) is not None:
+                choices.remove(o)
+                self._link(n, o)
+
+    def _by_name(self) -> None:
+        before, now = self._before, self._now
+        if self._in_place():
+            return
+        olds, rows = list(range(len(before))), list(range(len(now)))
+        for part in _NEAREST_PLACE_FIRST:
+            groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+            for side, (items, numbers) in enumerate(((now, rows), (before, olds))):
+                for number in numbers:
+                    item = items[number]
+                    groups[item.exact_name, item.entry.function, part(item.place)][side].append(
+                        number
+                    )
+            for new, old in groups.values():
+                if len(new) == len(old) == 1 and self._can_take(new[0], old[0]):
+                    self._link(new[0], old[0])
+                elif new and old:
+                    self._namesakes(new, old)
+            olds, rows = self.unpaired(), self._waiting()
+            if not olds or not rows:
+                return
+
+    def _in_place(self) -> bool:
+        """The usual case: each compile has the same kernels as before, and no namesakes."""
+        olds = {(p, e.name, e.variant, e.function): o for o, (p, e) in enumerate(self._before)}
+        found = [olds.pop((p, e.name, e.variant, e.function), -1) for p, e in self._now]
+        if len(self._before) != len(found) or -1 in found:
+            return False
+        self.links, self._heirs = list(map(Link, found)), {o: n for n, o in enumerate(found)}
+        return True
+
+    def _namesakes(self, rows: list[int], olds: list[int]) -> None:
+        rows.sort(key=lambda n: costliest_first(self._now[n]))
+        olds.sort(key=lambda o: costliest_first(self._before[o]))
+        if len(rows) == len(olds):  # lambdas keep their order, unless one comes or goes
+            self._join(rows, olds, lambda item: item.entry.variant.partition(RANK)[2] or None)
+        for key in (lambda item: item.code, lambda item: item.figures, lambda item: True):
+            self._join(rows, olds, key)
+
+    def _by_code(self) -> None:
+        """All stubs have the same code, so theirs says nothing."""
+        before, now = self._before, self._now
+        rows = _grouped(
+            (n for n in self._waiting() if now[n].code and not _is_stub(now[n])),
+            lambda n: now[n].code,
+        )
+        olds = _grouped(self.unpaired() if rows else (), lambda o: before[o].code)
+        edited = (o for code, each in olds.items() if code not in rows for o in each)
+        rivals = {
+            family: Closest(before, each)
+            for family, each in _grouped(edited, lambda o: before[o].family).items()
+        }
+        for code in (code for code in rows if code in olds):
+            for ties in Closest(before, olds[code]).ties(now, rows[code], self._can_take):
+                # An instance that lost its fast path can have the code of its slow sibling.
+                rival = rivals.get(now[ties.rows[0]].family)
+                closer = rival.ties(now, ties.rows[:1], self._can_take) if rival else []
+                if not closer or ties.distance[:2] <= closer[0].distance[:2]:
+                    self._join(ties.rows, ties.olds, lambda item: True)
+
+    def _families(self) -> dict[Hashable, list[int]]:
+        """The old entries of each template, under the name that it has now as well."""
+        families = _grouped(range(len(self._before)), lambda o: self._before[o].family)
+        renames = {(self._now[n].family, self._before[o].family) for o, n in self._heirs.items()}
+        known = set(families)
+        for new, old in sorted(renames):
+            if new not in known:
+                families[new] = families[new] + families[old]
+        return families
+
+    def _by_closest_name(self, rows: list[int], olds: list[int], is_guess: bool = False) -> None:
+        before, now = self._before, self._now
+        kept = {o for o in olds if self._kept_its_name(o)}
+        renamed = [o for o in olds if o not in kept]
+        successors = [*rows, *(self._heirs[o] for o in renamed if o in self._heirs)]
+        cut = _changed_parameter([before[o] for o in renamed], [now[n] for n in successors])
+        # A family can have thousands of instances, and those beside a new one are enough.
+        origins = {now[n].place.origin for n in rows}
+        beside = {o for o in kept if before[o].place.origin in origins}
+        if origins <= {before[o].place.origin for o in beside}:
+            olds = [o for o in olds if o in beside or o not in kept]
+        while rows:
+            taken = Closest(before, [o for o in olds if o in self._heirs], cut).ties(now, rows)
+            rivals = {n: ties for ties in taken for n in ties.rows}
+            free = Closest(before, [o for o in olds if o not in self._heirs], cut)
+            for ties in free.ties(now, rows, self._can_take):
+                willing = [n for n in ties.rows if not self._is_closer(rivals.get(n), ties, kept)]
+                self._among_ties(willing, ties.olds, cut)
+            for n in rows:
+                if (link := self.links[n]) and link.takes_its_place:
+                    self._link(n, link.old, self._kinship(n, link.old, is_guess))
+            if (left := list(filter(self._is_waiting, rows))) == rows:
+                for ties in taken:
+                    self._as_further_instances(ties, cut, kept)
+                return
+            rows = left
+
+    def _kept_its_name(self, o: int) -> bool:
+        heir = self._heirs.get(o)
+        return heir is not None and self._now[heir].exact_name == self._before[o].exact_name
+
+    @staticmethod
+    def _is_closer(taken: Ties | None, free: Ties, kept: set[int]) -> bool:
+        """An instance with other numbers replaces one that went, unless it split from another."""
+        if not taken or taken.distance[:2] != free.distance[:2]:
+            return bool(taken and taken.distance < free.distance)
+        return taken.distance.numbers == 0 < free.distance.numbers and taken.olds[0] not in kept
+
+    def _among_ties(self, rows: list[int], olds: list[int], cut: likeness.Cut) -> None:
+        """Where names cannot decide, unchanged figures do, and then the size of the numbers."""
+        before, now = self._before, self._now
+        olds = [o for o in olds if o not in self._heirs]
+        rows.sort(key=lambda n: costliest_first(now[n]))
+        self._join(rows, olds, lambda item: item.code if not _is_stub(item) else None)
+        if Counter(before[o].figures for o in olds) <= Counter(now[n].figures for n in rows):
+            self._join(rows, olds, lambda item: item.figures)
+        self._join(rows, olds, _spill_figures)
+        new = {n: likeness.numbers_of(cut.of(now[n].name)) for n in rows if self._is_waiting(n)}
+        olds = sorted(set(olds) - self._heirs.keys(), key=lambda o: costliest_first(before[o]))
+        old = {o: likeness.numbers_of(cut.of(before[o].name)) for o in olds}
+        for n, o in _nearest_pairs(new, old):
+            self._link(n, o)
+
+    def _kinship(self, n: int, o: int, is_guess: bool) -> Kinship:
+        old, new = self._before[o], self._now[n]
+        if new.is_unchanged_from(old):
+            return "same"
+        is_retyped = old.name.doubles != new.name.doubles and (
+            old.name.names_a_narrower_float != new.name.names_a_narrower_float
+        )
+        return "guess" if is_guess else "replaced" if is_retyped else "same"
+
+    def _as_further_instances(self, ties: Ties, cut: likeness.Cut, kept: set[int]) -> None:
+        before, now = self._before, self._now
+        olds = sorted(ties.olds, key=lambda o: costliest_first(before[o]))
+        numbers = {o: likeness.numbers_of(cut.of(before[o].name)) for o in olds}
+        for n in ties.rows:
+            name, own = now[n].name, likeness.numbers_of(cut.of(now[n].name))
+            alike = {o: numbers[o] for o in olds if before[o].outline == now[n].outline}
+            o = _nearest(own, alike or numbers)
+            heir = now[self._heirs[o]].name
+            apart = likeness.distance(cut.of(heir), cut.of(before[o].name))
+            if self.links[self._heirs[o]] == Link(o) and ties.distance.types <= apart.types:
+                self.links[n] = Link(o, "sibling" if o in kept else "split")
+            elif (name.scope, name.leaf) == (heir.scope, heir.leaf):
+                self.links[n] = Link(o, "relative")
+
+    def _by_accepted_spill(self, rows: Iterable[int]) -> None:
+        """A baseline file has no code, but the very same spills are nearly as telling."""
+        self._join(rows, self.unpaired(), _spill_figures)
+
+    def _by_renamed_family(self, free: list[int], *, is_guess: bool) -> None:
+        before, now = self._before, self._now
+        unlinked = (n for n, link in enumerate(self.links) if not link)
+        new = _grouped(unlinked, lambda n: now[n].family)
+        old = _grouped(free if new else (), lambda o: before[o].family)
+        if not old:
+            return
+        # A file that was renamed is known by the kernels that moved with it.
+        moves = {(before[o].place.source, now[n].place.source) for o, n in self._heirs.items()}
+        olds = [renames.family_of(before, numbers) for numbers in old.values()]
+        news = [renames.family_of(now, numbers) for numbers in new.values()]
+        for went, came in renames.likeliest_renames(olds, news, moves, is_guess=is_guess):
+            self._by_closest_name(came.numbers, went.numbers, is_guess)
+
+
+def _changed_parameter(old: list[Item], new: list[Item]) -> likeness.Cut:
+    """Names cannot tell which of several booleans is new, but a fit of all the code can."""
+    cuts = likeness.likeliest_cuts([item.name for item in old], [item.name for item in new])
+
+    def fits(cut: likeness.Cut) -> bool:
+        origins = {cut.of(item.name).arguments: item for item in old}
+        pairs = ((item, origins.get(cut.of(item.name).arguments)) for item in new)
+        return all(item.is_unchanged_from(origin) for item, origin in pairs if origin)
+
+    return next(filter(fits, cuts if cuts[1:] else ()), cuts[0])
+
+
+def _is_stub(item: Item) -> bool:
+    return bool(item.entry.traits and item.entry.traits.stub)
+
+
+def _spill_figures(item: Item) -> Hashable:
+    return (item.figures, item.entry.function) if item.entry.spills_anywhere else None
+
+
+def _nearest_pairs(
+    new: dict[int, list[int]], old: dict[int, list[int]]
+) -> Iterator[tuple[int, int]]:
+    """In the order of their numbers, or else each of the smaller side takes the nearest."""
+    if len(new) == len(old):
+        yield from zip(*(sorted(side, key=side.__getitem__) for side in (new, old)), strict=True)
+        return
+    few, many = (new, dict(old)) if len(new) < len(old) else (old, dict(new))
+    for one, numbers in few.items():
+        other = _nearest(numbers, many)
+        del many[other]
+        yield (one, other) if few is new else (other, one)
+
+
+def _nearest(numbers: list[int], among: dict[int, list[int]]) -> int:
+    return min(among, key=lambda key: likeness.gap(numbers, among[key]))
+
+
+def _grouped(numbers: Iterable[int], key: Callable[[int], object]) -> dict[Hashable, list[int]]:
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for number in numbers:
+        groups[key(number)].append(number)
+    return groups

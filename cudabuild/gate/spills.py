@@ -1,0 +1,79 @@
+"""Whether a row spills more than its entry."""
+
+from collections.abc import Callable, Hashable, Iterator
+
+from msgspec.structs import replace
+
+from cudabuild.gate import cures
+from cudabuild.gate.baseline import Entry, Spills
+from cudabuild.gate.likeness import leaf_of
+from cudabuild.gate.verdict import Finding, Kind, about
+from cudabuild.report.model import Function
+
+_LIKEST_CALLEE_FIRST: tuple[Callable[[Spills], Hashable], ...] = (
+    lambda callee: (callee.name, callee.spills),
+    lambda callee: callee.name,
+    lambda callee: (leaf_of(callee.name), callee.spills),
+    lambda callee: leaf_of(callee.name),
+    lambda callee: callee.spills,
+)
+
+
+def excuses(before: Entry | None, now: Entry, tolerance: int) -> bool:
+    return not now.spills_anywhere or not any(_grown(before, now, tolerance))
+
+
+def growth(row: Function, before: Entry | None, now: Entry, tolerance: int) -> Iterator[Finding]:
+    new = "" if before else f"new {'function' if now.function else 'kernel'}: "
+    for change, callee in _grown(before, now, tolerance) if now.spills_anywhere else ():
+        kind: Kind = "spill" if before else "new-spill"
+        finding = about(row, "failure", kind, new + change, cures.spill_cure(row))
+        yield replace(finding, other=callee, before=before.total if before else 0, after=now.total)
+
+
+def improvement(before: Entry, now: Entry) -> str:
+    if before.spills != now.spills:
+        return _change(before, now)
+    if before.shared_spill_bytes != now.shared_spill_bytes:
+        return _shared_change(before, now)
+    return "a callee spills less"
+
+
+def _grown(before: Entry | None, now: Entry, tolerance: int) -> Iterator[tuple[str, str | None]]:
+    """Each change, with its callee if it is one's."""
+    for part, old in ((now, before), *_callee_pairs(before, now)):
+        limits = old.spills if old else (0, 0)
+        if any(
+            figure > limit + tolerance for figure, limit in zip(part.spills, limits, strict=True)
+        ):
+            callee = None if part is now else part.name
+            yield (f"callee {callee}: " if callee else "") + _change(old, part), callee
+    if now.shared_spill_bytes > (before.shared_spill_bytes if before else 0) + tolerance:
+        yield _shared_change(before, now), None
+
+
+def _callee_pairs(before: Entry | None, now: Entry) -> Iterator[tuple[Spills, Spills | None]]:
+    old, new = (
+        sorted(side, key=lambda callee: (-sum(callee.spills), callee.spills))
+        for side in (before.callees if before else (), now.callees)
+    )
+    for key in _LIKEST_CALLEE_FIRST if old else ():
+        for callee in list(new):
+            if partner := next((each for each in old if key(each) == key(callee)), None):
+                old.remove(partner)
+                new.remove(callee)
+                yield callee, partner
+    yield from ((callee, None) for callee in new)
+
+
+def _change(before: Spills | None, now: Spills) -> str:
+    stores, loads = before.spills if before else (0, 0)
+    return (
+        f"spill stores {stores} -> {now.spill_store_bytes} bytes, "
+        f"loads {loads} -> {now.spill_load_bytes} bytes"
+    )
+
+
+def _shared_change(before: Entry | None, now: Entry) -> str:
+    old = before.shared_spill_bytes if before else 0
+    return f"spills into shared memory {old} -> {now.shared_spill_bytes} bytes"
