@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import compiled_functions, items, other_archs
 from cudabuild.gate.autotuning import Rivals
@@ -143,7 +145,7 @@ class Accountant:
         # Match unseen compiles first.
         if len(seen) < len(places):
             before.sort(key=lambda old: old.place in seen)
-        olds, now = [Item(old.place, old.entry) for old in before], [match.now for match in rows]
+        olds, now = [_to_pair_on(arch, old) for old in before], [match.now for match in rows]
         pairing = Pairing(olds, now, may_move)
         if unpaired := pairing.unpaired():
             if not self._baseline.is_one_build:
@@ -281,6 +283,13 @@ class Accountant:
                     matches[index] = Match(row, now, old, "same")
                     break
         return matches
+
+
+def _to_pair_on(arch: str, old: Old) -> Item:
+    """The same source gives other code for another arch or toolkit, so figures must tell."""
+    if (old.arch, old.toolkit) != (arch, old.place.toolkit) and old.item.code:
+        return Item(old.place, replace(old.entry, code_hash=None))
+    return Item(old.place, old.entry)
 
 
 def _plain_name(item: Item) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cudabuild.gate import slowdowns, spills
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
+from cudabuild.gate.items import Item
 from cudabuild.gate.match import Account, Match, Old
 from cudabuild.gate.new_kernels import Peers
 from cudabuild.gate.options import Options
@@ -82,7 +83,7 @@ class Comparison:
             self.changed.append(match.row)
         else:
             self.states[
-                "identical" if match.now.code and match.before.item.code else "same figures"
+                "identical" if match.now.code and match.before.item.code else "identical in figures"
             ] += 1
 
     def _was_a_binary(self, arch: str) -> bool:
@@ -232,8 +233,10 @@ def _is_changed(match: Match, old: Old) -> bool:
     now, before = match.now, old.item
     if now.code and before.code:
         return now.code != before.code
-    if now.entry.traits and before.entry.traits:
-        return now.figures != before.figures
+    if (traits := now.entry.traits) and (then := before.entry.traits):
+        if traits.stated_launch != then.stated_launch:  # a setting has changed its occupancy
+            traits = replace(traits, stated_launch=then.stated_launch, occupancy=then.occupancy)
+        return Item(now.place, replace(now.entry, traits=traits)).figures != before.figures
     return now.entry.total != before.entry.total
 
 

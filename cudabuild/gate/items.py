@@ -75,4 +75,4 @@ def items_of_rows(rows: Sequence[Function], *, with_code: bool) -> list[Item]:
 def costliest_first(item: Item) -> tuple[object, ...]:
     place, entry = item
     cost = entry.discarded, -entry.total, [not trait for trait in item.outline], entry.spills
-    return *cost, place, entry.name, entry.variant, str(item.figures)
+    return *cost, place, entry.name, entry.variant, entry.max_block_size, repr(entry.traits)

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from cudabuild.measure.names import ANONYMOUS, without_parameters
 
-_TOKEN = re.compile(r"[\w.=-]+")
+_TOKEN = re.compile(r"(?:(?:unsigned|signed|long) )*[\w.=-]+(?:::)?")
 _NUMBER = re.compile(r"(?:\w+=)?-?(\d{1,18})[\w.-]*")
 _FLAG = re.compile(r"(?:\w+=)?(?:true|false)", re.IGNORECASE)
 _TRITON_OPTIONS = ("num_warps=", "num_stages=", "num_ctas=", "maxnreg=")
@@ -20,7 +20,7 @@ _NARROW = re.compile(
     r"(?i)float[234]?|(?:__(?:nv_)?)?(?:half|bfloat16)\w*|b?(?:fp?|float)(?:16|32)"
 )
 _LONGEST_NEW_PARAMETER = 8  # in tokens
-_FEW = 32
+_FEW = 48
 
 
 class Name(NamedTuple):
@@ -34,15 +34,11 @@ class Name(NamedTuple):
     @property
     def doubles(self) -> int:
         """How often its signature names double precision."""
-        return sum(bool(_DOUBLE.fullmatch(token)) for token in self._signature())
+        return _mentions(self, _DOUBLE)
 
     @property
     def names_a_narrower_float(self) -> bool:
-        return any(map(_NARROW.fullmatch, self._signature()))
-
-    def _signature(self) -> Iterable[str]:
-        """An `extern "C"` kernel has none, but may be named like `axpy_f64`."""
-        return (*self.arguments, *self.parameters) or self.leaf.split("_")[1:]
+        return bool(_mentions(self, _NARROW))
 
 
 class Distance(NamedTuple):
@@ -92,18 +88,25 @@ def parsed(name: str, jit_variant: str = "") -> Name:
 
 @cache
 def features_of(name: Name) -> Features:
-    """Each token counts by itself and by its position, so that a shifted one is half as far."""
+    """A token counts by itself and by where it stands, so that a shifted one is half as far."""
     levels: list[list[str]] = [[name.leaf], [], [], list(name.parameters)]
     for token in name.arguments:
         levels[_level_of(token)].append(token)
-    types, *others = (frozenset[object]((*tokens, *enumerate(tokens))) for tokens in levels)
-    return (types | {f"{part}::" for part in name.scope}, *others)
+    types, flags, numbers, rest = levels
+    # Nested types shift each other's positions, so a type stands by its neighbour.
+    return (
+        _counted([*name.scope, *types, *map(" ".join, pairwise(types))]),
+        frozenset((*flags, *enumerate(flags))),
+        frozenset((*numbers, *enumerate(numbers))),
+        _counted([*rest, *map(" ".join, pairwise(rest))]),
+    )
 
 
 def distance(one: Name, other: Name) -> Distance:
     return _between(features_of(one), features_of(other))
 
 
+@cache
 def numbers_of(name: Name) -> list[int]:
     return [int(found[1]) for found in map(_NUMBER.fullmatch, name.arguments) if found]
 
@@ -126,7 +129,8 @@ def shared_words(one: str, other: str) -> float:
     return 1 if ours <= theirs or theirs <= ours else len(ours & theirs) / len(ours | theirs)
 
 
-def likeliest_cuts(old: Collection[Name], new: Collection[Name]) -> list[Cut]:
+@cache
+def likeliest_cuts(old: frozenset[Name], new: frozenset[Name]) -> list[Cut]:
     """Those that explain most instances, the last parameter first, since it is the usual one."""
     sides = [{name.arguments for name in side} for side in (old, new)]
     explained: dict[Cut, set[tuple[str, ...]]] = defaultdict(set)
@@ -144,41 +148,59 @@ def likeliest_cuts(old: Collection[Name], new: Collection[Name]) -> list[Cut]:
 
 
 class NameIndex:
-    """Finds the names that may be closest to another, among thousands of instances."""
+    """Finds the names that are closest to another, among thousands of instances."""
 
-    def __init__(self, names: Iterable[Name]) -> None:
-        self._names = set(names)
+    def __init__(self, names: frozenset[Name]) -> None:
+        self._names = names
         self._holders: list[dict[object, set[Name]]] = [defaultdict(set) for _ in Distance._fields]
-        for name in self._names:
+        for name in names:
             for holders, features in zip(self._holders, features_of(name), strict=True):
                 for feature in features:
                     holders[feature].add(name)
+        self._ranked = cache(self._rank)
+        self.near = cache(self._near)
 
-    def view_of(self, name: Name) -> tuple[Features, Distance]:
-        """What it shares with any of ours, and how far the rest puts it from all of them."""
+    def _near(self, name: Name) -> list[tuple[Distance, Name]]:
+        """Names that share the same features with ours get the very same list, closest first."""
         features = features_of(name)
         known = tuple(
             frozenset(filter(holders.__contains__, each))
             for each, holders in zip(features, self._holders, strict=True)
         )
-        return known, _between(features, known)
+        return self._ranked(known, _between(features, known))
 
-    def near(self, known: Features, offset: Distance) -> dict[Name, Distance]:
+    def _rank(self, known: Features, offset: Distance) -> list[tuple[Distance, Name]]:
         names = self._names
         for features, holders in zip(known, self._holders, strict=True):
-            rarest_first = sorted(features, key=lambda each: (len(holders[each]), str(each)))
-            for feature in rarest_first:
+            rarest_first = ((len(holders[each]), str(each), each) for each in features)
+            for *_, feature in sorted(rarest_first) if len(names) > _FEW else ():
                 if len(names) > _FEW:
                     names = names & holders[feature] or names
-        return {
-            name: Distance(*map(int.__add__, _between(known, features_of(name)), offset))
+        return sorted(
+            (Distance(*map(int.__add__, _between(known, features_of(name)), offset)), name)
             for name in names
-        }
+        )
+
+
+index_of = cache(NameIndex)  # each arch has much the same names
+
+
+@cache
+def _mentions(name: Name, kind: re.Pattern[str]) -> int:
+    """An `extern "C"` kernel shows no signature, but may be named like `axpy_f64`."""
+    signature = (*name.arguments, *name.parameters) or name.leaf.split("_")[1:]
+    return sum(bool(kind.fullmatch(token)) for token in signature)
+
+
+def _counted(tokens: list[str]) -> frozenset[object]:
+    counts = Counter(tokens)
+    repeats = ((token, n) for token, count in counts.items() for n in range(1, count))
+    return frozenset((*counts, *repeats))
 
 
 @cache
 def _level_of(token: str) -> int:
-    if token.startswith(_TRITON_OPTIONS):
+    if token.startswith(_TRITON_OPTIONS) or token.endswith("::"):
         return 3
     return 2 if _NUMBER.fullmatch(token) else 1 if _FLAG.fullmatch(token) else 0
 

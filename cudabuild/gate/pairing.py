@@ -190,13 +190,12 @@ class Pairing:
         # A family can have thousands of instances, and those beside a new one are enough.
         origins = {now[n].place.origin for n in rows}
         beside = {o for o in kept if before[o].place.origin in origins}
-        if origins <= {before[o].place.origin for o in beside}:
-            olds = [o for o in olds if o in beside or o not in kept]
+        is_enough = origins <= {before[o].place.origin for o in beside}
+        closest = Closest(before, renamed, beside if is_enough else kept, cut=cut)
         while rows:
-            taken = Closest(before, [o for o in olds if o in self._heirs], cut).ties(now, rows)
+            taken = closest.ties(now, rows, lambda n, o: o in self._heirs)
             rivals = {n: ties for ties in taken for n in ties.rows}
-            free = Closest(before, [o for o in olds if o not in self._heirs], cut)
-            for ties in free.ties(now, rows, self._can_take):
+            for ties in closest.ties(now, rows, self._can_take):
                 willing = [n for n in ties.rows if not self._is_closer(rivals.get(n), ties, kept)]
                 self._among_ties(willing, ties.olds, cut)
             for n in rows:
@@ -223,6 +222,11 @@ class Pairing:
         """Where names cannot decide, unchanged figures do, and then the size of the numbers."""
         before, now = self._before, self._now
         olds = [o for o in olds if o not in self._heirs]
+        if not olds or not rows:
+            return
+        if len(olds) == len(rows) == 1:
+            self._link(rows[0], olds[0])
+            return
         rows.sort(key=lambda n: costliest_first(now[n]))
         self._join(rows, olds, lambda item: item.code if not _is_stub(item) else None)
         if Counter(before[o].figures for o in olds) <= Counter(now[n].figures for n in rows):
@@ -279,7 +283,7 @@ class Pairing:
 
 def _changed_parameter(old: list[Item], new: list[Item]) -> likeness.Cut:
     """Names cannot tell which of several booleans is new, but a fit of all the code can."""
-    cuts = likeness.likeliest_cuts([item.name for item in old], [item.name for item in new])
+    cuts = likeness.likeliest_cuts(*(frozenset(item.name for item in side) for side in (old, new)))
 
     def fits(cut: likeness.Cut) -> bool:
         origins = {cut.of(item.name).arguments: item for item in old}

@@ -1,7 +1,7 @@
 """Which family of kernels went on under another name."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from cudabuild.gate import likeness
@@ -18,6 +18,7 @@ class Family(NamedTuple):
     sources: frozenset[str]
     parameters: frozenset[tuple[str, ...]]
     figures: frozenset[Hashable]
+    unusual: frozenset[Hashable]  # those of its figures that a plain kernel does not have
     numbers: list[int]
 
 
@@ -28,6 +29,7 @@ def family_of(items: Sequence[Item], numbers: list[int]) -> Family:
         sources=frozenset(item.place.source for item in members if item.place.has_source),
         parameters=frozenset(item.name.parameters for item in members) - {()},
         figures=frozenset(item.figures for item in members),
+        unusual=frozenset(item.figures for item in members if any(item.outline)),
         numbers=numbers,
     )
 
@@ -35,22 +37,26 @@ def family_of(items: Sequence[Item], numbers: list[int]) -> Family:
 def likeliest_renames(
     olds: Sequence[Family], news: Sequence[Family], moves: Set[tuple[str, str]], *, is_guess: bool
 ) -> Iterator[tuple[Family, Family]]:
-    """By the words of their names or, as a guess, by a shared file or parameter list.
+    """By the words of their names or, as a guess, by a shared file, parameter list or figures.
 
     `moves` has the old and new source of each kernel that was paired.
     """
+
+    def clues_of(family: Family, sources: frozenset[str]) -> Iterable[Hashable]:
+        guesses = (*sources, *family.parameters, *family.unusual)
+        return guesses if is_guess else likeness.words_of(family.leaf)
+
     origins = defaultdict(set)
     for old_source, new_source in moves:
         origins[new_source].add(old_source)
     holders = defaultdict(list)
     for o, old in enumerate(olds):
-        for clue in (*old.sources, *old.parameters) if is_guess else likeness.words_of(old.leaf):
+        for clue in clues_of(old, old.sources):
             holders[clue].append(o)
     scored = []
     for n, new in enumerate(news):
         sources = new.sources.union(*(origins[source] for source in new.sources))
-        clues = (*sources, *new.parameters) if is_guess else likeness.words_of(new.leaf)
-        for o in {o for clue in clues for o in holders[clue]}:
+        for o in {o for clue in clues_of(new, sources) for o in holders[clue]}:
             old, words = olds[o], likeness.shared_words(olds[o].leaf, new.leaf)
             if old.is_function == new.is_function and (is_guess or words > _RELATED):
                 shared = (old.parameters & new.parameters, old.figures & new.figures)

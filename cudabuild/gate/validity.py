@@ -64,7 +64,7 @@ def _unoptimized(report: Report, settings: Settings) -> dict[tuple[str | None, s
     def is_shipped(source: str | None, flag: str) -> bool:
         # A binary names no sources, and spells the flag as ptxas got it.
         return any(
-            _last_word(named) == _last_word(flag) and Selection(sources=[glob]).has_source(source)
+            _bare(named) == _bare(flag) and Selection(sources=[glob]).has_source(source)
             for glob, named in settings.ships_unoptimized.items()
         )
 
@@ -76,8 +76,8 @@ def _unoptimized(report: Report, settings: Settings) -> dict[tuple[str | None, s
     }
 
 
-def _last_word(flag: str) -> str:
-    return re.split(r"[\s,=]+(?=-)", flag.strip())[-1]
+def _bare(flag: str) -> str:
+    return re.sub(r"-Xptxas|--ptxas-options|[\s=]", "", flag).replace("--opt-level", "-O")
 
 
 def _hides_spills(source: str | None, flag: str) -> Finding:

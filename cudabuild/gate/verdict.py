@@ -20,7 +20,7 @@ Kind = Literal[
 ]  # fmt: skip
 RowState = Literal[
     "identical",
-    "same figures",  # where one side does not show its code, as a baseline file does not
+    "identical in figures",  # where one side does not show its code, as a baseline file does not
     "changed",
     "new",
     "held only to limits",

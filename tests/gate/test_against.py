@@ -1,10 +1,12 @@
 """check --against a git ref, and a single file with its build's flags."""
 
+import os
 import re
+import shutil
 
 import pytest
 import yaml
-from support import REPOSITORY, figures_in_report, kernel
+from support import NVCC, REPOSITORY, figures_in_report, kernel
 from support.binaries import said
 from support.cmake import HEAD
 
@@ -164,6 +166,65 @@ def test_a_push_to_main_is_compared_with_its_parent(repository):
     repository.cudabuild("check", "--against", "main", status=2, saying="main~0")
 
 
+def test_a_push_of_several_commits_is_compared_with_the_old_tip(repository):
+    git(repository, "checkout", "--quiet", "main")
+    tip = git(repository, "rev-parse", "HEAD").strip()
+    for name, text in (("k.cu", kernel(40)), ("README", "")):
+        repository.write(name, text)
+        commit(repository)
+    event = repository.write("../event.json", f'{{"before": "{tip}"}}')
+    github = {"GITHUB_EVENT_NAME": "push", "GITHUB_EVENT_PATH": event}
+    for variables in (github, {"CI_COMMIT_BEFORE_SHA": tip}):
+        repository.cudabuild("check", "--against", "main", status=1, saying="FAIL: k(", **variables)
+    repository.cudabuild(
+        "check", "--against", "main", status=2, saying="git fetch", CI_COMMIT_BEFORE_SHA="1" * 40
+    )
+
+
+def test_the_ref_is_built_and_judged_by_its_own_settings(repository):
+    """Wheels with a wrapper around nvcc stand for two toolkits, of which the newer spills."""
+    project, wheels = repository, repository.root.parent / "wheels"
+    for version, live in (("1", 4), ("2", 40)):
+        wrapper = project.write(
+            f"../{version}/nvidia/cu13/bin/nvcc", f'#!/bin/sh\nexec {NVCC} -DOF_NVCC={live} "$@"'
+        )
+        wrapper.chmod(0o755)
+        about = f"../{version}/nvidia_cuda_nvcc-{version}.dist-info"
+        project.write(
+            f"{about}/METADATA",
+            f"Metadata-Version: 2.1\nName: nvidia-cuda-nvcc\nVersion: {version}",
+        )
+        project.write(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        project.write(f"{about}/RECORD", "")
+        packed = shutil.make_archive(wheels / version, "zip", project.root.parent / version)
+        os.rename(packed, wheels / f"nvidia_cuda_nvcc-{version}-py3-none-any.whl")
+    project.env.pop("CUDACXX", None)
+    project.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
+    settings = 'gpus = ["8.0"]\n[build-system]\nrequires = ["nvidia-cuda-nvcc==1"]'
+    project.settings(settings)
+    project.write("k.cu", kernel("OF_NVCC"))
+    commit(project)
+    project.settings(settings.replace("==1", "==2").replace('"8.0"', '"8.0", "12.0"'))
+    findings = project.json("check", "--against", "HEAD", status=1)["findings"]
+    assert {f["kind"] for f in findings if f["severity"] == "failure"} == {"spill", "gpu-lost"}
+
+
+def test_a_package_that_moved_or_is_new(project):
+    for name, text in {
+        "setup.py": SETUP.format(40),
+        "k.cu": kernel("LIVE"),
+        "pyproject.toml": "",
+    }.items():
+        project.write(f"old/{name}", text)
+    shutil.copy(project.root / "heavy.cuh", project.root / "old")
+    git(project, "init", "--quiet")
+    commit(project)
+    shutil.copytree(project.root / "old", project.root / "new")
+    project.cudabuild("check", "--against", "HEAD", cwd="new", status=1, saying="new kernel: spill")
+    shutil.rmtree(project.root / "old")
+    project.cudabuild("check", "--against", "HEAD", cwd="new", saying="1 row (1 identical)")
+
+
 def test_a_ref_that_reads_the_branchs_header_is_no_baseline(repository):
     header = repository.write("size.h", "#define SIZE 4")
     repository.write("k.cu", f'#include "{header}"\n' + kernel("SIZE"))
@@ -181,3 +242,8 @@ def test_measure_commands_build_both_sides(repository):
     commit(repository)
     repository.edit("Makefile", "=4", "=40")
     repository.cudabuild("check", "--against", "HEAD", status=1, saying="FAIL: k(")
+    # Make does not see this change, so it keeps the ref's cached object.
+    git(repository, "clean", "--quiet", "-xdf")
+    flags = {"CUDABUILD_NVCC_FLAGS": "-DOTHER"}
+    said = repository.cudabuild("check", "--against", "HEAD", status=1, saying="FAIL: k(", **flags)
+    assert "code changed: k(" in said and "CANNOT" not in said

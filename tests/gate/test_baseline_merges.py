@@ -1,9 +1,12 @@
 import json
 
 import pytest
-from support.rows import baseline_of, row
+from support.rows import baseline_of, report, row, tree
 
 from cudabuild.gate.baseline_file import encode_baseline, load_baseline
+from cudabuild.gate.check import check
+from cudabuild.gate.options import Options
+from cudabuild.settings.model import Settings
 
 
 def source(name, stores=0):
@@ -29,6 +32,19 @@ def test_branches_that_add_unrelated_files_merge_in_git(project, ours, theirs):
         project.write(name, encode_baseline(baseline_of(*BASE, *added)))
     merged = project.run("git", "merge-file", "--stdout", "ours", "base", "theirs")
     assert merged == encode_baseline(baseline_of(*BASE, *ours, *theirs))
+
+
+@pytest.mark.parametrize(
+    ("stores", "deleted", "status"), [(8, True, 0), (12, True, 1), (8, False, 1)]
+)
+def test_an_accepted_spill_survives_a_merge_with_a_rename(project, stores, deleted, status):
+    sides = {"base": row(), "ours": row(stores=8), "theirs": row(source="moved.cu")}
+    for name, kernel in sides.items():
+        project.write(name, encode_baseline(baseline_of(kernel, row("other()", source="z.cu"))))
+    project.run("git", "merge-file", "ours", "base", "theirs")
+    now = report(row(stores=stores, source="moved.cu"), row("other()", source="z.cu"))
+    merged, files = load_baseline(project.root / "ours"), tree(["a.cu"] if deleted else [])
+    assert check(now, merged, Settings(), files, Options()).exit_status == status
 
 
 def test_deleting_a_section_retires_its_spill_free_lines_too(project):

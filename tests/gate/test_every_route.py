@@ -35,7 +35,7 @@ class Layout:
         if kind == "h":
             self.shared = SMALL + LARGE - self.shared
         elif kind == "p":
-            source["parameter"] = "const int" if source["parameter"] == "int" else "int"
+            source["parameter"] = "unsigned" if source["parameter"] == "int" else "int"
         elif kind == "n":
             self.sources[max(self.sources) + "n"] = self.source(self.chance.randrange(2))
         elif kind == "d" and len(self.of(source["module"])) > 1:

@@ -9,6 +9,7 @@ from cudabuild.gate.diff import diff
 from cudabuild.gate.update import describe_changes, updated
 from cudabuild.measure.patterns import Patterns, matches
 from cudabuild.report.reports import Selection, merge
+from cudabuild.report.traits import Traits
 from cudabuild.settings.model import Settings
 
 pytestmark = pytest.mark.matrix
@@ -69,7 +70,7 @@ def test_a_source_without_a_record_cannot_be_judged_unless_left_out():
 def test_an_unmeasured_file_excuses_no_copy_of_its_spiller():
     before = [row("clean()"), row(stores=8, source="b.cu")]
     verdict = judge(before, [row("clean()"), row(stores=8)], selection=Selection(sources=["a.cu"]))
-    assert kinds(verdict) == (1, ["new-spill"])
+    assert kinds(verdict) == (1, ["new-spill", "not-in-baseline"])
 
 
 def test_a_missing_arch_cannot_be_judged_unless_left_out():
@@ -93,9 +94,24 @@ def test_a_regression_in_the_judged_part_beats_cannot_judge():
     )
 
 
-def test_another_toolkit_passes_only_while_nothing_spills():
-    assert judge([row(stores=8)], [row(toolkit="13.1")]).exit_status == 0
-    assert kinds(judge([row(stores=8)], [row(stores=8, toolkit="13.1")])) == (2, ["no-section"])
+@pytest.mark.parametrize(
+    ("now", "lenient", "expected"),
+    [
+        ({"stores": 8}, False, (0, ["toolkit-differs"])),
+        ({"stores": 12}, False, (1, ["spill", "toolkit-differs"])),
+        (
+            {"stores": 8, "traits": Traits(fp64_instructions=1)},
+            False,
+            (1, ["fp64", "toolkit-differs"]),
+        ),
+        ({"stores": 12}, True, (2, ["no-section", "toolkit-differs"])),
+    ],
+)
+def test_another_toolkit_is_compared_in_full_but_breaks_no_strangers_install(
+    now, lenient, expected
+):
+    verdict = judge([row(stores=8)], [row(toolkit="13.1", **now)], is_lenient=lenient)
+    assert kinds(verdict) == expected
 
 
 def test_no_baseline_and_no_kernels():
@@ -136,7 +152,7 @@ def test_a_spill_limit_replaces_the_baselines_figure_both_ways():
 
 def test_more_registers_can_stop_a_launch():
     before, after = [row(registers=64)], [row(registers=72)]
-    assert kinds(judge(before, after)) == (0, ["block-shrank"])
+    assert kinds(judge(before, after)) == (0, ["block-shrank", "occupancy"])
     assert kinds(judge(before, after, {"block-size": 1024})) == (1, ["block-shrank", "block-size"])
     bounded = [row(registers=72, launch_bounds=256)]
     assert judge(bounded, bounded, {"block-size": 1024}).exit_status == 0

@@ -1,10 +1,11 @@
 """Ordinary changes, compiled for real in two folders, that a spill gate must judge."""
 
+import re
 import shlex
 import tomllib
 
 import pytest
-from support import DATA, kernel
+from support import DATA, TWO_ARCHS, kernel
 
 CASES = tomllib.loads((DATA / "gate_cases.toml").read_text())
 
@@ -75,6 +76,29 @@ def test_a_failed_or_refused_compile_outlasts_the_good_record(accepted):
     refused(accepted, "optimisation was turned off")
 
 
+def test_a_file_that_ships_with_less_optimisation(accepted):
+    accepted.compile("k.cu", "-Xptxas", "-O2")
+    setting = re.search("set (.*) in ", accepted.cudabuild("baseline", status=2))[1]
+    accepted.settings(setting)
+    accepted.cudabuild("baseline")
+    accepted.cudabuild("check", "k.cu.o")
+    accepted.compile("k.cu", "-Xptxas", "-O1")
+    refused(accepted, "turned off by -Xptxas -O1")
+
+
+def test_a_dropped_arch_has_a_way_out(project):
+    project.write("k.cu", kernel(4))
+    for settings, prune in (("", None), ('archs = ["80"]', "cudabuild baseline --prune")):
+        project.settings(settings)
+        project.compile("k.cu", *TWO_ARCHS)
+        project.cudabuild("baseline")
+        project.cudabuild("baseline", "--prune", "--arch", "90", status=2, saying="this build has")
+        project.compile()
+        advised = re.search("dropped, run `(.*)`", project.cudabuild("check", status=2))[1]
+        project.run(*(prune or advised).split(), saying="sm_90: retired")
+        project.cudabuild("check", "--strict")
+
+
 def test_an_object_rebuilt_behind_our_back(accepted):
     accepted.write("other.cu", kernel(40))
     accepted.run("nvcc", "-arch=sm_80", "-c", "other.cu", "-o", "k.cu.o")
@@ -103,7 +127,8 @@ def test_the_offered_commands_work(accepted):
     ((_, _, _, _, stores, loads, _),) = accepted.plain_figures("k.cu")
     *finding, accept, explain, _ = accepted.cudabuild("check", status=1).splitlines()
     assert "k(float*, int) (k.cu, sm_80)" in finding[0]
-    assert f"0 -> {stores} bytes, loads 0 -> {loads} bytes" in finding[1]
+    assert "FAIL: k(float*, int) (k.cu, sm_80)" in finding[1]
+    assert f"0 -> {stores} bytes, loads 0 -> {loads} bytes" in finding[2]
     assert "heavy.cuh:" in accepted.run("sh", "-c", explain.partition(": ")[2])
     assert f"-> {stores}/{loads}" in accepted.run("sh", "-c", accept.partition(": ")[2])
     accepted.cudabuild("check", "--strict")

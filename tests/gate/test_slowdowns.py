@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from support import DATA, NVCC
+from support import DATA, NVCC, kernel
 from support.binaries import answer, said
 from support.rows import judge, kinds, row
 
@@ -46,6 +46,10 @@ def test_each_edit_is_named_and_explained(project, capsys, monkeypatch):
     ptxas = project.run(NVCC, ARCH, "-DAFTER", "-Xptxas=-v", "-cubin", "k.cu", "-o", "../k.cubin")
     assert re.search("serialized.*tensor_cores_serialised", ptxas)
 
+    by_default = answer(project, "check", status=1)
+    assert found(by_default, "failure") == [each for each in EXPECTED if each[1] in KINDS[:4]]
+    assert found(by_default, "warning") == [each for each in EXPECTED if each[1] in KINDS[4:]]
+    monkeypatch.setenv("CUDABUILD_FAIL_ON", "none")
     assert len(EXPECTED) == 12 and found(answer(project, "check"), "warning") == EXPECTED
     assert "passed" in (last := said(capsys, "check").splitlines()[-1]) and "12 warnings" in last
     monkeypatch.setenv("CUDABUILD_FAIL_ON", ",".join(KINDS))
@@ -84,9 +88,36 @@ def test_limits_and_unknown_traits(limits, now, expected):
 
 def test_an_older_baseline_gates_spills_and_asks_once_for_the_rest():
     now = [row(name, traits=DOUBLE) for name in ("a()", "b()")]
-    (finding,) = judge([row("a()"), row("b()")], now).findings
+    (finding,) = judge([row(name, traits=None) for name in ("a()", "b()")], now).findings
     assert finding.kind == "no-traits" and "cudabuild baseline" in finding.fix
-    assert judge([row()], [row(stores=8, traits=PLAIN)]).exit_status == 1
+    assert judge([row(traits=None)], [row(stores=8, traits=PLAIN)]).exit_status == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "toml", "expected"),
+    [
+        (None, DOUBLE, {}, 0),
+        (None, DOUBLE, {"fail-on": ["fp64"]}, 2),
+        (PLAIN, None, {}, 2),
+        (PLAIN, None, {"fail-on": []}, 0),
+        (None, None, {}, 0),
+    ],
+)
+def test_unknown_traits_never_pass_in_silence(before, now, toml, expected):
+    verdict = judge([row(traits=before)], [row(traits=now), row("new()", traits=now)], toml)
+    assert kinds(verdict) == (expected, ["no-traits", "not-in-baseline"])
+
+
+def test_a_log_gates_spills_unless_fail_on_is_set(project):
+    project.write("k.cu", kernel(4))
+    project.compile()
+    project.cudabuild("baseline")
+    project.write(
+        "build.log",
+        project.run(NVCC, "-arch=sm_80", "-Xptxas=-v", "-cubin", "k.cu", "-o", "../k.cubin"),
+    )
+    project.cudabuild("check", "build.log", "--trust-log", saying="only spills are judged")
+    project.cudabuild("check", "build.log", "--trust-log", status=2, CUDABUILD_FAIL_ON="fp64")
 
 
 def test_gpus_source_archs_and_size(project, capsys):

@@ -88,13 +88,15 @@ def test_under_cmake_a_prebuilt_library_is_measured_and_the_import_is_checked(pr
     cmake.build(project, status="fails", saying="a_go(), used in ")
 
 
-def test_compression_keeps_launch_bounds_and_a_variant_is_named(project, capsys):
+def test_compression_keeps_launch_bounds_and_an_arch_covers_its_suffix(project, capsys):
     project.write("k.cu", kernel(4))
     project.compile("k.cu", "-arch=sm_90a", "--compress-mode=size")
     (found,) = answer(project, "report")["kernels"]
     assert (found["launch_bounds"], found["block_size_from"]) == (1024, "launch bounds")
-    for command in (["report"], ["check", "--no-baseline"], ["explain", "k"]):
-        assert "but sm_90a was" in said(capsys, *command, "--arch", "90", status=2)
+    for command in (["report"], ["explain", "k"]):
+        assert "sm_90a" in said(capsys, *command, "--arch", "90")
+    project.compile("k.cu", "-arch=sm_90")
+    assert "but sm_90 was" in said(capsys, "check", "--no-baseline", "--arch", "90a", status=2)
 
 
 def test_two_lambdas_or_variants_cannot_trade_spills(project, capsys):
@@ -125,7 +127,10 @@ def test_two_lambdas_or_variants_cannot_trade_spills(project, capsys):
 def test_a_new_lambda_before_a_spilling_one_is_no_regression():
     names = ["e<'lambda'()>()", "e<'lambda0'()>()", "e<'lambda1'()>()"]
     before = [row(names[0], 8), row(names[1])]
-    assert kinds(judge(before, [row(names[0]), row(names[1], 8), row(names[2])])) == (0, [])
+    assert kinds(judge(before, [row(names[0]), row(names[1], 8), row(names[2])])) == (
+        0,
+        ["not-in-baseline"],
+    )
 
 
 def test_a_binary_cannot_tell_namesakes_apart_and_says_so():

@@ -3,8 +3,11 @@
 import glob
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from support import DATA
 from support.jit import record
 
 pytestmark = [
@@ -141,3 +144,54 @@ def test_cupy(fresh):
     assert {row["code_hash"] for row in rows} <= {row["code_hash"] for row in cached}
     record(fresh)
     assert own_rows(fresh) == rows == measured_again(fresh)
+
+
+def test_a_compiled_model_is_judged_function_by_function(new_project):
+    pytest.importorskip("torch")
+    runs = {
+        "base": ("", "", {}),
+        **{f"again{n}": ("", "", {}) for n in range(3)},
+        "batch": ("", "", {"BATCH": 16}),
+        "cuda_graphs": ("", "", {"MODE": "reduce-overhead"}),
+        "harmless": ("functional.silu(", "functional.gelu(", {}),
+        "graph_break": ("return self.head", "torch._dynamo.graph_break(); return self.head", {}),
+        "fp64": ("x.float()", "x.double()", {}),
+    }
+
+    def run(name):
+        project, (old, new, variables) = new_project(name), runs[name]
+        project.write("use.py", (DATA / "llama.py").read_text().replace(old, new))
+        cache = {"TORCHINDUCTOR_CACHE_DIR": project.root.parent / f"{name}-cache"}
+        record(project, **variables, **cache, TORCHINDUCTOR_COMPILE_THREADS=2)
+        return project
+
+    with ThreadPoolExecutor(len(runs)) as pool:
+        projects = dict(zip(runs, pool.map(run, runs), strict=True))
+    base, in_double = projects.pop("base"), projects.pop("fp64")
+    assert {row["target"] for row in own_rows(base)} == {
+        name + suffix for name in ("Llama.forward", "loss_of") for suffix in ("", " (backward)")
+    }
+    base.cudabuild("baseline")
+    for other in (
+        ("--baseline", base.root / "cuda-baseline.json"),
+        ("--against", base.root / "build/cuda-report"),
+    ):
+        for name, project in projects.items():
+            assert project.json("check", *other, "--strict")["findings"] == [], name
+        findings = in_double.json("check", *other, status=1)["findings"]
+        assert {f["kind"] for f in findings} == {"fp64"}
+        assert {f["target"] for f in findings} == {"Llama.forward", "Llama.forward (backward)"}
+
+
+def test_torchs_own_trials_are_left_out(fresh):
+    pytest.importorskip("torch")
+    del fresh.env["TRITON_CACHE_DIR"]
+    fresh.write(
+        "use.py",
+        COMPILED.replace("@torch.compile", '@torch.compile(options={"benchmark_fusion": True})'),
+    )
+    record(fresh)
+    cache = Path(fresh.env["TORCHINDUCTOR_CACHE_DIR"])
+    assert any("Placeholder.DESCRIPTIVE_NAME" in path.read_text() for path in cache.rglob("*.py"))
+    for rows in (own_rows(fresh), fresh.json("report", cache)["kernels"]):
+        assert rows and all("_fused" in row["name"] for row in rows)

@@ -63,7 +63,7 @@ def test_a_version_1_baseline_loses_nothing_when_it_is_converted(tmp_path):
 def test_a_version_2_baseline_opens_whole():
     baseline = load_baseline(V2 / "baseline.json")
     assert encode_baseline(baseline) == (V2 / "baseline.json").read_text().replace(
-        '"version": 2', '"version": 3'
+        '"version": 2', '"version": 4'
     )
     section = baseline.section("13.0", "sm_90")
     assert section["empty.cu"] == [] and section["shared.cu"][0].shared_spill_bytes == 15360
