@@ -9,7 +9,8 @@ endif()
 
 install(DIRECTORY csrc DESTINATION cudabuild)
 if(SKBUILD)
-  install(FILES cudabuild/_startup/cudabuild.pth DESTINATION .)
+  install(FILES cudabuild/_startup/cudabuild.pth cudabuild/_startup/cudabuild.start
+                cudabuild/_startup/_cudabuild_start.py DESTINATION .)
 else()
   # In a wheel, scikit-build-core copies the package itself.
   install(DIRECTORY cudabuild DESTINATION . PATTERN __pycache__ EXCLUDE)

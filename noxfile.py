@@ -74,6 +74,19 @@ def matrix(session: nox.Session, row: str) -> None:
 
 
 @nox.session
+def newest_torch(session: nox.Session) -> None:
+    """Operators and hooks under the newest torch and its Triton."""
+    site = ".tools/newest-torch/site-packages"
+    session.install("--no-compile", "--upgrade", "--target", site, "torch")
+    tests = (
+        "tests/arrays",
+        "tests/integrations/jit",
+        "tests/integrations/setuptools/test_pytorch.py",
+    )
+    session.run("scripts/test", *tests, *session.posargs, env={"TORCH_SITE": site}, external=True)
+
+
+@nox.session
 def slow(session: nox.Session) -> None:
     """uv, zig, cuBLAS, build servers, long random walks, and more of CMake's Makefiles."""
     session.run("scripts/tools", external=True)

@@ -1,5 +1,6 @@
 // The Python side of `functions`. It keeps to the stable ABI of Python 3.10.
 #include "instances.h"
+#include "overlap.h"
 
 #include <unistd.h>
 
@@ -40,6 +41,24 @@ PyObject* run(Call& call, const Function& function, Argument* arguments) {
   }
   error_of_the_call(call);  // or the next call would get the blame
   return nullptr;
+}
+
+template <bool Returns>
+PyObject* run_as_operator(Call& call, const Function& function, Argument* arguments) {
+  return require_apart(function, arguments, Returns) ? run(call, function, arguments) : nullptr;
+}
+
+// For an operator that passes copies of its arrays to the function.
+PyObject* check_originals(PyObject* self, PyObject* const* given, Py_ssize_t count, PyObject*) {
+  const Callable& callable = *static_cast<Callable*>(PyCapsule_GetPointer(self, nullptr));
+  Call call(this_thread());
+  Argument arguments[kMostParameters];
+  for (int i = 0; i < count && i < callable.first->count; ++i) {
+    const Parameter& parameter = callable.first->parameters[i];
+    if (parameter.kind != Kind::array || is_left_out(given[i], parameter)) continue;
+    if (!arguments[i].array.take(call, given[i], false, callable.labels[i])) return nullptr;
+  }
+  return require_apart(*callable.first, arguments, false) ? none_result() : nullptr;
 }
 
 // For cudabuild.tune: the GPU and stream of this call, and the memory that it would write.
@@ -136,8 +155,9 @@ PyObject* describe(const Callable& callable) {
     bool takes_gaps = true;
     const Function* each = &first;
     for (int left = callable.instances; left; --left, each = each->next) takes_gaps &= each->parameters[i].array.strided;
-    const Ref entry(Py_BuildValue("(siiii)", kinds[static_cast<int>(parameter.kind)], parameter.length != kNoSequence,
-                                  parameter.is_optional, parameter.array.writable, takes_gaps));
+    // torch's integers are signed, and only a Scalar holds the upper half of uint64_t.
+    const char* kind = parameter.kind == Kind::natural && parameter.bits == 64 ? "Scalar" : kinds[static_cast<int>(parameter.kind)];
+    const Ref entry(Py_BuildValue("(siiii)", kind, parameter.length != kNoSequence, parameter.is_optional, parameter.array.writable, takes_gaps));
     if (!entry || PyList_Append(parameters, entry)) return nullptr;
   }
   return Py_BuildValue("(iO)", first.has_result, static_cast<PyObject*>(parameters));
@@ -162,10 +182,13 @@ PyMethodDef module_methods[] = {
 
 // Adds the callable to the module, and what our own Python code needs of it to `details`.
 bool add(PyObject* module, PyObject* details, Callable& callable) {
-  static PyMethodDef footprint_method = fast_method("footprint", call<footprint>, nullptr);
+  static PyMethodDef others[] = {
+      fast_method("footprint", call<footprint>, nullptr), fast_method("in_place", call<run_as_operator<false>>, nullptr),
+      fast_method("returning", call<run_as_operator<true>>, nullptr), fast_method("check_originals", check_originals, nullptr)};
   const Ref self(PyCapsule_New(&callable, nullptr, nullptr)), module_name(PyModule_GetNameObject(module));
   const Ref function(self && module_name ? PyCFunction_NewEx(&callable.definition, self, module_name) : nullptr);
-  const Ref entry(function ? Py_BuildValue("(NN)", describe(callable), PyCFunction_NewEx(&footprint_method, self, nullptr)) : nullptr);
+  const auto other = [&](int index) { return PyCFunction_NewEx(others + index, self, nullptr); };
+  const Ref entry(function ? Py_BuildValue("(NNNNN)", describe(callable), other(0), other(1), other(2), other(3)) : nullptr);
   return entry && !PyDict_SetItemString(details, callable.name(), entry) && !PyModule_AddObjectRef(module, callable.name(), function);
 }
 
@@ -207,7 +230,7 @@ void take_the_gil_back(_ts* state) {
   }
 }
 
-PyObject* none_result() { Py_RETURN_NONE; }
+PyObject* none_result() { return Py_IncRef(Py_None), Py_None; }  // Py_RETURN_NONE depends on the Python that builds
 PyObject* bool_result(bool value) { return PyBool_FromLong(value); }
 PyObject* integer_result(long long value) { return PyLong_FromLongLong(value); }
 PyObject* natural_result(unsigned long long value) { return PyLong_FromUnsignedLongLong(value); }

@@ -8,6 +8,7 @@ import functools
 import inspect
 import json
 import sys
+import threading
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,9 @@ from torch.autograd import forward_ad
 Function = Callable[..., Any]
 # Shared by all modules, so that a reloaded one finds the operator of its earlier version.
 _registered = vars(sys.modules.setdefault("_cudabuild_operators", types.ModuleType("operators")))
+# Plain functions of any module add the tensors that they read here: see frameworks.py.
+_shared = sys.modules.setdefault("_cudabuild_reads", types.ModuleType("reads"))
+_watched_reads = vars(_shared).setdefault("watched", {})
 _BACKENDS = (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
 _REQUIRED = inspect.Parameter.empty
 
@@ -51,7 +55,8 @@ def as_torch_op(
         raise ValueError(f"{name!r} cannot name an operator\n  fix: write it as mylib::{function}")
     if not outputs and (backward or setup_context):
         raise ValueError(f"{name} writes in place, so it has no backward\n  fix: give it outputs")
-    kernel = _Kernel(name, getattr(module, function), parameters, outputs, backward, setup_context)
+    calls = module._cudabuild_functions[function][2:]
+    kernel = _Kernel(name, calls, parameters, outputs, backward, setup_context)
     if name not in _registered:
         _registered[name] = _Registration(namespace, own_name, kernel)
     elif _registered[name].kernel.schema != kernel.schema:
@@ -59,7 +64,9 @@ def as_torch_op(
             f"{name} is registered as {_registered[name].kernel.schema}, and is now {kernel.schema}"
             "\n  fix: give the operator another name, or restart Python"
         )
-    _registered[name].kernel = kernel
+    if _registered[name].was_traced:  # compiled code and its CUDA graphs hold the earlier one
+        torch.compiler.reset()
+    _registered[name].kernel, _registered[name].was_traced = kernel, False
     return _registered[name].operator
 
 
@@ -67,9 +74,13 @@ def _parameters_of(module: types.ModuleType, function: str) -> list[Parameter]:
     known = module._cudabuild_functions
     if function not in known:
         raise ValueError(f"the module has no function {function!r}\n  fix: name one of {[*known]}")
-    (has_result, fields), _ = known[function]
+    has_result, fields = known[function][0]
     shown = inspect.signature(getattr(module, function)).parameters.values()
-    parameters = [Parameter(p.name, p.default, *f) for p, f in zip(shown, fields, strict=True)]
+    parameters = [
+        # A schema cannot spell a default beyond int64_t.
+        Parameter(p.name, ... if type(p.default) is int and p.default >> 63 > 0 else p.default, *f)
+        for p, f in zip(shown, fields, strict=True)
+    ]
     if has_result or not any(parameter.is_written for parameter in parameters):
         raise TypeError(
             f"{function} cannot be an operator: torch.compile follows only writes to arrays"
@@ -84,14 +95,15 @@ class _Kernel:
     def __init__(
         self,
         name: str,
-        function: Function,
+        calls: Sequence[Function],
         parameters: Sequence[Parameter],
         outputs: Function | None,
         backward: Function | None,
         setup_context: Function | None,
     ) -> None:
-        self.name, self.function, self.outputs = name, function, outputs
-        self.backward, self.setup_context = backward, setup_context
+        in_place, returning, self.check_originals = calls
+        self.name, self.function, self.outputs = name, returning if outputs else in_place, outputs
+        self.backward, self.setup_context = backward, setup_context and _by_keyword(setup_context)
         taken = [p for p in parameters if not (outputs and p.is_written)]
         self.results = [i for i, p in enumerate(parameters) if outputs and p.is_written]
         self.dense = [i for i, p in enumerate(taken) if p.type == "Tensor" and not p.takes_gaps]
@@ -110,9 +122,12 @@ class _Kernel:
     def run(self, given: tuple[Any, ...], *, is_fake: bool = False) -> Any:
         # The dispatcher leaves out the last arguments where they equal their defaults.
         arguments = [*given, *self.defaults[len(given) :]]
+        has_copies = False
         for i in self.dense:
-            if arguments[i] is not None:
-                arguments[i] = arguments[i].contiguous()
+            if (tensor := arguments[i]) is not None and not tensor.is_contiguous():
+                has_copies = True
+        if has_copies:
+            self._copy_those_with_gaps(arguments, is_fake)
         made = self.outputs(*arguments) if self.outputs else None
         results = () if made is None else (made,) if isinstance(made, torch.Tensor) else tuple(made)
         if len(results) != len(self.results):
@@ -123,10 +138,33 @@ class _Kernel:
             for i, result in zip(self.results, results, strict=False):
                 arguments.insert(i, result)
             self.function(*arguments)
-            for i in self.written:
+            for i in self.written if has_copies else ():
                 if i < len(given) and arguments[i] is not given[i]:
                     given[i].copy_(arguments[i])
         return results[0] if len(results) == 1 else results or None
+
+    def _copy_those_with_gaps(self, arguments: list[Any], is_fake: bool) -> None:
+        """An array that is given twice has one copy."""
+        if self.written and not is_fake:
+            self.check_originals(*arguments)
+        copies: dict[object, Any] = {}
+        for i in (i for i in self.dense if arguments[i] is not None):
+            tensor = arguments[i]
+            view = (
+                i if is_fake else (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+            )
+            if view not in copies or tensor.is_neg() or tensor.is_conj():
+                copies[view] = tensor.contiguous()
+            arguments[i] = copies[view]
+
+
+def _by_keyword(setup_context: Function) -> Function:
+    """torch passes these by name. One that calls them otherwise gets them in order."""
+    try:
+        inspect.signature(setup_context).bind(ctx=None, inputs=None, output=None)
+    except TypeError:
+        return lambda ctx, inputs, output: setup_context(ctx, inputs, output)
+    return setup_context
 
 
 def _in_schema(parameter: Parameter, position: int, *, has_default: bool) -> str:
@@ -139,16 +177,25 @@ def _in_schema(parameter: Parameter, position: int, *, has_default: bool) -> str
 
 class _Registration:
     def __init__(self, namespace: str, name: str, kernel: _Kernel) -> None:
-        self.kernel, self._is_plain = kernel, {}
+        self.kernel, self.was_traced, self._is_plain = kernel, False, {}
+        self._may_be_cached = bool(kernel.outputs)
         self._library = library = torch.library.Library(namespace, "FRAGMENT")
         library.define(name + kernel.schema, tags=(torch.Tag.pt2_compliant_tag,))
         self.operator = getattr(getattr(torch.ops, namespace), name).default
         library.impl(name, lambda *given: self.kernel.run(given), "CompositeExplicitAutograd")
         library.impl(name, self._under_autograd, "Autograd", with_keyset=True)
-        fake = lambda *given: self.kernel.run(given, is_fake=True)  # noqa: E731
-        torch.library.register_fake(kernel.name, fake, lib=library)
+        if kernel.written:
+            library.impl(name, self._raising_versions, "ADInplaceOrView", with_keyset=True)
+        torch.library.register_fake(kernel.name, self._fake, lib=library)
         steps = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
         self._differentiable = type(f"{namespace}_{name}", (torch.autograd.Function,), steps)
+
+    def _fake(self, *given: Any) -> Any:
+        if self._may_be_cached:
+            self._may_be_cached = False
+            _keep_out_of_autograds_cache(self.operator)
+        self.was_traced = True
+        return self.kernel.run(given, is_fake=True)
 
     def _under_autograd(self, keys: Any, *given: Any) -> Any:
         is_recorded = torch.is_grad_enabled() and any(map(_requires_grad, given))
@@ -159,31 +206,91 @@ class _Registration:
                     "\n  fix: call it under torch.no_grad(), or give it outputs and a backward"
                 )
             return self._differentiable.apply(*given, *self.kernel.defaults[len(given) :])
-        # With nothing between us and the backend, a second trip through the dispatcher is saved.
-        if (number := keys.raw_repr()) not in self._is_plain:
-            below = keys & torch._C._after_autograd_keyset
-            self._is_plain[number] = below.highestPriorityTypeId() in _BACKENDS
-        if self._is_plain[number]:
+        if self._goes_straight_to_a_backend(keys):
             return self.kernel.run(given)
         with torch._C._AutoDispatchBelowAutograd():
             return self.operator(*given)
+
+    def _raising_versions(self, keys: Any, *given: Any) -> Any:
+        """Below a mode or a subclass, the function may see another tensor than the caller's."""
+        if self._goes_straight_to_a_backend(keys):
+            return self.kernel.run(given)
+        for tensor in (given[i] for i in self.kernel.written if i < len(given)):
+            if tensor is not None and not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+        return self.operator.redispatch(keys & torch._C._after_ADInplaceOrView_keyset, *given)
+
+    def _goes_straight_to_a_backend(self, keys: Any) -> bool:
+        """Then a second trip through the dispatcher is saved."""
+        if (is_plain := self._is_plain.get(number := keys.raw_repr())) is None:
+            below = keys & torch._C._after_ADInplaceOrView_keyset
+            is_plain = self._is_plain[number] = below.highestPriorityTypeId() in _BACKENDS
+        return is_plain
 
     def _forward(self, ctx: Any, *given: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             output = self.operator(*given)
         ctx._cudabuild_kernel = kernel = self.kernel
         if kernel.setup_context:
-            kernel.setup_context(ctx, given, output)
+            kernel.setup_context(ctx=ctx, inputs=given, output=output)
         return output
 
     def _backward(self, ctx: Any, *gradients: Any) -> Any:
         if not (kernel := ctx._cudabuild_kernel).backward:
             raise RuntimeError(f"{kernel.name} has no backward\n  fix: give as_torch_op one")
-        found = kernel.backward(ctx, *gradients)
+        found, reads = _noting_reads(kernel.backward, ctx, gradients)
         found = found if isinstance(found, tuple) else (found,)
+        if reads:
+            found = tuple(g if g is None else _Opaque.apply(kernel.name, g, *reads) for g in found)
         # As with torch's own, it may leave out the last arguments where they need no gradient.
         needs = ctx.needs_input_grad[len(found) :]
         return found if any(needs) else (*found, *[None] * len(needs))
+
+
+def _noting_reads(backward: Function, ctx: Any, gradients: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """With the tensors that require grad and that a plain function read, under create_graph."""
+    if not torch.is_grad_enabled():
+        return backward(ctx, *gradients), []
+    thread = threading.get_ident()
+    outer, _watched_reads[thread] = _watched_reads.get(thread), (reads := [])
+    try:
+        return backward(ctx, *gradients), reads
+    finally:
+        del _watched_reads[thread]
+        _watched_reads.update({} if outer is None else {thread: outer})
+
+
+class _Opaque(torch.autograd.Function):
+    """A gradient that depends on tensors in a way that autograd did not see."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, gradient: Any, *_: Any) -> Any:
+        ctx.operator = name
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, _: Any) -> Any:
+        raise RuntimeError(
+            f"the backward of {ctx.operator} calls a plain function, so it has no second derivative"
+            "\n  fix: make that function an operator too, with a backward of its own"
+        )
+
+
+def _keep_out_of_autograds_cache(operator: Any) -> None:
+    """torch.compile keeps a traced backward on disk by the operator's name, and misses an edit.
+
+    Inductor's own cache goes by the traced graphs, so the kernels are still reused.
+    """
+    from torch._functorch._aot_autograd import autograd_cache
+
+    check = autograd_cache.check_node_safe
+
+    def checking(node: Any) -> None:
+        if node.target is operator or node.target is operator.overloadpacket:
+            raise autograd_cache.BypassAOTAutogradCache(f"the backward of {operator} may change")
+        check(node)
+
+    autograd_cache.check_node_safe = checking
 
 
 def _requires_grad(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """Python runs this at its start where cudabuild has put this folder on PYTHONPATH.
 
-Under `cudabuild run`, cudabuild.pth runs it too, since a command may set PYTHONPATH anew.
+Under `cudabuild run`, _cudabuild_start.py runs it too, since a command may set PYTHONPATH anew.
 
 That Python may be another version and have no cudabuild, so this imports nothing of ours.
 """

@@ -23,6 +23,7 @@ class SavedLaunch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tuned_for: str = ""
     config: dict[str, Any] = {}  # the autotuner's share of the constants and options
     chosen_on: list[int] = []  # compute capabilities
+    code: dict[int, str] = {}  # a hash of what ran on each, and of its compiler's version
     arguments: dict[str, Any]  # only the compiler's own hook reads these
 
 
@@ -34,6 +35,7 @@ class SavedKernel(Struct, frozen=True, kw_only=True, omit_defaults=True):
     parameters: str = ""  # the launches fit only while these stay the same
     tuner: str | None = None  # the name by which the module holds its autotuner
     configs: list[dict[str, Any]] = []
+    inputs: dict[str, str] = {}  # while these files stay the same, so must the launches' code
     saved_on: list[int]
     launches: list[SavedLaunch]
 

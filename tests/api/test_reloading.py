@@ -86,6 +86,16 @@ def test_a_sweep_gives_each_module_also_from_the_cache(project, load, monkeypatc
     assert sweep() == [1, 2]
 
 
+def test_a_cached_load_sees_the_settings_of_a_named_root(project, monkeypatch):
+    monkeypatch.setattr("cudabuild.api.loading.cached_load._CLOCK_TICK_NS", -(10**12))
+    monkeypatch.setenv("CUDABUILD_ROOT", str(project.root.parent / "root"))
+    source = project.write("k.cpp", "int value() { return V; }")
+    for value in (1, 2):
+        project.write("../root/pyproject.toml", f'[tool.cudabuild]\ncxx-flags = ["-DV={value}"]')
+        module = cudabuild.load("m", source, functions=["value"])
+        assert module.value() == value
+
+
 def test_inline_data_of_a_rebuilt_archive(project, load):
     for n in (1, 2):
         code = f'inline int table[] = {{{n}}}; extern "C" int value() {{ return table[0]; }}'

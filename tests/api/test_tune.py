@@ -53,7 +53,7 @@ def test_each_variant_is_a_row_with_its_own_figures_time_or_error(project, monke
     assert slow.seconds >= 0.02 and fast.seconds >= 0.002 and fast.spread >= 0
     assert (throws.error, wrong.error) == ("cannot launch", "it fails the check")
     assert "<step>(8)" in broken.error and "seven is unlucky" in broken.error
-    assert (memory.tolist(), seen) == ([0, 1, 2, 3], [1, 2, 2, 1])
+    assert (memory.tolist(), seen) == ([0, 1, 2, 3], [1, 2, 2, 2, 2, 2, 2, 1])
     for variant in (slow, fast):
         assert figures(variant) == plain(project, **variant.config)
     assert slow.kernels[0].name == "k(float*, int)" and slow.kernels[0].spill_store_bytes > 0
@@ -68,6 +68,42 @@ def test_each_variant_is_a_row_with_its_own_figures_time_or_error(project, monke
     assert lines[1].split()[0] == "4" and "seven is unlucky" in lines[5]
     assert "&lt;step&gt;" in tuned._repr_html_()
     assert not (project.root / "build").exists()
+
+
+def test_a_variant_that_is_right_only_at_first_cannot_win(project):
+    source = """#include <cudabuild/array.h>
+        void f(cudabuild::host_array<float> y) { static int runs; if (++runs <= RIGHT) y[0] = 2; }"""
+    y = np.zeros(1, "f")
+    tuned = cudabuild.tune(
+        source, "f", {"RIGHT": [1, 2, 10**9]}, args=(y,), check=lambda: y[0] == 2, archs=["80"]
+    )
+    assert [variant.error for variant in tuned.variants] == [
+        "it fails the check on its second run",
+        "it fails the check on its last timed run",
+        None,
+    ]
+
+
+def test_switches_and_options_are_swept_and_a_bad_one_is_named(project):
+    path = project.write(
+        "k.cu", "__global__ void k(float* p) { *p = powf(*p, p[1]); }\nvoid f() {}"
+    )
+    parameters = {"-use_fast_math": [False, True], "-fmad": [True], "-prec-div": [True, "maybe"]}
+    tuned = cudabuild.tune(path, "f", parameters, archs=["80"])
+    exact, _, fast, _ = tuned.variants
+    assert exact.kernels[0].code_bytes > 2 * fast.kernels[0].code_bytes
+    assert figures(fast) == [
+        r[2:5] for r in project.plain_figures("k.cu", "-arch=sm_80", "-use_fast_math")
+    ]
+    assert "nvcc fatal" in str(tuned).splitlines()[3]
+
+
+@pytest.mark.slow
+def test_a_host_array_of_4_gib_is_restored(project):
+    x = np.zeros(2**30, "f")
+    source = "#include <cudabuild/array.h>\nvoid f(cudabuild::host_array<float> x) { x[x.size() - 1] += BY; }"
+    tuned = cudabuild.tune(source, "f", {"BY": [1]}, args=(x,), archs=["80"])
+    assert tuned.best and x[-1] == 0
 
 
 def test_a_macro_that_a_header_reads_reaches_it(project):

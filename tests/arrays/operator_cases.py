@@ -1,10 +1,15 @@
 """Run by test_functions.py in a Python that has torch: operator_cases.py MODULE_FILE."""
 
+import contextlib
+import functools
 import importlib.util
+import random
 import re
 import sys
 
 import torch
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.flop_counter import FlopCounterMode
 
 sys.modules["cudabuild"] = None  # a module must not need it
 spec = importlib.util.spec_from_file_location("kit", sys.argv[1])
@@ -87,6 +92,83 @@ with torch.autograd.forward_ad.dual_level():
 saved = (leaf * out).sum()
 into(x, out)
 refuses(saved.backward, "modified by an inplace operation")
+
+
+# Nor the second derivative, where a backward calls a plain function.
+def opaque_gradient(ctx, grad):
+    kit.add(ctx.saved_tensors[0], twice := torch.zeros_like(grad))
+    return grad * 2 * twice, None
+
+
+def keep_the_input(*, output, inputs, ctx):
+    ctx.save_for_backward(inputs[0])
+
+
+like = lambda x, by: torch.empty_like(x)  # noqa: E731
+opaque = kit.as_torch_op(
+    "scale", "demo::opaque", outputs=like, backward=opaque_gradient, setup_context=keep_the_input
+)
+(first,) = torch.autograd.grad(opaque(leaf).sum(), leaf, create_graph=True)
+assert torch.equal(first, 2 * x)
+refuses(lambda: torch.autograd.grad(first.sum() + leaf.sum(), leaf), "no second derivative")
+assert torch.autograd.gradgradcheck(split, (leaf, 3.0))
+
+# Written memory is new, or apart from all else, or the very array that is read.
+add, bump = kit.as_torch_op("add", "demo::add"), kit.as_torch_op("bump", "demo::bump")
+aliasing = kit.as_torch_op("scale", "demo::aliasing", outputs=lambda x, by: x.double())
+twins = kit.as_torch_op("split", "demo::twins", outputs=lambda x, *_: (torch.empty_like(x),) * 2)
+refuses(lambda: aliasing(x), "shares memory")
+refuses(lambda: twins(x), "shares memory")
+refuses(lambda: bump(out[:, 1:], out[:, :-1]), "shares memory")
+for both in (torch.zeros(2).double(), torch.zeros(4).double()[::2]):
+    bump(both, both[:])
+    assert both.tolist() == [11, 11]
+chance, memory = random.Random(0), torch.zeros(99, dtype=torch.double)
+outcomes = set()
+for _ in range(500):
+    shape = chance.choices([1, 2, 3], k=chance.randint(1, 3))
+    views = [
+        (shape, chance.choices([0, 1, 2, 3, 6, 9], k=len(shape)), chance.randrange(4)) for _ in "xy"
+    ]
+    read, written = (torch.arange(99).as_strided(*view).flatten().tolist() for view in views)
+    is_sound = len(set(written)) == len(written) and (
+        read == written or set(read).isdisjoint(written)
+    )
+    call = functools.partial(add, *(memory.as_strided(*view) for view in views))
+    call() if is_sound else refuses(call, "shares? memory")
+    outcomes.add(is_sound)
+assert outcomes == {True, False}
+
+# A write below a mode or to a subclass raises the version too.
+for mode, wrap in [
+    (FlopCounterMode(display=False), lambda t: t),
+    (contextlib.nullcontext(), lambda t: TwoTensor(t, t.clone())),
+]:
+    weight, written = wrap(x.clone()).requires_grad_(), wrap(x.clone())
+    saved = (weight * written).sum()
+    with mode:
+        into(wrap(x), written)
+    refuses(saved.backward, "modified by an inplace operation")
+
+seeded, one = kit.as_torch_op("seeded", "demo::seeded"), torch.zeros(1).double()
+for seed in [(), (7 << 32,), (2**63 + (5 << 32),)][: 3 if torch.__version__ >= "2.9" else 2]:
+    seeded(one, *seed)
+    assert one.item() == (seed[0] if seed else 2**64 - 1) >> 32
+refuses(lambda: seeded(one, -1), "range of uint64")
+
+if hasattr(torch.library, "register_autocast"):
+    torch.library.register_autocast(scale, "cpu", torch.float16)
+    with torch.autocast("cpu", torch.float16):
+        assert scale(x.float()).dtype == torch.float16
+
+# Neither compiled code nor the cache on disk keeps the backward of an earlier registration.
+compiled = torch.compile(lambda x: torch.ops.demo.edited(x, 2.0), fullgraph=True)
+for factor in (2.0, 3.0):
+    backward = lambda ctx, grad, factor=factor: (scale(grad, factor), None)  # noqa: E731
+    kit.as_torch_op("scale", "demo::edited", outputs=like, backward=backward)
+    vector = torch.ones(3, dtype=torch.double, requires_grad=True)
+    compiled(vector).backward(torch.ones_like(vector))
+    assert vector.grad.tolist() == [factor] * 3
 
 refuses(lambda: kit.as_torch_op("at", "demo::at"), "make it return void")
 refuses(lambda: kit.as_torch_op("nope", "demo::nope"), "has no function")

@@ -18,7 +18,7 @@ FUNCTIONS = [
     *("scale<float>", "scale<double>", "scale<__half>", "scale<std::complex<float>>"),
     *("first_byte<__nv_fp8_e4m3>", "first_byte<__nv_fp8_e5m2>"),
     *("at", "rows", "lengths", "ops::mix", "nap", "small=tile<8>", "large=tile<64>", "made_by_macro"),
-    *("split<float>", "split<double>", "gather"),
+    *("split<float>", "split<double>", "gather", "add", "bump", "seeded"),
 ]  # fmt: skip
 
 
@@ -112,8 +112,9 @@ def test_another_thread_runs_during_a_call(module):
 
 
 def test_operators_on_host_tensors(module, project):
+    cases, cache = DATA.parent / "arrays/operator_cases.py", project.root / "inductor"
     with_torch(project).run(
-        sys.executable, DATA.parent / "arrays/operator_cases.py", module.__file__, saying="all hold"
+        sys.executable, cases, module.__file__, saying="all hold", TORCHINDUCTOR_CACHE_DIR=cache
     )
 
 

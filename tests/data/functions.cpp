@@ -24,6 +24,14 @@ void split(host_array<T> low, host_array<const T> in, host_array<T> high, double
   for (int64_t i = 0; i < in.size(); ++i) low[i] = in[i] * by + (bias ? (*bias)[i] : 0), high[i] = in[i] * in[i];
 }
 
+void add(cudabuild::strided_host_array<const double> x, cudabuild::strided_host_array<double> y) {
+  for (int64_t i = 0; i < y.size(); ++i) y[i] += x[i];
+}
+void bump(host_array<double> a, host_array<double> b) {
+  for (int64_t i = 0; i < a.size(); ++i) a[i] += 1, b[i] += 10;
+}
+void seeded(host_array<double> x, uint64_t seed = 18446744073709551615u) { x[0] = seed >> 32; }
+
 template <class T>
 float first_byte(host_array<const T> x) { return float(x[0]); }
 

@@ -24,7 +24,10 @@ def test_the_wheel_is_pure_and_whole(wheelhouse):
         for path in (REPOSITORY / folder).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    assert shipped == {*expected, "cudabuild.pth"} and "cudabuild/py.typed" in shipped
+    assert (
+        shipped == {*expected, "cudabuild.pth", "cudabuild.start", "_cudabuild_start.py"}
+        and "cudabuild/py.typed" in shipped
+    )
 
 
 def test_the_public_names_are_documented():

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import compiled_sources, engine, run_paths, tool
+from support import REPOSITORY, compiled_sources, engine, run_paths, tool
 from support.cmake import HEAD, build, configure
 from support.layouts import setup_py
 
@@ -83,6 +83,44 @@ def test_an_abi3_wheel_imports_in_another_python(project):
     other = tool("python", ".tools/python310/bin")
     code = "import pkg._core as c; print(hex(c.api))"
     assert project.run(other, "-c", code, cwd="installed") == "0x30a\n"
+
+
+def test_an_abi3_module_from_a_newer_python_keeps_the_older_ones_singletons(project):
+    """It is built in place, where the module of an earlier build would hide it."""
+    newer, older = (tool("python", f".tools/python{version}/bin") for version in (312, 310))
+    project.write(
+        "k.cpp",
+        """
+        #include <Python.h>
+        void nothing() {}
+        static PyObject* none() { Py_RETURN_NONE; }
+        static PyObject* is_less(int a, int b) { Py_RETURN_RICHCOMPARE(a, b, Py_LT); }
+        void own_code() { Py_DecRef(none()), Py_DecRef(is_less(0, 1)), Py_DecRef(is_less(1, 0)); }
+        """,
+    )
+    project.write(
+        "setup.py",
+        """
+        from cudabuild import BuildExt, CudaExtension
+        from setuptools import setup
+        core = CudaExtension("core", ["k.cpp"], functions=["nothing", "own_code"], py_limited_api="3.10")
+        setup(name="p", packages=[], ext_modules=[core], cmdclass={"build_ext": BuildExt})
+        """,
+    )
+    project.write("core.cpython-310-x86_64-linux-gnu.so", "an earlier build")
+    project.run(
+        newer, "setup.py", "build_ext", "--inplace", PYTHONPATH=REPOSITORY, CUDABUILD_ARCHS=80
+    )
+    code = """if True:
+        import core, sys
+        def counts():
+            for _ in range(100):
+                core.nothing(), core.own_code()
+            return [sys.getrefcount(each) for each in (None, True, False)]
+        counts()
+        print(counts() == counts())
+    """
+    assert project.run(older, "-c", code) == "True\n"
 
 
 @pytest.mark.parametrize(

@@ -195,3 +195,28 @@ def test_torchs_own_trials_are_left_out(fresh):
     assert any("Placeholder.DESCRIPTIVE_NAME" in path.read_text() for path in cache.rglob("*.py"))
     for rows in (own_rows(fresh), fresh.json("report", cache)["kernels"]):
         assert rows and all("_fused" in row["name"] for row in rows)
+
+
+@pytest.mark.parametrize("route", ["cpp_wrapper", "AOTInductor"])
+def test_kernels_that_cpp_launches(fresh, route):
+    pytest.importorskip("torch")
+    compiling = {
+        "cpp_wrapper": 'torch.compile(Block(), options={"cpp_wrapper": True})(x)',
+        "AOTInductor": "torch._inductor.aoti_compile_and_package(torch.export.export(Block(), (x,)))",
+    }
+    fresh.write(
+        "use.py",
+        f"""
+        import torch
+        class Block(torch.nn.Module):
+            def forward(self, x):
+                return torch.softmax(x.double().exp(), -1)
+        x = torch.randn(256, 1024, device="cuda")
+        {compiling[route]}
+        """,
+    )
+    fresh.settings('[[tool.cudabuild.limits]]\nkernel = "*"\nforbid = ["fp64"]')
+    for _ in ("cold", "warm")[: 2 if route == "cpp_wrapper" else 1]:
+        record(fresh)
+        assert {row["source"] for row in own_rows(fresh)} == {"use.py"}
+        fresh.cudabuild("check", "--no-baseline", status=1, saying="double precision")

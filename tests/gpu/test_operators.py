@@ -134,3 +134,34 @@ def test_a_variant_that_breaks_cuda_says_so_for_the_rest(project):
     )
     said = project.run(sys.executable, "-c", f"import cudabuild, torch; print({sweep})")
     assert " us " in said and "illegal memory access" in said and "not run" in said
+
+
+def test_a_variant_on_another_stream_cannot_win():
+    source = """#include <cudabuild/array.h>
+        __global__ void k(float* x) { for (int i = 0; i < STEPS; ++i) x[0] = sinf(x[0]) + 1; }
+        void f(cudabuild::array<float> x) {
+          static cudaStream_t own;
+          if (!own) cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking);
+          const cudaStream_t streams[] = {cudabuild::stream(), nullptr, own};
+          k<<<1, 1, 0, streams[STREAM]>>>(x.data());
+        }"""
+    x = torch.zeros(1, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tuned = cudabuild.tune(source, "f", {"STREAM": [0, 1, 2], "STEPS": [1, 5000]}, args=(x,))
+    named = [tuple(v.config.values()) for v in tuned.variants if "another stream" in str(v.error)]
+    # A kernel on a private stream shows only if it outlasts the call.
+    assert set(named) - {(2, 1)} == {(1, 1), (1, 5000), (2, 5000)}, tuned
+    assert not tuned.variants[0].error and not tuned.variants[1].error
+
+
+def test_a_compiled_cuda_graph_runs_the_code_that_was_registered_last():
+    doubling = cudabuild.load_inline(
+        SOURCE.replace("* by)", "* by * 2)"), functions=["scale<float>"]
+    )
+    single = cudabuild.load_inline(SOURCE, functions=["scale<float>"])
+    compiled = torch.compile(lambda x: torch.ops.on_gpu.edited(x, 3.0) + 1, mode="reduce-overhead")
+    for version, expected in ((single, 4), (doubling, 7)):
+        version.as_torch_op("scale", "on_gpu::edited", outputs=lambda x, by: torch.empty_like(x))
+        for _ in range(4):
+            assert compiled(torch.ones(2, 8, device="cuda")).unique().tolist() == [expected]

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from support import REPOSITORY, tool
 
-SITE = REPOSITORY / ".tools/torch/site-packages"
+SITE = REPOSITORY / os.environ.get("TORCH_SITE", ".tools/torch/site-packages")
 
 
 def with_torch(project):

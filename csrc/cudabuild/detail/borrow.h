@@ -22,6 +22,13 @@ class Borrowed {
 
   bool is_taken() const { return object_ != nullptr; }
   dlpack::Type type() const { return tensor_.type; }
+  const dlpack::Tensor& tensor() const { return tensor_; }
+  const char* label() const { return label_; }
+  char* first() const { return static_cast<char*>(tensor_.data) + tensor_.byte_offset; }
+  bool has_gaps() const {
+    int64_t step = 0;
+    return axis_with_gaps(step) >= 0;
+  }
 
   // Fails only for an array that no function could take. Errors start with `label`.
   bool take(Call& call, _object* object, bool may_write, const char* label) {
@@ -53,8 +60,7 @@ class Borrowed {
     if (wanted.rank == kAnyRank ? tensor_.rank > kMostAxes : tensor_.rank != wanted.rank) return Misfit::rank;
     if (wanted.writable && is_read_only_) return Misfit::read_only;
     if (wanted.writable && is_copy_) return Misfit::copy;
-    int64_t step = 0;
-    return wanted.strided || axis_with_gaps(step) < 0 ? Misfit::none : Misfit::gaps;
+    return wanted.strided || !has_gaps() ? Misfit::none : Misfit::gaps;
   }
 
   // Sets the error for an array that has a misfit.
@@ -89,7 +95,11 @@ class Borrowed {
 
   // Autograd cannot know the derivative of a write, so its gradients would be wrong.
   bool require_safe(const Wanted& wanted) const {
-    if (!wanted.writable || !is_torch_) return true;
+    if (!is_torch_) return true;
+    if (!wanted.writable) {
+      static _object* const watched = from_frameworks("WATCHED_READS");
+      return !PyDict_Size(watched) || call_python(from_frameworks("note_read"), object_);
+    }
     if (torch_) {
       if (!torch_->is_recorded_by_autograd(object_)) return true;
     } else {
@@ -104,8 +114,7 @@ class Borrowed {
   template <class View>
   View use() {
     is_used_ = true, is_written_ = View::wanted().writable;
-    void* first = static_cast<char*>(tensor_.data) + tensor_.byte_offset;
-    View view(static_cast<typename View::value_type*>(first), tensor_.rank, tensor_.shape, tensor_.strides);
+    View view(static_cast<typename View::value_type*>(static_cast<void*>(first())), tensor_.rank, tensor_.shape, tensor_.strides);
     view.set_label(label_);
     return view;
   }
@@ -123,7 +132,7 @@ class Borrowed {
       (reach < 0 ? low : high) += reach;
     }
     const int width = tensor_.type.bits / 8;
-    return {static_cast<char*>(tensor_.data) + tensor_.byte_offset + low * width, step ? (high - low + 1) * width : 0};
+    return {first() + low * width, step ? (high - low + 1) * width : 0};
   }
 
  private:

@@ -25,6 +25,7 @@ void* PyCapsule_GetPointer(_object*, const char*);
 _object* PyCapsule_New(void*, const char*, void (*)(_object*));
 int PyDict_DelItem(_object*, _object*);
 int PyDict_SetItem(_object*, _object*, _object*);
+ssize_t PyDict_Size(_object*);
 _frame* PyEval_GetFrame();
 void PyEval_RestoreThread(_ts*);
 _ts* PyEval_SaveThread();

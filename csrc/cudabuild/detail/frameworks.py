@@ -5,12 +5,18 @@ this code, and needs no cudabuild to run. It must work on Python 3.10.
 """
 
 import sys
+import threading
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 # For frameworks.h, which would otherwise make these for each array.
 EXPORT, DEVICE = sys.intern("__dlpack__"), sys.intern("__dlpack_device__")
 STREAM, MAX_VERSION, COPY, VERSION, FALSE = "stream", "max_version", "copy", (1, 0), False
+
+# By thread, while an operator's backward must be differentiable: see operators.py.
+_shared = sys.modules.setdefault("_cudabuild_reads", types.ModuleType("reads"))
+WATCHED_READS: dict[int, list[Any]] = vars(_shared).setdefault("watched", {})
 
 _FIX = "make the function an operator, with its module's as_torch_op or torch.library.custom_op"
 
@@ -142,6 +148,13 @@ def is_recorded_by_autograd(tensor: Any) -> bool:
     torch = sys.modules["torch"]
     with torch._C.DisableTorchFunction():
         return torch.is_grad_enabled() and tensor.requires_grad
+
+
+@_never_compiled
+def note_read(tensor: Any) -> None:
+    reads = WATCHED_READS.get(threading.get_ident())
+    if reads is not None and is_recorded_by_autograd(tensor):
+        reads.append(tensor)
 
 
 @_never_compiled

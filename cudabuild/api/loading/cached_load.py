@@ -104,7 +104,10 @@ class CachedLoad:
 
 def _what_chooses_tools_and_settings() -> list[str]:
     here = Path.cwd()
-    roots = [f"{folder}/pyproject.toml" for folder in (here, *here.parents)]
+    folders = [here, *here.parents, *filter(None, [os.environ.get("CUDABUILD_ROOT")])]
+    roots = [os.path.abspath(f"{folder}/pyproject.toml") for folder in folders]
+    # A new repository is a new root. One that exists changes with every git command.
+    roots += [mark for folder in folders if not os.path.exists(mark := f"{folder}/.git")]
     packages = [p if p.endswith("-packages") else f"{p or here}/nvidia" for p in sys.path]
     return [*roots, *packages, *os.get_exec_path(), str(PACKAGE / "__init__.py"), "/dev/nvidiactl"]
 

@@ -19,6 +19,7 @@ from cudabuild.api.tuning import batching
 from cudabuild.api.tuning.results import Value, Variant
 from cudabuild.engine import capacity
 from cudabuild.engine.exposed import entry_of
+from cudabuild.flags.options import NVCC
 from cudabuild.settings.config import Config
 
 # CUB adds this to every file that includes it.
@@ -112,7 +113,7 @@ class VariantBuilder:
 
     def _alone(self, number: int, variant: Variant) -> None:
         config, extension = variant.config, self._request.extension
-        flags = [f"{name}={_text(value)}" for name, value in config.items() if name[0] == "-"]
+        flags = [f for name, value in config.items() if name[0] == "-" for f in _flags(name, value)]
         macros = "".join(f"#undef {n}\n#define {n} {v}\n" for n, v in _macros(variant).items())
         # A folder of its own, or each would wait for the others.
         request = self._with(
@@ -136,6 +137,16 @@ class VariantBuilder:
 
 def _macros(variant: Variant) -> dict[str, str]:
     return {name: _text(value) for name, value in variant.config.items() if name[0] != "-"}
+
+
+def _flags(option: str, value: Value) -> list[str]:
+    """A switch is there or not, and an option such as -ftz takes the words true and false."""
+    known = NVCC.get(option)
+    if (known and not known.takes_value and value in (0, 1)) or (
+        not known and isinstance(value, bool)
+    ):
+        return [option] if value else []
+    return [f"{option}={str(value).lower() if isinstance(value, bool) else value}"]
 
 
 def _text(value: Value) -> str:

@@ -1,13 +1,14 @@
 """The few calls of NVIDIA's driver that timing needs, so that it works with any array library."""
 
 import contextlib
+import copy
 import ctypes
 from collections.abc import Iterator
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 
 from cudabuild._util.errors import CudabuildError
 
-_L2_CACHE_SIZE = 38
+_L2_CACHE_SIZE, _LEGACY_STREAM = 38, 1
 
 
 class DriverError(CudabuildError):
@@ -57,6 +58,21 @@ class Stream:
         milliseconds = c_float()
         self._call("cuEventElapsedTime", byref(milliseconds), start, end)
         return milliseconds.value / 1000
+
+    def has_reached(self, event: c_void_p) -> bool:
+        return not self._library.cuEventQuery(event)
+
+    def default_stream(self) -> "Stream | None":
+        """The one that a launch with no stream goes to, unless that is this one."""
+        if self._stream.value in (None, _LEGACY_STREAM):
+            return None
+        other = copy.copy(self)
+        other._stream = c_void_p(_LEGACY_STREAM)
+        return other
+
+    def finish(self) -> None:
+        """Wait for this stream alone."""
+        self._call("cuStreamSynchronize", self._stream)
 
     def wait(self) -> None:
         """For the whole GPU, since the arrays may come from libraries with other streams."""

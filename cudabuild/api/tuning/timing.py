@@ -14,6 +14,8 @@ from cudabuild.api.tuning.results import Variant
 
 _WARM_UP_SECONDS, _TIMED_SECONDS = 0.025, 0.1
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
+_PROBES, _LATE_SECONDS, _SHORTEST_KERNEL_SECONDS = 3, 30e-6, 1e-6
+_OTHER_STREAM = "it works on another stream than the caller's: launch on cudabuild::stream()"
 _FLUSHED_CACHES = 5  # the L2 cache replaces its lines at random
 
 
@@ -23,14 +25,18 @@ class Footprint(NamedTuple):
     written: list[tuple[int, int, bool]]  # address, bytes, and whether it is on the host
 
 
+class _Disqualified(Exception):
+    """Its text is the variant's error."""
+
+
 class _Bench:
     def __init__(self, footprint: Footprint, gpu: Stream | None) -> None:
         self._gpu, self._events = gpu, [gpu.new_event() for _ in range(2 * _MOST_RUNS) if gpu]
         written = [span for span in footprint.written if span[1]]
-        self._on_host = [(at, ctypes.string_at(at, size)) for at, size, host in written if host]
+        self.wait()  # a copy into a host array may be under way
+        self._on_host = [(at, _copy_of(at, size)) for at, size, host in written if host]
         self._on_gpu = [(at, gpu.allocate(n), n) for at, n, host in written if gpu and not host]
         if gpu:
-            gpu.wait()
             self._flush = gpu.allocate(size := _FLUSHED_CACHES * gpu.l2_bytes), size
             for address, copy, size in self._on_gpu:
                 gpu.copy(copy, address, size)
@@ -55,6 +61,41 @@ class _Bench:
         self._runs(call, min(int(_WARM_UP_SECONDS / each), _MOST_RUNS))
         return self._runs(call, min(max(int(_TIMED_SECONDS / each), _FEWEST_RUNS), _MOST_RUNS))
 
+    def leaves_its_stream(self, call: Callable[[], object]) -> bool:
+        """Events on the caller's stream would miss that work, and so would the caller's next."""
+        if not (gpu := self._gpu):
+            return False
+        if min(self._wait_for_other_streams(gpu, call) for _ in range(_PROBES)) > _LATE_SECONDS:
+            return True
+        if not (default := gpu.default_stream()):
+            return False
+        idle, busy = (
+            min(self._work_on(default, each) for _ in range(_PROBES)) for each in (bool, call)
+        )
+        return busy > idle + _SHORTEST_KERNEL_SECONDS
+
+    def _wait_for_other_streams(self, gpu: Stream, call: Callable[[], object]) -> float:
+        self.restore()
+        gpu.wait()
+        call()
+        gpu.finish()
+        started = time.perf_counter()
+        gpu.wait()
+        return time.perf_counter() - started
+
+    def _work_on(self, stream: Stream, call: Callable[[], object]) -> float:
+        """While the stream is kept busy, its events enclose only what the call adds to it."""
+        start, end = self._events[:2]
+        self.restore()
+        for _ in range(_PROBES):
+            stream.zero(*self._flush)
+        stream.record(start)
+        call()
+        stream.record(end)
+        was_busy = not stream.has_reached(start)
+        stream.wait()
+        return stream.seconds_between(start, end) if was_busy else 0
+
     def _runs(self, call: Callable[[], object], count: int) -> list[float]:
         if not (gpu := self._gpu):
             return [self._on_the_host(call) for _ in range(count)]
@@ -74,6 +115,12 @@ class _Bench:
         started = time.perf_counter()
         call()
         return time.perf_counter() - started
+
+
+def _copy_of(address: int, size: int) -> ctypes.Array[ctypes.c_char]:
+    copy = ctypes.create_string_buffer(size)
+    ctypes.memmove(copy, address, size)
+    return copy
 
 
 def time_variants(
@@ -116,6 +163,31 @@ def _passes(check: Callable[[], object]) -> bool:
     return (answer := check()) is None or bool(answer)
 
 
+def _checked_samples(
+    call: Callable[[], object], bench: _Bench, check: Callable[[], object] | None
+) -> list[float]:
+    """State that outlives a run, such as a counter, shows only in the later ones."""
+
+    def require_right(when: str) -> None:
+        bench.wait()
+        try:
+            if check and not _passes(check):
+                raise _Disqualified(f"it fails the check{when}")
+        except AssertionError as error:
+            raise _Disqualified(f"it fails the check{when}: {error}") from error
+
+    for when in ("", " on its second run"):
+        bench.restore()
+        bench.wait()
+        call()
+        require_right(when)
+    if bench.leaves_its_stream(call):
+        raise _Disqualified(_OTHER_STREAM)
+    samples = bench.samples(call)
+    require_right(" on its last timed run")
+    return samples
+
+
 def _measure(
     variant: Variant, bench: _Bench, args: Sequence[Any], check: Callable[[], object] | None
 ) -> bool:
@@ -123,15 +195,9 @@ def _measure(
     assert variant.function
     call = partial(variant.function, *args)
     try:
-        bench.restore()
-        call()
-        bench.wait()
-        if check and not _passes(check):
-            variant.error = "it fails the check"
-            return True
-        samples = bench.samples(call)
-    except AssertionError as error:
-        variant.error = f"it fails the check: {error}"
+        samples = _checked_samples(call, bench, check)
+    except _Disqualified as error:
+        variant.error = str(error)
     except (RuntimeError, ValueError, IndexError, MemoryError, DriverError) as error:
         variant.error = str(error)
         try:

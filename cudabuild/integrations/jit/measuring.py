@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from cudabuild._util import files, git, process
@@ -61,8 +62,8 @@ def _measure(config: Config) -> int:
     ]
     variants = cells.count(sum(len(kernel.launches) for kernel in kernels), "saved variant")
     messages.say(f"compiling {variants} for {' '.join(map(str, capabilities))}")
-    cache = user_cache() / "kernels" / files.digest(str(config.root))
-    with holding(cache) as held, spooling(config, replay_cache=held) as spool:
+    home = user_cache() / "kernels" / files.digest(str(config.root))
+    with holding(home) as held, spooling(config, replay_cache=held) as spool:
         files.save(spool.folder / replay.TASKS, {"kernels": kernels, "tasks": tasks})
         last_words = _run_workers(spool, len(tasks), config)
         crashes = [
@@ -74,10 +75,11 @@ def _measure(config: Config) -> int:
             for task, (number, _, capability) in enumerate(tasks)
             if not (spool.folder / f"{task}{replay.DONE}").exists()
         ]
+        others = list(_other_code_than_ran(kernels, spool, config.root))
         _forget_unused(held, since=started)
         note_growth(held, config.settings.cache_size_mb)
         run = runtime.run_of(os.urandom(8).hex(), ["measure"], {})
-        gaps = spool.publish(config, run, inputs=inputs, gaps=crashes)
+        gaps = spool.publish(config, run, inputs=inputs, gaps=[*crashes, *others])
         compiled = cells.count(len(spool.kernels), "kernel")
     folder = ReportFolder(config.report_dir)
     with holding_lock(folder.journal):
@@ -87,9 +89,34 @@ def _measure(config: Config) -> int:
     return 0
 
 
-def _forget_unused(cache: Path, since: float) -> None:
+def _other_code_than_ran(kernels: Sequence[SavedKernel], spool: Spool, root: Path) -> Iterator[Gap]:
+    """The same files and compiler must give the saved code, or some input was not saved."""
+    failed = {gap.source for gap in spool.gaps()}
+
+    @cache
+    def compiled(source: str, gpu: int) -> set[tuple[str, str]]:
+        own = (k for k in spool.kernels if (k.source, k.capability) == (source, gpu))
+        return set(map(spool.code_of, own))
+
+    for kernel in (k for k in kernels if k.source not in failed):
+        if all(files.file_digest(root / path) == then for path, then in kernel.inputs.items()):
+            ran = {(gpu, *text.split()) for x in kernel.launches for gpu, text in x.code.items()}
+            for gpu, compiler, code in sorted(ran):
+                codes = {each for by, each in compiled(kernel.source, gpu) if by == compiler}
+                if codes and code not in codes:
+                    yield Gap(
+                        reason=f"{kernel.name} compiles to other code for sm_{gpu} than the code "
+                        "that ran, though its files have not changed",
+                        fix="measure with the variables and packages of that run; or, "
+                        + SAVE_AGAIN,
+                        source=kernel.source,
+                    )
+                    break
+
+
+def _forget_unused(home: Path, since: float) -> None:
     """Each edit to a kernel's files starts a new folder."""
-    for folder in cache.iterdir():
+    for folder in home.iterdir():
         if folder.is_dir() and folder.stat().st_mtime < since - _KEPT_SECONDS:
             shutil.rmtree(folder, ignore_errors=True)
 

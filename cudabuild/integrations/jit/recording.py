@@ -21,7 +21,7 @@ from cudabuild.measure.jit_kernels import JitKernel, jit_records
 from cudabuild.records import runtime
 from cudabuild.records.store import Store
 from cudabuild.report.model import Gap, Jit
-from cudabuild.report.records import Specialization
+from cudabuild.report.records import CODE_HASH, Specialization
 from cudabuild.report.storage import ReportFolder
 from cudabuild.settings.config import Config
 
@@ -85,6 +85,16 @@ class Spool:
         problems = (event for event in self._events if isinstance(event, _Problem))
         gaps = [Gap(reason=p.reason, fix=p.fix, source=p.source) for p in problems]
         return gaps if (self.folder / INTACT).exists() else [*gaps, _LOST]
+
+    def code_of(self, kernel: KernelEvent) -> tuple[str, str]:
+        """Hashes of its compiler's versions, and of its instructions and shared memory."""
+        how = Specialization(jit=Jit(compiler=kernel.compiler))
+        (record,) = jit_records([JitKernel(kernel.source, self.folder / kernel.cubin, how, {})])
+        hashes = [b.fields.get(CODE_HASH, 0) for each in record.figures for b in each.kernels]
+        return (
+            files.digest(kernel.version, record.info.toolkit)[:8],
+            files.digest(sorted(hashes), kernel.dynamic_shared_bytes)[:12],
+        )
 
     def publish(
         self,

@@ -14,6 +14,7 @@ from cudabuild.integrations.jit.recording import KernelEvent, Spool
 from cudabuild.records import saved_kernels
 from cudabuild.records.saved_kernels import SavedKernel, SavedLaunch
 from cudabuild.render import cells
+from cudabuild.report.reports import agreed_inputs
 from cudabuild.settings.config import Config
 
 
@@ -78,12 +79,13 @@ def _of_this_run(spool: Spool) -> Iterator[SavedKernel]:
             parameters=recipe["parameters"],
             tuner=tuner,
             configs=recipe.get("configs", []),
+            inputs=agreed_inputs(each.inputs for each in group),
             saved_on=sorted({each.capability for each in group}),
-            launches=list(_launches(group, spool.chosen)),
+            launches=list(_launches(group, spool)),
         )
 
 
-def _launches(group: Sequence[KernelEvent], chosen: set[str]) -> Iterator[SavedLaunch]:
+def _launches(group: Sequence[KernelEvent], spool: Spool) -> Iterator[SavedLaunch]:
     alike = defaultdict(list)
     for each in group:
         alike[json.dumps((each.recipe or {})["launch"], sort_keys=True)].append(each)
@@ -92,7 +94,8 @@ def _launches(group: Sequence[KernelEvent], chosen: set[str]) -> Iterator[SavedL
             variant=same[0].variant,
             tuned_for=same[0].tuned_for,
             config=(same[0].recipe or {}).get("config", {}),
-            chosen_on=sorted({each.capability for each in same if each.key in chosen}),
+            chosen_on=sorted({each.capability for each in same if each.key in spool.chosen}),
+            code={each.capability: " ".join(spool.code_of(each)) for each in same},
             arguments=(same[0].recipe or {})["launch"],
         )
 

@@ -120,6 +120,7 @@ class BuildExt(build_ext):
             in_place = self.get_ext_fullpath(ext.name)
             if files.file_digest(self._in_build_lib(ext)) != files.file_digest(in_place):
                 Path(in_place).unlink(missing_ok=True)
+            shipped_files.remove_modules_that_hide(Path(in_place))
             stubs.copy_stub(*map(stubs.stub_beside, (self._in_build_lib(ext), in_place)))
         super().copy_extensions_to_source()
 
@@ -269,6 +270,7 @@ class BuildExt(build_ext):
         with _ONE_AT_A_TIME:
             self._build.link(target := self._target(ext, generate=True))
         if not self.cuda_measure:
+            shipped_files.remove_modules_that_hide(Path(self.get_ext_fullpath(ext.name)))
             package, _, name = self.get_ext_fullname(ext.name).rpartition(".")
             build_py: Any = self.get_finalized_command("build_py")
             in_source = Path(build_py.get_package_dir(package), f"{name}.pyi")

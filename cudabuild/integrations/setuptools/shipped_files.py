@@ -44,6 +44,13 @@ def has_own_build_steps(distribution: Any) -> bool:
     return own_run or not _USUAL_STEPS.issuperset(command.get_sub_commands())
 
 
+def remove_modules_that_hide(module: Path) -> None:
+    """Each Python prefers an earlier build for its own version to an abi3 module."""
+    name, _, suffix = module.name.partition(".")
+    for earlier in module.parent.glob(f"{name}.cpython-*.so") if suffix == "abi3.so" else ():
+        earlier.unlink()
+
+
 def track_modules(built: set[str], build_lib: str, workspace: Path, *, for_wheel: bool) -> set[str]:
     """Returns the former modules that are still there."""
     path = workspace / f"modules-{files.digest(os.path.abspath(build_lib))}.json"

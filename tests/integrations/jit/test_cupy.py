@@ -21,7 +21,7 @@ import contextlib, cupy, kernels
 compiler = cupy.cuda.compiler
 compiler._get_arch_for_options_for_nvrtc = compiler._get_arch_for_options_for_nvrtc.__wrapped__
 with contextlib.suppress(Exception):
-    cupy._core.core.compile_with_cache(kernels.fast.code, kernels.fast.options, arch="80")
+    cupy._core.core.compile_with_cache(kernels.fast.code, kernels.fast.options, arch="80", prepend_cupy_headers=False)
 """
 SAVED = {
     "compiler": "cupy",
@@ -63,6 +63,13 @@ def test_a_raw_kernel_is_compiled_from_todays_text_and_its_cache_is_an_input(pro
     (entry,) = project.root.glob("cupy-cache/*.cubin")
     entry.write_bytes(entry.read_bytes()[:-1])
     project.cudabuild("report", "cupy-cache", status=2, saying="cut off or damaged")
+
+
+def test_a_raw_kernel_gets_none_of_cupys_headers(project):
+    own = "__device__ float atomicMax(float* p, float v) { return *p = v; }\n"
+    saved_project(project, "nvrtc").write("k.cu", own + kernel(4))
+    project.cudabuild("measure")
+    project.cudabuild("check", "--no-baseline", saying="passed: 1 row")
 
 
 def test_the_nvcc_backend_gives_the_figures_of_plain_nvcc_once(project):

@@ -275,3 +275,62 @@ def test_a_program_may_replace_tritons_listener(triton):
     )
     record(triton, saying="heard")
     assert len(triton.report()["kernels"]) == 1
+
+
+def test_a_replay_is_the_compile_that_ran_or_is_not_judged(triton):
+    triton.edit("pkg/kernels.py", "num_warps=1,", "num_warps=1, maxnreg=40, ptx_version=83,")
+    record(triton, "--save-kernels", BLOCKS=2048, DISABLE_LLVM_OPT="disable-lsr")
+    ran = triton.report()["kernels"]
+    assert "maxnreg=40, ptx_version=83" in ran[0]["variant"]
+    shutil.rmtree(triton.root / "build")
+    triton.cudabuild("measure")
+    assert triton.report()["kernels"] == ran and triton.report()["complete"]
+    triton.cudabuild("measure", TRITON_DEFAULT_FP_FUSION=0, saying="other code for sm_80")
+    assert kinds(triton, "--no-baseline", status=2) == {"unmeasured"}
+
+
+def test_generated_loaded_and_asynchronous_kernels_are_recorded(triton):
+    triton.write(
+        "use.py",
+        f"""
+        import sys, threading, types, triton
+        from concurrent.futures import ThreadPoolExecutor
+        from no_gpu import Array
+        from pkg.kernels import launch
+
+        # As Helion loads its code through torch's PyCodeCache.
+        path = sys.argv[1] + "/generated.py"
+        open(path, "w").write(open("pkg/kernels.py").read().replace("normalise", "generated"))
+        module = sys.modules[name] = types.ModuleType(name := "torch._inductor.runtime.compile_tasks.c1")
+        exec(compile(open(path).read(), path, "exec"), vars(module))
+        module.launch(Array(), {FITS})
+
+        submitted = threading.Event()
+        with ThreadPoolExecutor(1) as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
+            holding = pool.submit(submitted.wait, 60)
+            launch(Array(), {FITS})
+            launch(Array(), 3)  # no power of two, so it does not compile
+            submitted.set()
+        assert holding.result(), "a launch waited for its compile"
+        """,
+    )
+    triton.cudabuild("run", "--save-kernels", "--", sys.executable, "use.py", triton.root.parent)
+    rows = {(k["source"], k["name"]) for k in triton.report()["kernels"]}
+    assert rows == {("use.py", "generated"), ("pkg/kernels.py", "normalise")}
+    assert '"launched_in": "pkg/kernels.py"' in (triton.root / "cuda-kernels.json").read_text()
+
+    triton.write(
+        "load.py",
+        """
+        import contextlib, json, pathlib, os, triton, no_gpu
+        from pkg.kernels import normalise
+        (group,) = pathlib.Path(os.environ["TRITON_CACHE_DIR"]).glob("*/__grp__normalise.json")
+        source = triton.compiler.ASTSource(normalise, dict(x="*fp32", n="i32", BLOCK="constexpr"), {(2,): 128})
+        kernel = triton.compiler.CompiledKernel(source, json.loads(group.read_text())["child_paths"], "0")
+        with contextlib.suppress(AttributeError):  # there is no GPU to load it on
+            kernel.run
+        """,
+    )
+    shutil.rmtree(triton.root / "build")
+    record(triton, script="load.py")
+    assert [k["name"] for k in triton.report()["kernels"]] == ["normalise"]

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# The module that must be loaded, and our module that then hooks it.
+# The module that must be loaded, and our module and function that then hook it.
 _WATCHED = {
-    "triton": "triton",
-    "torch._inductor.runtime.triton_heuristics": "inductor",
-    "cupy": "cupy",
+    "triton": ("triton", "hook"),
+    "torch._inductor.runtime.triton_heuristics": ("inductor", "hook"),
+    "torch._inductor.codecache": ("inductor", "hook_the_cache"),
+    "cupy": ("cupy", "hook"),
 }
 
 STARTED = time.time()
@@ -72,9 +73,9 @@ def _hook(module: ModuleType) -> None:
     from . import spool
 
     _hooked.add(module.__name__)
-    ours = _WATCHED[module.__name__]
+    ours, function = _WATCHED[module.__name__]
     with spool.guarded(ours):
-        import_module(f"{__name__}.{ours}").hook(module)
+        getattr(import_module(f"{__name__}.{ours}"), function)(module)
 
 
 def _report_the_unseen() -> None:

@@ -203,6 +203,8 @@ def _recipe(
         launch["code"] = source
         launch["options"] = [option.replace(sources.root(), "<root>") for option in options]
         launch["backend"] = call.get("backend", "nvrtc")
+        if call.get("enable_cooperative_groups"):
+            launch["enable_cooperative_groups"] = True
         launch["name_expressions"] = list(call.get("name_expressions") or ())
     if owner.kernel is None:
         # Nothing that an import can reach holds it, so its text stands while these files do.

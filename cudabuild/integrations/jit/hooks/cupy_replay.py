@@ -32,6 +32,10 @@ def compile_again(
             backend=today["backend"],
             name_expressions=tuple(today["name_expressions"] or ()) or None,
             jitify=arguments["jitify"],
+            # A raw kernel gets no headers, and the saved text of any other has them already.
+            prepend_cupy_headers=False,
+            translate_cucomplex=bool(today.get("translate_cucomplex")),
+            enable_cooperative_groups=bool(today.get("enable_cooperative_groups")),
         )
 
 
@@ -46,7 +50,8 @@ def _held(module: ModuleType, saved: dict[str, Any], arguments: dict[str, Any]) 
 
 def _todays(kernel: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     if hasattr(kernel, "code"):
-        fields = ("code", "options", "backend", "name_expressions")
+        fields: tuple[str, ...] = ("code", "options", "backend", "name_expressions")
+        fields += ("translate_cucomplex", "enable_cooperative_groups")
         return {field: getattr(kernel, field, None) for field in fields}
     for source, digest in arguments.get("inputs", {}).items():
         path = os.path.join(sources.root(), source)

@@ -17,7 +17,7 @@ import weakref
 from types import FrameType
 from typing import Any, NamedTuple
 
-from . import sources, spool, triton
+from . import sources, spool, triton, triton_options
 
 _FRAMEWORK = ("torch", "triton", "functorch")
 # torch times kernels of this name before it generates the graph, and no graph launches them.
@@ -60,6 +60,18 @@ def hook(heuristics: Any) -> None:
     heuristics.CachingAutotuner.run = recording
 
 
+def hook_the_cache(codecache: Any) -> None:
+    """Under cpp_wrapper, a cached graph loads its cubins from C++, and no Python sees them."""
+    check = codecache.FxGraphCache._check_can_cache
+
+    def checking(*args: Any, **kwargs: Any) -> Any:
+        if codecache.config.cpp_wrapper:
+            raise codecache.BypassFxGraphCache("cudabuild records the kernels of this graph")
+        return check(*args, **kwargs)
+
+    codecache.FxGraphCache._check_can_cache = staticmethod(checking)
+
+
 def _record(heuristics: Any, tuner: Any, tried: list[Any]) -> None:
     results = {r.kernel.hash: r for r in (*tried, *tuner.compile_results)}
     results = {heuristics.triton_hash_to_path_key(key): result for key, result in results.items()}
@@ -97,7 +109,8 @@ def _launch(tuner: Any, meta: dict[str, Any], config: Any) -> dict[str, Any]:
     signature = {name: kind for name, kind in meta["signature"].items() if name not in constants}
     launch = triton.launch_of(list(meta["signature"]), signature, constants, meta["configs"][0])
     stages = {"num_stages": config.num_stages} if config.num_stages != 1 else {}
-    return {**launch, "options": {"num_warps": config.num_warps, **stages}}
+    others = triton_options.changed({**config.all_kwargs(), "num_stages": None})
+    return {**launch, "options": {"num_warps": config.num_warps, **stages, **others}}
 
 
 def _hints(tuner: Any) -> str:

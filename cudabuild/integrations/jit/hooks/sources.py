@@ -8,10 +8,12 @@ import os
 import re
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import resolve_name
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from . import STARTED, imported_at, spool
@@ -25,6 +27,7 @@ _NOT_THE_USERS = (os.path.dirname(__file__) + "/", "<")
 
 # Where a saved kernel is compiled again, these stand for the stack that first launched it.
 launching_files: set[str] = set()
+submitted_from: ContextVar[FrameType | None] = ContextVar("submitted_from", default=None)
 
 
 def root() -> str:
@@ -82,7 +85,29 @@ def inputs_of(namespaces: Iterable[dict[str, Any]]) -> dict[str, str]:
 def inputs_of_the_stack() -> dict[str, str]:
     """The project's files that are running now, which chose the constants of a launch."""
     launching = {str(project_file(p)): spool.digest(content_of(p)) for p in launching_files}
-    return launching | inputs_of(frame.f_globals for frame in callers(sys._getframe()))
+    return launching | inputs_of(frame.f_globals for frame in callers(launching_frame()))
+
+
+def launching_frame() -> FrameType:
+    """The innermost frame of the stack that asked for the running compile."""
+    return submitted_from.get() or sys._getframe(1)
+
+
+def snapshot(frame: FrameType | None) -> Any:
+    """Of a stack as it is now, for a compile in another thread. It keeps no local alive."""
+    copy = None
+    for each, line in reversed(list(traceback.walk_stack(frame))):
+        copy = SimpleNamespace(
+            f_code=each.f_code, f_globals=each.f_globals, f_lineno=line, f_back=copy
+        )
+    return copy
+
+
+def is_running(frame: FrameType | None, module: str) -> bool:
+    """Whether code of this module or package is on the stack."""
+    while frame and not str(frame.f_globals.get("__name__")).startswith(module):
+        frame = frame.f_back
+    return frame is not None
 
 
 def callers(frame: FrameType | None, *outside: str) -> Iterator[FrameType]:

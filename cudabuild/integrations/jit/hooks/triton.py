@@ -1,4 +1,4 @@
-"""Triton's listener names each kernel that it compiles or takes from its cache."""
+"""Whatever Triton compiles or loads is recorded, unless another hook claims it."""
 
 from __future__ import annotations
 
@@ -7,29 +7,15 @@ import functools
 import re
 import sys
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any
 
-from . import launch_sites, sources, spool, values
+from . import launch_sites, sources, spool, triton_options, values
 
-# The options that a launch can set, with their defaults. All others follow from the arch.
-OPTIONS = {
-    "num_warps": None,
-    "num_stages": 3,
-    "num_ctas": 1,
-    "maxnreg": None,
-    "debug": False,
-    "default_dot_input_precision": "tf32",
-    "enable_fp_fusion": True,
-    "enable_reflect_ftz": True,
-    "instrumentation_mode": "",
-    "ir_override": None,
-    "launch_cooperative_grid": False,
-    "launch_pdl": False,
-    "ptx_options": None,
-    "sanitize_overflow": True,
-}
-_INDUCTOR = "torch._inductor.runtime.compile_tasks"
+_GENERATED = "torch._inductor.runtime.compile_tasks"  # as Helion's code is, too
+# Inductor's hook records a kernel at its launch, where the compiled function is known.
+_CLAIMED_BY = "torch._inductor.runtime.triton_heuristics"
+_TRIALS_OF = "helion.autotuner"
 _tuner: ContextVar[Any] = ContextVar("tuner", default=None)
 _chosen: set[str] = set()
 # By hash: how to record the kernel, and the uses for which that was done.
@@ -47,6 +33,10 @@ def hook(triton: Any) -> None:
     Autotuner.warmup = _noting_the_choice(Autotuner.warmup)
     Autotuner.prune_configs = _noting_the_rivals(Autotuner.prune_configs)
     triton.JITFunction.run = _noting_other_uses(triton.JITFunction.run)
+    compiled = triton.compiler.CompiledKernel
+    compiled._init_handles = _noting_the_load(compiled._init_handles)
+    if mode := getattr(triton, "AsyncCompileMode", None):
+        mode.submit = _with_the_callers_stack(mode.submit)
 
 
 def set_rivals(tuner: Any, positions: list[int] | None) -> None:
@@ -85,10 +75,6 @@ def launch_of(names: list[str], signature: Any, constants: Any, attributes: Any)
             if kind == "tt.divisibility"
         },
     }
-
-
-def options_of(given: dict[str, Any]) -> dict[str, Any]:
-    return {k: given[k] for k, usual in OPTIONS.items() if given.get(k) not in (None, usual)}
 
 
 def variant_of(launch: dict[str, Any], without: Any = ()) -> str:
@@ -137,9 +123,7 @@ def _both_listeners(knobs: Any) -> Any:
 
     def listener(**event: Any) -> None:
         with spool.guarded("triton"):
-            facts = event["src"], event["metadata"], event["metadata_group"]
-            _known[facts[1]["hash"]] = functools.partial(_record, *facts), {_use()}
-            _record(*facts)
+            _meet(event["src"], event["metadata"], event["metadata_group"])
         if theirs:
             theirs(**event)
 
@@ -162,7 +146,7 @@ def _noting_the_choice(method: Any) -> Any:
             kernel = method(self, *args, **kwargs)
         finally:
             _tuner.reset(token)
-        if isinstance(key := getattr(kernel, "hash", None), str):
+        if key := _hash_of(kernel):
             note_choice(key)
         return kernel
 
@@ -189,14 +173,60 @@ def _noting_other_uses(run: Any) -> Any:
     @functools.wraps(run)
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         kernel = run(self, *args, **kwargs)
-        known = _known.get(getattr(kernel, "hash", ""))
-        if known and (use := _use()) not in known[1]:
-            known[1].add(use)
+        known = _known.get(_hash_of(kernel))
+        if known and _use() not in known[1]:
             with spool.guarded("triton"):
-                known[0]()
+                _record_this_use(*known)
         return kernel
 
     return wrapper
+
+
+def _noting_the_load(load: Any) -> Any:
+    """A program can make a kernel from the files of a cache, and the listener never hears of it."""
+
+    @functools.wraps(load)
+    def wrapper(self: Any) -> Any:
+        if getattr(self, "module", None) is None and getattr(self, "hash", None) not in _known:
+            with spool.guarded("triton"):
+                if not sources.is_running(sys._getframe(), _CLAIMED_BY):
+                    _meet(self.src, self.metadata._asdict(), self.metadata_group)
+        return load(self)
+
+    return wrapper
+
+
+def _with_the_callers_stack(submit: Any) -> Any:
+    @functools.wraps(submit)
+    def wrapper(self: Any, key: Any, compile_fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        stack, tuner = sources.snapshot(sys._getframe()), _tuner.get()
+
+        def compiling() -> Any:
+            sources.submitted_from.set(stack)
+            with tuning(tuner):
+                return compile_fn()
+
+        return submit(self, key, lambda: Context().run(compiling), *args, **kwargs)
+
+    return wrapper
+
+
+def _hash_of(kernel: Any) -> str:
+    """Asking a kernel that still compiles in another thread for an attribute would wait for it."""
+    fields = getattr(kernel, "__dict__", {})
+    return _hash_of(fields.get("kernel")) if "future" in fields else str(fields.get("hash", ""))
+
+
+def _meet(src: Any, metadata: dict[str, Any], files: dict[str, str]) -> None:
+    _known[metadata["hash"]] = functools.partial(_record, src, metadata, files), set()
+    _record_this_use(*_known[metadata["hash"]])
+
+
+def _record_this_use(record: Any, uses: set[object]) -> None:
+    frame = sources.launching_frame()
+    if not sources.is_running(frame, _CLAIMED_BY) and not sources.is_running(frame, _TRIALS_OF):
+        uses.add(_use())
+        record()
 
 
 def _use() -> object:
@@ -208,10 +238,10 @@ def _record(src: Any, metadata: dict[str, Any], files: dict[str, str]) -> None:
     function = getattr(src, "fn", None)
     if metadata["target"].backend != "cuda":
         return
-    if function and function.__module__.startswith(_INDUCTOR):
-        return  # it is recorded at its launch, where the user's file is known
     by_suffix = {name.rpartition(".")[2]: path for name, path in files.items()}
-    options = options_of({**metadata, "num_warps": _warps_asked_for(by_suffix, metadata)})
+    options = triton_options.of_a_compile(
+        {**metadata, "num_warps": _warps_asked_for(by_suffix, metadata)}
+    )
     if function:
         launch = launch_of(function.arg_names, src.signature, src.constants, src.attrs)
         fields = _about(function, {**launch, "options": options}, src.constants.values(), metadata)
@@ -246,7 +276,11 @@ def _about(
 ) -> dict[str, Any]:
     path, tuner = function.fn.__code__.co_filename, _tuner.get()
     passed = (getattr(constant, "value", constant) for constant in constants)
-    namespaces = [function.__globals__, *(getattr(each, "__globals__", {}) for each in passed)]
+    home, is_generated = function.__globals__, function.__module__.startswith(_GENERATED)
+    callers = sources.callers(sources.launching_frame(), "triton", "torch", "helion")
+    if is_generated and (caller := next(callers, None)):
+        home, path = caller.f_globals, caller.f_code.co_filename
+    namespaces = [home, *(getattr(each, "__globals__", {}) for each in passed)]
     inputs = sources.inputs_of(namespaces)
     fields = {
         "source": sources.source_name(path),
@@ -263,9 +297,11 @@ def _about(
                 f" among {' '.join(map(str, rivals))}" if rivals is not None else "",
             ]
         )
-    if spool.settings()["save"] and sources.project_file(path):
+    if spool.settings()["save"] and sources.project_file(path) and not is_generated:
         libraries = {k: v for k, v in metadata.get("extern_libs") or () if k != "libdevice"}
         more = {**_site(function), **({"libraries": libraries} if libraries else {})}
+        if variables := triton_options.variables_of(metadata):
+            more["variables"] = variables
         rivals = getattr(tuner, "_cudabuild_rivals", None)
         more.update({} if rivals is None else {"rivals": rivals})
         fields["recipe"] = {
@@ -289,7 +325,7 @@ def tuned_names(tuner: Any) -> set[str]:
 
 
 def _tuning_of(tuner: Any, function: Any, launch: dict[str, Any]) -> dict[str, Any]:
-    used = {**OPTIONS, **launch["constants"], **launch["options"]}
+    used = {**triton_options.usual(), **launch["constants"], **launch["options"]}
     configs = [config_of(config) for config in tuner.configs]
     fitting = (c for c in configs if all(used.get(name, v) == v for name, v in c.items()))
     return {
@@ -303,7 +339,7 @@ def _holder_of(tuner: Any, function: Any) -> str | None:
     """As in `package.module:name`: the global that is this autotuner, or heuristics around it."""
     if replayed := getattr(tuner, "_cudabuild_holder", None):
         return str(replayed)
-    callers = (frame.f_globals for frame in sources.callers(sys._getframe(), "triton"))
+    callers = (frame.f_globals for frame in sources.callers(sources.launching_frame(), "triton"))
     for namespace in (function.__globals__, *callers):
         for name, value in list(namespace.items()):
             if value is tuner or (type(value).__name__ == "Heuristics" and value.fn is tuner):
@@ -312,7 +348,7 @@ def _holder_of(tuner: Any, function: Any) -> str | None:
 
 
 def _site(function: Any) -> dict[str, Any]:
-    frame = next(sources.callers(sys._getframe(), "triton"), None)
+    frame = next(sources.callers(sources.launching_frame(), "triton"), None)
     if frame and (own := sources.project_file(path := frame.f_code.co_filename)):
         name = launch_sites.name_at(path, frame.f_lineno) or function.__name__
         chosen_by, _ = launch_sites.fingerprint(path, name, function)

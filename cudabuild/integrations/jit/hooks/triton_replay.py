@@ -8,8 +8,9 @@ from functools import reduce
 from importlib import import_module
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
-from . import launch_sites, sources, values
+from . import launch_sites, sources, triton_options, values
 from . import triton as hook
 from .replay import Outdated, cache_for
 
@@ -102,8 +103,10 @@ def _with_config(launch: dict[str, Any], config: dict[str, Any]) -> dict[str, An
     if any("tensordesc" in str(kind) for kind in arguments["signature"].values()):
         raise Outdated("it has a new configuration, which may change its tensor descriptors")
     options = {name: value for name, value in arguments["options"].items() if name not in old}
-    options.update(hook.options_of(config))
-    constants = {name: value for name, value in config.items() if name not in hook.OPTIONS}
+    options.update(triton_options.changed(config))
+    constants = {
+        name: value for name, value in config.items() if name not in triton_options.usual()
+    }
     return {**arguments, "constants": {**arguments["constants"], **constants}, "options": options}
 
 
@@ -130,13 +133,21 @@ def _compile(function: Any, arguments: dict[str, Any], capability: int) -> Any:
     passed = (values.decoded(value) for value in arguments["constants"].values())
     namespaces = [function.__globals__, *(getattr(each, "__globals__", {}) for each in passed)]
     triton.knobs.cache.dir = cache_for(sources.inputs_of(namespaces))
-    return triton.compile(
-        source(
-            function,
-            {name: values.decoded(types.get(name, "constexpr")) for name in function.arg_names},
-            {path(name): values.decoded(value) for name, value in arguments["constants"].items()},
-            {path(name): [["tt.divisibility", n]] for name, n in arguments["divisibility"].items()},
-        ),
-        target=GPUTarget("cuda", capability, 32),
-        options={**arguments["options"], "extern_libs": arguments.get("libraries") or None},
-    )
+    options = {name: values.decoded(value) for name, value in arguments["options"].items()}
+    with patch.dict(os.environ, arguments.get("variables", {})):
+        return triton.compile(
+            source(
+                function,
+                {name: values.decoded(types.get(name, "constexpr")) for name in function.arg_names},
+                {
+                    path(name): values.decoded(value)
+                    for name, value in arguments["constants"].items()
+                },
+                {
+                    path(name): [["tt.divisibility", n]]
+                    for name, n in arguments["divisibility"].items()
+                },
+            ),
+            target=GPUTarget("cuda", capability, 32),
+            options={**options, "extern_libs": arguments.get("libraries") or None},
+        )
