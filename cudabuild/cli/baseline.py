@@ -21,14 +21,14 @@ def main(argv: list[str]) -> int:
     if args.prune and args.source:
         raise CudabuildError("--prune needs the whole build", "leave out --source")
     config, selection = arguments.config_of(args), arguments.selection_of(args)
-    report = read_inputs(args.inputs, config, selection.has_arch)
+    report = read_inputs(args.inputs, config, bool if args.prune else selection.has_arch)
     if args.prune and selection.archs:
         if built := sorted({row.arch or "" for row in report.rows}.intersection(selection.archs)):
             raise CudabuildError(
                 f"--prune with --arch retires an arch, and this build has {built[0]}",
                 "leave out --arch to prune the build, or name an arch that was dropped",
             )
-        gating.retire(selection.archs, config)
+        gating.retire(selection.archs, report, config)
         return 0
     arguments.require_archs(report, selection)
     gating.accept(select(report, selection), config, prune=args.prune, selection=selection)

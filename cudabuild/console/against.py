@@ -29,8 +29,12 @@ def judge(names: Sequence[str], against: str, config: Config, options: Options) 
         else:
             report, settings = inputs.read(names), config.settings
             before = _other_build(against, report, config, options.selection)
-    # Its other archs stay, for a kernel on a new one to be held to.
-    before = select(before, Selection(sources=options.selection.sources))
+    # The rest stays, for a kernel from another arch or file to be held to.
+    sound = before.complete and all(row.optimized for row in before.rows)
+    if before.from_binary or not sound:
+        before = select(before, Selection(sources=options.selection.sources))
+    if ref:
+        before = _as_the_gpus_ran_it(before, report)
     tree = ProjectTree(config)
     try:
         if ref and not before.rows and not any(g.failed or g.unbuilt for g in before.unmeasured):
@@ -65,6 +69,19 @@ def _both_sides(
         ships_unoptimized=measured.settings.ships_unoptimized | ours.ships_unoptimized,
     )
     return report, before if names else _with_unrepeatable(before, report, ref, config), settings
+
+
+def _as_the_gpus_ran_it(before: Report, now: Report) -> Report:
+    """Where a branch drops 90a and keeps 90, that GPU now runs the second in place of the first."""
+    built = {row.arch for row in now.rows}
+    dropped = {row.arch or "" for row in before.rows} - built
+    replaced = {
+        (k.source, k.name, (k.arch or "").rstrip("af")) for k in before.kernels if k.arch in dropped
+    }
+    kept = (
+        k for k in before.kernels if k.arch in dropped or (k.source, k.name, k.arch) not in replaced
+    )
+    return replace(before, kernels=list(kept))
 
 
 def _other_build(name: str, report: Report, config: Config, selection: Selection) -> Report:

@@ -99,12 +99,12 @@ def accept(
     _rewrite(config, changed)
 
 
-def retire(archs: Sequence[str], config: Config) -> None:
+def retire(archs: Sequence[str], report: Report, config: Config) -> None:
     def changed(old: Baseline | None) -> Baseline:
         known = {arch for sections in (old.toolkits.values() if old else ()) for arch in sections}
         if (unknown := sorted(set(archs) - known)) or not old:
             raise CudabuildError(f"the baseline has no {unknown[0]} to retire", "correct --arch")
-        return update.without_archs(old, archs)
+        return update.without_archs(old, archs, report)
 
     _rewrite(config, changed)
 

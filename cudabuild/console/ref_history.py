@@ -46,13 +46,14 @@ def folder_in(commit: str, top: Path, root: Path) -> Path | None:
     if not own or any(path.parent == here and path.name in BUILD_FILES for path in paths):
         return here if any(path.is_relative_to(here) for path in paths) or not here.parts else None
 
-    def moved_files(folder: Path) -> int:
-        inside = (path.relative_to(folder) for path in paths if path.is_relative_to(folder))
-        return sum((root / path).exists() and not (top / folder / path).exists() for path in inside)
+    deleted = [path for path in paths if path.name not in BUILD_FILES and not (top / path).exists()]
 
-    emptied = sorted({p.parent for p in paths if p.name in own and not (top / p).exists()})
-    # Any two packages share the names of their build files.
-    if (best := max(emptied, key=moved_files, default=None)) and moved_files(best) > len(own):
+    def moved_files(folder: Path) -> int:
+        inside = (path.relative_to(folder) for path in deleted if path.is_relative_to(folder))
+        return sum((root / path).exists() for path in inside)
+
+    packages = sorted({path.parent for path in paths if path.name in own})
+    if (best := max(packages, key=moved_files, default=None)) and moved_files(best):
         return best
     has_kernels = any(path.is_relative_to(here) and path.suffix == ".cu" for path in paths)
     return here if has_kernels else None

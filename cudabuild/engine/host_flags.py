@@ -6,7 +6,7 @@ import re
 
 from msgspec.structs import replace
 
-from cudabuild.engine.needs import Needs
+from cudabuild.engine.needs import LIMITED_API_HEADERS, Needs
 from cudabuild.engine.target import Target
 from cudabuild.flags import additions
 from cudabuild.settings.config import Arg, Config, args_from
@@ -21,7 +21,9 @@ _SHARED_MACRO = re.compile(r"(?:NB_|Py_|_GLIBCXX|_LIBCPP)")
 def for_every_source(extension: Extension, needs: Needs, config: Config, cwd: str) -> list[Arg]:
     """What follows the defaults, whatever the language. Where two disagree, the later wins."""
     owner = f"the extension {extension.name}"
-    folders = dict.fromkeys([*extension.include_dirs, *needs.include_dirs])
+    # It stands in for Python.h, and setuptools has put Python's folder among the extension's.
+    first = [folder for folder in needs.include_dirs if folder == LIMITED_API_HEADERS]
+    folders = dict.fromkeys([*first, *extension.include_dirs, *needs.include_dirs])
     macros = (*needs.macros, *extension.macros)
     return [
         *args_from("cudabuild", *(w for f in needs.system_dirs for w in ("-isystem", f))),

@@ -19,6 +19,7 @@ _NANOBIND_OWN_FLAGS = (
     *("-DNB_BUILD", "-fvisibility=hidden", "-fno-strict-aliasing"),
     *("-ffunction-sections", "-fdata-sections"),
 )
+LIMITED_API_HEADERS = str(CSRC / "limited_api")
 
 
 class Needs(Struct, kw_only=True):
@@ -79,7 +80,7 @@ def _add_limited_api(needs: Needs, extension: Extension) -> None:
             f"{owner} of Python {extension.py_limited_api}, but nanobind needs that of 3.12",
             "ask for 3.12, and build with Python 3.12 or newer",
         )
-    needs.include_dirs.append(str(CSRC / "limited_api"))
+    needs.include_dirs.append(LIMITED_API_HEADERS)
     given = (*extension.macros, *extension.cxx_flags)
     if not any(word.removeprefix("-D").partition("=")[0] == "Py_LIMITED_API" for word in given):
         needs.macros.append("Py_LIMITED_API=0x{:02X}{:02X}0000".format(*oldest))

@@ -8,6 +8,7 @@ from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import RANK, Baseline
 from cudabuild.gate.match import Account, Old
 from cudabuild.gate.options import Options
+from cudabuild.gate.other_archs import is_same_gpu
 from cudabuild.gate.places import is_jit
 from cudabuild.gate.verdict import Finding, cannot_judge
 from cudabuild.report.model import UNKNOWN, Report
@@ -37,13 +38,17 @@ class Absences:
                 yield from self._missing(account, accounts)
                 yield from self._possible_trades(account)
             elif account.arch != UNKNOWN:
-                yield from self._not_built(account, archs)
+                yield from self._not_built(account, accounts, archs)
 
-    def _not_built(self, account: Account, archs: list[str]) -> Iterator[Finding]:
+    def _not_built(
+        self, account: Account, accounts: Sequence[Account], archs: list[str]
+    ) -> Iterator[Finding]:
         arch, missing = account.arch, self._unexplained(account)
-        # The job for `--arch 90` need not be the one that builds 90a.
-        is_another_jobs = self._selection.archs and arch not in self._selection.archs
-        if self._baseline.is_a_ref or (is_another_jobs and arch.rstrip("af") in archs):
+        # With `--arch 90`, one job can build these kernels for 90 and another for 90a.
+        twins = (a for a in accounts if self._selection.archs and is_same_gpu(a.arch, arch))
+        built = {match.now.entry.name for twin in twins for match in twin.matches} | {""}
+        is_another_jobs = len(built) > 1 and built.issuperset(old.entry.name for old in missing)
+        if self._baseline.is_a_ref or is_another_jobs:
             if missing or any(old.entry.name for old in account.gone):
                 message = f"the baseline has code for {arch}, and this build has none"
                 yield Finding(severity="warning", kind="arch-dropped", message=message, arch=arch)

@@ -79,7 +79,7 @@ class Accountant:
         accounts = []
         for compiler in sorted({*before, *(compiler for compiler, _ in built)}):
             olds, news = before[compiler], rows[compiler]
-            names = {match.now.entry.name for each in news.values() for match in each}
+            every = [match.now for each in news.values() for match in each]
             alike = []
             for arch in sorted({*olds, *(arch for each, arch in built if each == compiler)}):
                 if compiler == compiled_functions.COMPILER:
@@ -87,7 +87,7 @@ class Accountant:
                         arch, olds, news[arch], self._rivals, self._has_left, self._mentions
                     )
                 else:
-                    lent = other_archs.lent_to(arch, olds, [m.now for m in news[arch]], names)
+                    lent = other_archs.lent_to(arch, olds, [m.now for m in news[arch]], every)
                     expected = [*olds.get(arch, ()), *lent]
                     account = self._account(arch, expected, news[arch], built[compiler, arch])
                 alike.append(account)
@@ -198,7 +198,8 @@ class Accountant:
         """Whether these can be from one compile, under two names."""
         old, new = before.place, now.place
         if old.has_source and new.has_source:
-            return old.source == new.source and new not in known
+            is_that_kernel = not is_jit(old.toolkit) or before.family == now.family
+            return old.source == new.source and new not in known and is_that_kernel
         is_named = not self._known_modules.isdisjoint((old.module, new.module))
         is_another_module = new.module != old.module and is_named
         # A static library's kernels turn up in the modules that link it.

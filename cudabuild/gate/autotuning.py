@@ -59,9 +59,13 @@ def unless_a_candidate_passes(findings: list[Finding], rows: Sequence[Function])
     """Where no autotuner has chosen, one sound configuration is enough."""
     failing = {_key(f) for f in findings if f.severity in ("failure", "cannot-judge")}
     unused = {_key(row) for rivals in _candidates(rows) for row in rivals} & failing
+    lost = {_key(f) for f in findings if f.kind == "tensor-cores"}
     # One configuration can also be another autotuner's only hope, or be launched alone.
-    for keys in (set(map(_key, rivals)) for rivals in _candidates(rows)):
-        unused -= keys if keys <= failing else set()
+    for rivals in _candidates(rows):
+        keys, sound = set(map(_key, rivals)), [r for r in rivals if _key(r) not in failing]
+        if keys & lost:  # one that never had the tensor cores does not make up for them
+            sound = [row for row in sound if row.traits and row.traits.mma_instructions]
+        unused -= set() if sound else keys
     unused -= {_key(row) for row in rows if unused and row.jit and row.jit.tuning != "candidate"}
     return [finding for finding in findings if _key(finding) not in unused]
 

@@ -15,7 +15,7 @@ from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import ChangedKernel, Finding, RowState, Verdict, cannot_judge
 from cudabuild.measure.limit_table import LimitTable
 from cudabuild.report.model import UNKNOWN, Function, Report
-from cudabuild.report.reports import select
+from cudabuild.report.reports import Selection, select
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import arch_order
 
@@ -30,7 +30,7 @@ def check(
     selection = options.selection
     findings = list(validity.unbuilt(report, selection))
     findings += validity.unmatched_sources(report, baseline, selection)
-    shown = select(report, selection)
+    whole, shown = report, select(report, selection)
     report = jit.gated(shown, settings)
     rows, doubts = validity.rows_to_judge(report, tree, settings)
     findings += [*doubts, *_limit_findings(rows, settings)]
@@ -46,16 +46,7 @@ def check(
         findings.append(cannot_judge("no-baseline", "there is no baseline", fix))
         states["not judged"] += len(rows)
     else:
-        accountant = Accountant(
-            baseline,
-            report,
-            rows,
-            tree,
-            autotuning.Rivals(shown.rows),
-            some_sources=bool(selection.sources),
-            whole=options.is_whole,
-        )
-        accounts = accountant.accounts()
+        accountant, accounts = _accounts(whole, report, rows, baseline, settings, tree, options)
         comparison = Comparison(report, baseline, accountant, settings, options)
         findings += comparison.findings(accounts)
         findings += Absences(report, baseline, accountant, options).findings(accounts)
@@ -73,6 +64,38 @@ def check(
         account={state: states[state] for state in get_args(RowState) if states[state]},
         changed=_by_kernel(changed),
     )
+
+
+def _accounts(
+    whole: Report,
+    report: Report,
+    rows: Sequence[Function],
+    baseline: Baseline,
+    settings: Settings,
+    tree: ProjectTree,
+    options: Options,
+) -> tuple[Accountant, list[Account]]:
+    """For `rows`. A kernel can move between the parts that --source selects, so all are paired."""
+    selection, every = options.selection, rows
+    if selection.sources and not whole.from_binary:
+        report = jit.gated(select(whole, Selection(selection.archs)), settings)
+        every = validity.rows_to_judge(report, tree, settings).rows
+    accountant = Accountant(
+        baseline,
+        report,
+        every,
+        tree,
+        autotuning.Rivals(whole.rows),
+        some_sources=bool(selection.sources),
+        whole=options.is_whole,
+    )
+    accounts = accountant.accounts()
+    if every is not rows:
+        judged = set(map(id, rows))
+        accounts = [
+            a._replace(matches=[m for m in a.matches if id(m.row) in judged]) for a in accounts
+        ]
+    return accountant, accounts
 
 
 def _left_out(shown: Report, gated: Report, rows: Sequence[Function]) -> Counter[RowState]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from cudabuild.gate import slowdowns, spills
+from cudabuild.gate import likeness, slowdowns, spills
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.items import Item
@@ -32,6 +32,7 @@ _RENAMES: dict[Kinship | None, str] = {
     "guess": "it seems to take the place of",
     "split": "it is one more instance that came from",
 }
+_MEASURE_THE_REF = "name the command that compiles it in measure-commands, or use a baseline file"
 _ACCEPT = "run `cudabuild baseline`, and commit the file"
 
 
@@ -63,8 +64,10 @@ class Comparison:
                 is_at_home = old and old.arch == arch and old.toolkit == now.place.toolkit
                 if old and is_at_home and old.entry == now.entry and match.kinship == "same":
                     self._count(match, bool(match.is_changed))
-                    if now.entry.traits is None:
+                    if not (traits := now.entry.traits):
                         self._count_without_traits(match)
+                    elif traits.local_bytes is None and not now.code:
+                        self._without_traits["local memory"] += 1
                 elif row.discarded and not (old and old.place.source) and self._was_a_binary(arch):
                     self.states["discarded"] += 1  # a binary has only what the device link kept
                 else:
@@ -98,6 +101,8 @@ class Comparison:
         else:
             self.states["new"] += 1
         doubt = self._doubt(match, arch)
+        if doubt and self._baseline.is_a_ref and row.jit:  # its file was there, and has changed
+            yield about(row, "cannot-judge", "no-section", doubt[0], _MEASURE_THE_REF)
         for finding in self._of_row(match, arch, peers):
             if doubt and finding.severity == "failure":
                 message, fix = f"{finding.message}; but {doubt[0]}", doubt[1]
@@ -177,6 +182,7 @@ class Comparison:
         if new is None or not now.entry.traits or (old and not old.entry.traits):
             self._count_without_traits(match)
             return
+        self._without_traits["local memory"] += now.entry.traits.local_bytes is None
         allowed = {*slowdowns.allowed(limits), *_expected_for_its_gpu(limits, arch)}
         paired = {change.kind: change for change in _against_its_partner(match, arch)}
         for kind, change in ({change.kind: change for change in new} | paired).items():
@@ -216,6 +222,15 @@ class Comparison:
         if number := self._without_traits["now"]:
             message = f"the machine code of {number} rows was not read, so only spills are judged"
             yield Finding(severity=severity, kind="no-traits", message=message, fix=fix)
+        number = self._without_traits["local memory"]
+        if number and "local-memory" in self._settings.failing:
+            message = f"the local memory of {number} rows cannot be told from their spills"
+            yield Finding(
+                severity="cannot-judge" if self._settings.fail_on else "warning",
+                kind="no-traits",
+                message=message,
+                fix="build with CUDA 12.8 or newer, or leave local-memory out of fail-on",
+            )
         if (number := self._without_traits["lost"]) and self._settings.failing:
             message = f"the machine code of {number} rows was not read, and the baseline's was"
             yield cannot_judge(
@@ -243,20 +258,20 @@ def _is_changed(match: Match, old: Old) -> bool:
 def _against_its_partner(match: Match, arch: str) -> Iterator[TraitChange]:
     """Without what must differ between two instances, two configurations or two GPUs."""
     _, now, old, kinship, _ = match
-    if not old or _was_a_stub(old):
+    if not old or _was_a_stub(old) or old.entry.traits == now.entry.traits:
         return
     skipped: set[Slowdown] = set()
     if kinship in ("sibling", "relative", "retuned"):
         skipped |= {"occupancy", "access-width"}
     if kinship == "relative":
         skipped |= {"fp64", "local-memory", "stub", "device-calls"}
+        if not likeness.differs_only_in_its_number_type(old.item.name, now.name):
+            skipped.add("tensor-cores")
+    if likeness.has_gone_over_to_double(old.entry.name, now.entry.name, (old.item.name, now.name)):
+        skipped.add("fp64")
     if not is_same_gpu(old.arch, arch):
         skipped.add("occupancy")
-    for change in slowdowns.between(old.entry, now.entry):
-        if change.kind == "fp64" and now.name.doubles > old.item.name.doubles:
-            continue
-        if change.kind not in skipped:
-            yield change
+    yield from (c for c in slowdowns.between(old.entry, now.entry) if c.kind not in skipped)
 
 
 def _expected_for_its_gpu(limits: Sequence[Limit], arch: str) -> tuple[Slowdown, ...]:

@@ -97,9 +97,14 @@ def _held_to(olds: Sequence[Old], members: Sequence[Match], rivals: Rivals) -> I
     known = [entry.traits for entry in earlier if entry.traits]
     calls = tuple(sorted({call for traits in known for call in traits.device_calls}))
     codes = {old.item.code for old in olds} - {None}
-    kernels = {(entry.name, entry.tuned_for) for entry in earlier}
+    kernels = defaultdict(list)
+    for entry in earlier:
+        kernels[entry.name, entry.tuned_for].append(entry)
     for match, best in zip(members, now, strict=True):
         limit = {name: allowed[name].get(best.name) or Entry(name="") for name in _WORSE}
+        # One graph's kernel does not inherit from its namesake in another graph.
+        if own := kernels.get((best.name, best.tuned_for)):
+            limit = {n: min(limit[n], max(own, key=c), key=c) for n, c in _WORSE.items()}
         then = match.now.entry
         if not spills.excuses(limit["spills"], best, 0):
             fields = ("spill_store_bytes", "spill_load_bytes", "shared_spill_bytes", "callees")

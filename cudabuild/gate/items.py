@@ -72,6 +72,12 @@ def items_of_rows(rows: Sequence[Function], *, with_code: bool) -> list[Item]:
     return [item_of(toolkit_of(row), row.source or "", entry) for row, entry in entries]
 
 
+def strictest_first(item: Item) -> tuple[object, ...]:
+    """The entry that excuses least."""
+    fp64, tensor_cores, stub, local_memory = item.outline or (False,) * 4
+    return item.entry.total, not tensor_cores, fp64, stub, local_memory, *costliest_first(item)
+
+
 def costliest_first(item: Item) -> tuple[object, ...]:
     place, entry = item
     cost = entry.discarded, -entry.total, [not trait for trait in item.outline], entry.spills

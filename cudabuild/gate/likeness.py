@@ -2,7 +2,9 @@
 
 import math
 import re
+from bisect import bisect
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,6 +21,10 @@ _DOUBLE = re.compile(r"double[234]?(?:_\d+a)?|.*(?:fp?|float)64|complex128|\w*Do
 _NARROW = re.compile(
     r"(?i)float[234]?|(?:__(?:nv_)?)?(?:half|bfloat16)\w*|b?(?:fp?|float)(?:16|32)"
 )
+_INTEGER = re.compile(
+    r"(?:\w+ )*(?:char|short|int|long)|[iu](?:8|16|32|64)|\w*(?:fp|float)[468]\w*"
+)
+_TO_DOUBLE = re.compile(r"double[234]?(?: const)?[*>]|<double")  # a pointer, or a view
 _LONGEST_NEW_PARAMETER = 8  # in tokens
 _FEW = 48
 
@@ -50,6 +56,7 @@ class Distance(NamedTuple):
     rest: int
 
 
+Numbers = tuple[int, ...]
 Features = tuple[frozenset[object], ...]  # a set for each field of Distance
 
 
@@ -107,26 +114,54 @@ def distance(one: Name, other: Name) -> Distance:
 
 
 @cache
-def numbers_of(name: Name) -> list[int]:
-    return [int(found[1]) for found in map(_NUMBER.fullmatch, name.arguments) if found]
+def numbers_of(name: Name) -> Numbers:
+    return tuple(int(found[1]) for found in map(_NUMBER.fullmatch, name.arguments) if found)
 
 
-def gap(one: list[int], other: list[int]) -> float:
-    """By how many doublings the numbers of two instances differ."""
-    return sum(abs(math.log2((a or 1) / (b or 1))) for a, b in zip(one, other, strict=False))
+class NumberLine:
+    """Finds the instances whose numbers are nearest, without a look at each."""
+
+    def __init__(self, numbers: Mapping[int, Numbers]) -> None:
+        self._holders: dict[Numbers, list[int]] = defaultdict(list)
+        for key, each in numbers.items():
+            self._holders[each].append(key)
+        self._sorted = sorted(self._holders)
+        self._given = {key: position for position, key in enumerate(numbers)}
+
+    def nearest(self, numbers: Numbers) -> list[int]:
+        """All that are equally near, in the order that they were given."""
+        at = bisect(self._sorted, numbers)
+        gaps = {each: _gap(numbers, each) for each in self._sorted[max(at - _FEW, 0) : at + _FEW]}
+        least = min(gaps.values())
+        keys = (key for each, gap in gaps.items() if gap == least for key in self._holders[each])
+        return sorted(keys, key=self._given.__getitem__)
+
+    def remove(self, key: int, numbers: Numbers) -> None:
+        self._holders[numbers].remove(key)
+        if not self._holders[numbers]:
+            self._sorted.remove(numbers)
 
 
 @cache
-def words_of(leaf: str) -> frozenset[str]:
-    return frozenset(word.lower() for word in _WORD.findall(leaf)) - _FILLER
+def words_of(leaf: str) -> tuple[str, ...]:
+    return tuple(word for word in map(str.lower, _WORD.findall(leaf)) if word not in _FILLER)
 
 
-def shared_words(one: str, other: str) -> float:
-    """A fraction, and 1 where a name only gained words, as `scale_kernel_v2` did from `scale`."""
-    ours, theirs = words_of(one), words_of(other)
-    if not ours or not theirs:
-        return 0
-    return 1 if ours <= theirs or theirs <= ours else len(ours & theirs) / len(ours | theirs)
+def differs_only_in_its_number_type(one: Name, other: Name) -> bool:
+    """As k<half> does from k<bfloat16>, and launch<Fill> does not from launch<Gemm>."""
+    tokens = {t for t in set(one.arguments) ^ set(other.arguments) if _level_of(t) == 0}
+    kinds = (_DOUBLE, _NARROW, _INTEGER)
+    return bool(tokens) and all(any(kind.fullmatch(t) for kind in kinds) for t in tokens)
+
+
+def has_gone_over_to_double(old: str, new: str, names: tuple[Name, Name]) -> bool:
+    """By its data. A scalar of type double beside float data is the usual accident."""
+    before, now = (name._replace(parameters=()) for name in names)
+    return names[1].doubles > names[0].doubles and (
+        not names[1].names_a_narrower_float
+        or (bool(now.arguments) and now.doubles > before.doubles)
+        or len(_TO_DOUBLE.findall(new)) > len(_TO_DOUBLE.findall(old))
+    )
 
 
 @cache
@@ -203,6 +238,11 @@ def _level_of(token: str) -> int:
     if token.startswith(_TRITON_OPTIONS) or token.endswith("::"):
         return 3
     return 2 if _NUMBER.fullmatch(token) else 1 if _FLAG.fullmatch(token) else 0
+
+
+def _gap(one: Numbers, other: Numbers) -> float:
+    """By how many doublings they differ."""
+    return sum(abs(math.log2((a or 1) / (b or 1))) for a, b in zip(one, other, strict=False))
 
 
 def _between(one: Features, other: Features) -> Distance:

@@ -39,8 +39,13 @@ class Peers:
         name = new.name
         if name.doubles:
             return True
-        if name.names_a_narrower_float:  # that k<double> computes in double excuses no k<half>
-            return any(peer.family != new.family or not peer.name.doubles for peer in in_double)
+        if name.names_a_narrower_float:
+            # k<double> beside k<float> does not show that a file computes in double.
+            generic = {
+                new.family,
+                *(p.family for p in self._peers(new) if p.outline[:1] != (True,)),
+            }
+            return any(peer.family not in generic or not peer.name.doubles for peer in in_double)
         # A struct or a lambda hides its types, so the habit of the whole package must tell.
         return bool(in_double) or self._mostly_computes_in_double
 

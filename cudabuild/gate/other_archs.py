@@ -1,7 +1,7 @@
 """A kernel on a new or changed arch is held to itself on the nearest arch that the baseline has."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 
 from cudabuild.gate.items import Item
 from cudabuild.gate.match import Account, Old
@@ -25,9 +25,9 @@ def nearest_first(archs: Iterable[str], arch: str) -> list[str]:
 
 
 def lent_to(
-    arch: str, before: Mapping[str, Sequence[Old]], now: Sequence[Item], names_anywhere: Set[str]
+    arch: str, before: Mapping[str, Sequence[Old]], now: Sequence[Item], anywhere: Sequence[Item]
 ) -> list[Old]:
-    """The entries that other archs have for what `arch` lacks. `now` are its rows."""
+    """The entries that other archs have for what `arch` lacks. `now` are its rows, among all."""
     own = before.get(arch, ())
     if not now or len(before.keys() - {arch}) == 0:
         return []
@@ -35,14 +35,15 @@ def lent_to(
     lacking = names - Counter(old.entry.name for old in own)
     if not lacking:
         return []
-    new_origins = {item.place.origin for item in now} - {old.place.origin for old in own}
+    names_anywhere = {item.entry.name for item in anywhere}
+    elsewhere = {item.place.origin for item in anywhere} - {item.place.origin for item in now}
     known = {(old.place[1:], old.entry.name) for old in own}
 
     def is_needed(old: Old) -> bool:
         name = old.entry.name
         if name in names_anywhere:
             return name in lacking
-        return bool(name) and (not own or old.place.origin in new_origins)  # perhaps renamed
+        return bool(name) and old.place.origin not in elsewhere  # perhaps renamed
 
     lent: list[Old] = []
     for other in nearest_first(before, arch):

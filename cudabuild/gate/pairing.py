@@ -3,14 +3,15 @@
 Likeness alone decides. A pair is never chosen for the spill or slowdown that it would excuse.
 """
 
+import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from cudabuild.gate import likeness, renames
 from cudabuild.gate.baseline import RANK
 from cudabuild.gate.closest import Closest, Ties
-from cudabuild.gate.items import Item, costliest_first
+from cudabuild.gate.items import Item, costliest_first, strictest_first
 from cudabuild.gate.places import Place
 
 MayMove = Callable[[Item, Item], bool]
@@ -29,6 +30,7 @@ _NEAREST_PLACE_FIRST: tuple[Callable[[Place], Hashable], ...] = (
     lambda place: place[1:],
     lambda place: place[1:3],
     lambda place: place.source,
+    lambda place: (os.path.basename(place.source), place.module),
     lambda place: place.module,
     lambda place: None,
 )
@@ -70,11 +72,7 @@ class Pairing:
 
     def guess(self, gone: Iterable[int]) -> None:
         """Among entries that are known to have gone, so that a new name cannot hide a slowdown."""
-        if None in self.links:
-            living = {(item.family, item.place.source) for item in self._now}
-            olds = [(o, self._before[o]) for o in gone]
-            whole = [o for o, old in olds if (old.family, old.place.source) not in living]
-            self._by_renamed_family(whole, is_guess=True)
+        self._by_renamed_family(list(gone) if None in self.links else [], is_guess=True)
 
     def prefer(self, moved: Iterable[int]) -> None:
         """A clean merge can list a kernel twice: clean in its new file, and spilling in the old."""
@@ -144,11 +142,17 @@ class Pairing:
 
     def _namesakes(self, rows: list[int], olds: list[int]) -> None:
         rows.sort(key=lambda n: costliest_first(self._now[n]))
-        olds.sort(key=lambda o: costliest_first(self._before[o]))
+        olds = self._in_order(olds, len(rows))
         if len(rows) == len(olds):  # lambdas keep their order, unless one comes or goes
             self._join(rows, olds, lambda item: item.entry.variant.partition(RANK)[2] or None)
-        for key in (lambda item: item.code, lambda item: item.figures, lambda item: True):
-            self._join(rows, olds, key)
+        self._join(rows, olds, lambda item: item.code)
+        self._join(rows, olds, lambda item: item.figures)
+        self._join(rows, olds, lambda item: True)
+
+    def _in_order(self, olds: Collection[int], rows: int) -> list[int]:
+        """For rows that nothing tells apart. If some entries went, those were the excusing ones."""
+        key = strictest_first if len(olds) > rows else costliest_first
+        return sorted(olds, key=lambda o: key(self._before[o]))
 
     def _by_code(self) -> None:
         """All stubs have the same code, so theirs says nothing."""
@@ -233,7 +237,7 @@ class Pairing:
             self._join(rows, olds, lambda item: item.figures)
         self._join(rows, olds, _spill_figures)
         new = {n: likeness.numbers_of(cut.of(now[n].name)) for n in rows if self._is_waiting(n)}
-        olds = sorted(set(olds) - self._heirs.keys(), key=lambda o: costliest_first(before[o]))
+        olds = self._in_order(set(olds) - self._heirs.keys(), len(new))
         old = {o: likeness.numbers_of(cut.of(before[o].name)) for o in olds}
         for n, o in _nearest_pairs(new, old):
             self._link(n, o)
@@ -249,15 +253,18 @@ class Pairing:
 
     def _as_further_instances(self, ties: Ties, cut: likeness.Cut, kept: set[int]) -> None:
         before, now = self._before, self._now
-        olds = sorted(ties.olds, key=lambda o: costliest_first(before[o]))
-        numbers = {o: likeness.numbers_of(cut.of(before[o].name)) for o in olds}
+        olds = sorted(ties.olds, key=lambda o: strictest_first(before[o]))
+        line = likeness.NumberLine({o: likeness.numbers_of(cut.of(before[o].name)) for o in olds})
         for n in ties.rows:
-            name, own = now[n].name, likeness.numbers_of(cut.of(now[n].name))
-            alike = {o: numbers[o] for o in olds if before[o].outline == now[n].outline}
-            o = _nearest(own, alike or numbers)
+            name = now[n].name
+            nearest = line.nearest(likeness.numbers_of(cut.of(name)))
+            o = next((o for o in nearest if before[o].outline == now[n].outline), nearest[0])
             heir = now[self._heirs[o]].name
             apart = likeness.distance(cut.of(heir), cut.of(before[o].name))
-            if self.links[self._heirs[o]] == Link(o) and ties.distance.types <= apart.types:
+            is_alike = ties.distance.types <= apart.types and (
+                name.parameters == heir.parameters or bool(name.arguments)
+            )
+            if is_alike and self.links[self._heirs[o]] == Link(o):
                 self.links[n] = Link(o, "sibling" if o in kept else "split")
             elif (name.scope, name.leaf) == (heir.scope, heir.leaf):
                 self.links[n] = Link(o, "relative")
@@ -274,7 +281,7 @@ class Pairing:
         if not old:
             return
         # A file that was renamed is known by the kernels that moved with it.
-        moves = {(before[o].place.source, now[n].place.source) for o, n in self._heirs.items()}
+        moves = {(before[o].place.origin, now[n].place.origin) for o, n in self._heirs.items()}
         olds = [renames.family_of(before, numbers) for numbers in old.values()]
         news = [renames.family_of(now, numbers) for numbers in new.values()]
         for went, came in renames.likeliest_renames(olds, news, moves, is_guess=is_guess):
@@ -302,21 +309,17 @@ def _spill_figures(item: Item) -> Hashable:
 
 
 def _nearest_pairs(
-    new: dict[int, list[int]], old: dict[int, list[int]]
+    new: dict[int, likeness.Numbers], old: dict[int, likeness.Numbers]
 ) -> Iterator[tuple[int, int]]:
     """In the order of their numbers, or else each of the smaller side takes the nearest."""
     if len(new) == len(old):
         yield from zip(*(sorted(side, key=side.__getitem__) for side in (new, old)), strict=True)
         return
-    few, many = (new, dict(old)) if len(new) < len(old) else (old, dict(new))
+    few, many = (new, old) if len(new) < len(old) else (old, new)
+    line = likeness.NumberLine(many)
     for one, numbers in few.items():
-        other = _nearest(numbers, many)
-        del many[other]
+        line.remove(other := line.nearest(numbers)[0], many[other])
         yield (one, other) if few is new else (other, one)
-
-
-def _nearest(numbers: list[int], among: dict[int, list[int]]) -> int:
-    return min(among, key=lambda key: likeness.gap(numbers, among[key]))
 
 
 def _grouped(numbers: Iterable[int], key: Callable[[int], object]) -> dict[Hashable, list[int]]:

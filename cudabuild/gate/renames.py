@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cudabuild.gate import likeness
 from cudabuild.gate.items import Item
 
-_RELATED = 0.5  # of their words, more than this share
+_FEW = 32
 
 
 class Family(NamedTuple):
@@ -15,7 +15,7 @@ class Family(NamedTuple):
 
     leaf: str
     is_function: bool
-    sources: frozenset[str]
+    origins: frozenset[str]
     parameters: frozenset[tuple[str, ...]]
     figures: frozenset[Hashable]
     unusual: frozenset[Hashable]  # those of its figures that a plain kernel does not have
@@ -26,7 +26,7 @@ def family_of(items: Sequence[Item], numbers: list[int]) -> Family:
     members = [items[number] for number in numbers]
     return Family(
         *members[0].family,
-        sources=frozenset(item.place.source for item in members if item.place.has_source),
+        origins=frozenset(item.place.origin for item in members),
         parameters=frozenset(item.name.parameters for item in members) - {()},
         figures=frozenset(item.figures for item in members),
         unusual=frozenset(item.figures for item in members if any(item.outline)),
@@ -37,32 +37,35 @@ def family_of(items: Sequence[Item], numbers: list[int]) -> Family:
 def likeliest_renames(
     olds: Sequence[Family], news: Sequence[Family], moves: Set[tuple[str, str]], *, is_guess: bool
 ) -> Iterator[tuple[Family, Family]]:
-    """By the words of their names or, as a guess, by a shared file, parameter list or figures.
+    """A name that gained or lost words at its end, as `scale_v2` did, in the same or a new file.
 
-    `moves` has the old and new source of each kernel that was paired.
+    A guess needs only a shared file, parameter list or unusual figures. `moves` has the old and
+    the new origin of each kernel that was paired.
     """
-
-    def clues_of(family: Family, sources: frozenset[str]) -> Iterable[Hashable]:
-        guesses = (*sources, *family.parameters, *family.unusual)
-        return guesses if is_guess else likeness.words_of(family.leaf)
-
-    origins = defaultdict(set)
-    for old_source, new_source in moves:
-        origins[new_source].add(old_source)
-    holders = defaultdict(list)
+    came_from = defaultdict(set)
+    for old_origin, new_origin in moves:
+        came_from[new_origin].add(old_origin)
+    holders: dict[Hashable, set[int]] = defaultdict(set)
     for o, old in enumerate(olds):
-        for clue in clues_of(old, old.sources):
-            holders[clue].append(o)
+        words = likeness.words_of(old.leaf)
+        keys = (("whole", words), *(("start", words[:n]) for n in range(1, len(words))))
+        for key in (*keys, *(("word", word) for word in words), *_clues(old, old.origins)):
+            holders[key].add(o)
     scored = []
     for n, new in enumerate(news):
-        sources = new.sources.union(*(origins[source] for source in new.sources))
-        for o in {o for clue in clues_of(new, sources) for o in holders[clue]}:
-            old, words = olds[o], likeness.shared_words(olds[o].leaf, new.leaf)
-            if old.is_function == new.is_function and (is_guess or words > _RELATED):
+        words = likeness.words_of(new.leaf)
+        earlier = frozenset().union(*(came_from[origin] for origin in new.origins))
+        related = (("start", words), *(("whole", words[:n]) for n in range(1, len(words) + 1)))
+        clues = _clues(new, new.origins | earlier) if is_guess else related
+        fitting = set[int]().union(*(holders[clue] for clue in clues))
+        for having in sorted((holders["word", word] for word in words), key=len):
+            fitting = fitting & having or fitting if len(fitting) > _FEW else fitting
+        for o, old in ((o, olds[o]) for o in fitting if olds[o].is_function == new.is_function):
+            is_beside = not old.origins.isdisjoint(new.origins | earlier)
+            if is_guess or is_beside or not earlier:
                 shared = (old.parameters & new.parameters, old.figures & new.figures)
-                evidence = *map(bool, shared), bool(old.sources & sources)
-                length = -abs(len(old.leaf) - len(new.leaf))
-                score = (*evidence, words) if is_guess else (words, length, *evidence)
+                ours, theirs = set(words), set(likeness.words_of(old.leaf))
+                score = *map(bool, shared), is_beside, -len(ours ^ theirs)
                 scored.append((score, old.leaf, new.leaf, o, n))
     taken_olds, taken_news = set(), set()
     for *_, o, n in sorted(scored, reverse=True):
@@ -70,3 +73,7 @@ def likeliest_renames(
             taken_olds.add(o)
             taken_news.add(n)
             yield olds[o], news[n]
+
+
+def _clues(family: Family, origins: frozenset[str]) -> Iterable[Hashable]:
+    return *origins, *family.parameters, *family.unusual

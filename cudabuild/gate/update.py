@@ -1,6 +1,6 @@
 """Accept a build into the baseline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,15 @@ from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import autotuning, items, jit, slowdowns, supported_gpus, validity
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.autotuning import Rivals
-from cudabuild.gate.baseline import NO_SOURCE, Baseline, Entry, Section, entries_of, section_key
+from cudabuild.gate.baseline import (
+    NO_SOURCE,
+    Baseline,
+    Entry,
+    KeyTraits,
+    Section,
+    entries_of,
+    section_key,
+)
 from cudabuild.gate.items import Item
 from cudabuild.gate.match import Account, Old
 from cudabuild.gate.pairing import Pairing
@@ -44,7 +52,9 @@ def updated(
             "this build cannot become the baseline:\n  " + "\n  ".join(reasons[:20]),
             "; ".join(dict.fromkeys(doubt.fix for doubt in doubts if doubt.fix)),
         )
-    toolkits = _kept(old, report, rows, tree, selection, prune) if old else {}
+    toolkits = (
+        _kept(old, report, rows, tree, selection, prune, _named_archs(settings)) if old else {}
+    )
     for info in report.objects:
         for arch in info.archs:
             section = toolkits.setdefault(toolkit_of(info), {}).setdefault(arch, {})
@@ -60,39 +70,48 @@ def updated(
     return Baseline(toolkits=toolkits)
 
 
-def without_archs(baseline: Baseline, archs: Sequence[str]) -> Baseline:
-    toolkits = {
-        toolkit: {arch: section for arch, section in sections.items() if arch not in archs}
-        for toolkit, sections in baseline.toolkits.items()
-    }
-    return replace(baseline, toolkits={name: each for name, each in toolkits.items() if each})
+def without_archs(baseline: Baseline, archs: Sequence[str], report: Report) -> Baseline:
+    """Of the toolkits that were used, if they have those. Another job's may still build them."""
+    used = {toolkit for toolkit, _ in _built(report)}
+    own = {(t, arch) for t, each in baseline.toolkits.items() for arch in archs if arch in each}
+    retired = {section for section in own if section[0] in used} or own
+    return _with_sections(baseline, lambda *section: section not in retired)
 
 
 def without_dropped_archs(baseline: Baseline, report: Report, declared: Settings) -> Baseline:
-    """Of the toolkits that were used. Without `archs`, nothing says what other jobs build."""
-    named = [
-        declared.archs,
-        *declared.source_archs.values(),
-        *(e.archs for e in declared.extensions),
-    ]
-    words = [word for each in named if each for word in split_archs(each)]
-    is_known = declared.archs or (declared.extensions and all(e.archs for e in declared.extensions))
-    if not is_known or set(words).intersection(KEYWORDS):
+    """Of the toolkits that were used."""
+    if (wanted := _named_archs(declared)) is None:
         return baseline
-    wanted = {parse_arch(word, "archs").sm for word in words}
     gpus = {arch_order(arch)[0] for arch in wanted}.union(gpu_numbers(declared.gpus or [], "gpus"))
-    built = {(toolkit_of(info), arch) for info in report.objects for arch in info.archs}
-    built.update(map(section_key, report.rows))
+    built = _built(report)
 
     def stays(toolkit: str, arch: str) -> bool:
         is_wanted = arch_order(arch)[0] in gpus if is_jit(toolkit) else arch in wanted
         return is_wanted or (toolkit, arch) in built or all(toolkit != used for used, _ in built)
 
+    return _with_sections(baseline, stays)
+
+
+def _named_archs(settings: Settings) -> set[str] | None:
+    """None where the settings leave them to a build script or to each job."""
+    extensions = [extension.archs for extension in settings.extensions]
+    named = filter(None, (settings.archs, *settings.source_archs.values(), *extensions))
+    words = {word for each in named for word in split_archs(each)}
+    is_known = (settings.archs or (extensions and all(extensions))) and words.isdisjoint(KEYWORDS)
+    return {parse_arch(word, "archs").sm for word in words} if is_known else None
+
+
+def _built(report: Report) -> set[tuple[str, str]]:
+    sections = {(toolkit_of(info), arch) for info in report.objects for arch in info.archs}
+    return sections.union(map(section_key, report.rows))
+
+
+def _with_sections(baseline: Baseline, stays: Callable[[str, str], bool]) -> Baseline:
     toolkits = {
         toolkit: {arch: section for arch, section in sections.items() if stays(toolkit, arch)}
         for toolkit, sections in baseline.toolkits.items()
     }
-    return replace(baseline, toolkits=toolkits)
+    return replace(baseline, toolkits={name: each for name, each in toolkits.items() if each})
 
 
 def baseline_from_report(report: Report, tree: ProjectTree, settings: Settings) -> Baseline:
@@ -125,6 +144,7 @@ def _kept(
     tree: ProjectTree,
     selection: Selection,
     prune: bool,
+    wanted: set[str] | None,
 ) -> _Toolkits:
     accounts = Accountant(
         old, report, rows, tree, Rivals(()), some_sources=bool(selection.sources)
@@ -132,9 +152,13 @@ def _kept(
     built = {place.origin for account in accounts for place in account.built}
 
     def leaving(account: Account) -> Iterator[Old]:
-        # With --arch, another job may build 90a where this one builds 90.
-        if not account.built and not prune and (selection.archs or not account.answered):
+        # Unless the settings say otherwise, another job may build 90a where this one builds 90.
+        is_replaced = account.answered and wanted is not None and account.arch not in wanted
+        if not account.built and not prune and not is_replaced:
             return
+        unpaired = [
+            e for e in (*account.gone, *account.missing) if selection.has_source(e.place.source)
+        ]
         # A log names no compiles, so it stands for its whole section.
         replaces_all = account.built and (prune or report.from_log)
         kept = {
@@ -142,7 +166,7 @@ def _kept(
             for each in account.missing
             if not replaces_all and (not prune or each.place.origin in built)
         }
-        for each in (*account.answered, *account.gone, *account.missing):
+        for each in (*account.answered, *unpaired):
             if id(each) not in kept and each.toolkit == each.place.toolkit:
                 yield each
         # A library of another toolkit has left the build.
@@ -197,6 +221,9 @@ def _changes(before: list[Item], now: list[Item]) -> Iterator[str]:
                 yield f"{_label(item)}: it does not run on {gpu}"
         if partner is None or old is None:
             added += not entry.spills_anywhere
+            if before and entry.traits and not entry.name.endswith("()"):
+                changes = slowdowns.slowdowns(KeyTraits(), entry.traits, is_new=True)
+                yield from (f"{_label(item)}: {change.message}" for change in changes)
             yield from [f"new {_label(item)}: {_figures(entry)}"] * entry.spills_anywhere
             continue
         if _figures(old) != _figures(entry):

@@ -54,6 +54,14 @@ def test_a_change_of_mind_is_no_finding(configurations, expected):
     assert sorted(f.kind for f in findings if f.kind != "occupancy" or not expected) == expected
 
 
+def test_a_configuration_without_tensor_cores_excuses_no_loss_of_them():
+    def rows(mma):
+        tiled = triton("M=16", 0, "candidate", traits=Traits(mma_instructions=mma))
+        return [triton("M=1", 0, "candidate"), tiled]
+
+    assert failed(judge(rows(1), rows(0))) == [("k", "tensor-cores")]
+
+
 def test_a_baseline_keeps_the_worse_rivals(tmp_path):
     rows = [
         triton(f"A={n}", *how)
@@ -81,6 +89,7 @@ BEFORE = [fused("add"), fused("mul_sum", 16), fused("cos", traits=DOUBLE)]
         ([fused("add_gelu_mul_sum", 16), fused("cos_sin", traits=DOUBLE), fused("view")], []),
         ([*BEFORE, fused("mean_pow", traits=DOUBLE)], [("mean_pow", "fp64")]),
         ([fused("add", traits=DOUBLE), *BEFORE[1:]], [("add", "fp64")]),
+        ([*BEFORE, fused("cos", size=9, traits=DOUBLE)], []),
         ([*BEFORE, fused("view", 8)], [("view", "spill")]),
         ([fused("add_mul_sum", 20)], [("add_mul_sum", "spill")]),
         ([fused("add", 8, block=2), fused("add", tuning="rejected"), *BEFORE[1:]], []),
@@ -93,6 +102,11 @@ def test_a_compiled_function_is_judged_whole(after, expected, as_a_build):
     verdict = judge(BEFORE, after, as_a_build=as_a_build)
     assert failed(verdict) == expected
     assert not verdict.of("warning") and not verdict.of("cannot-judge")
+
+
+def test_namesakes_in_two_graphs_keep_their_own_figures():
+    before = [fused("mul", 16, size=8), fused("mul")]
+    assert failed(judge(before, [before[0], fused("mul", 16)])) == [("mul", "spill")]
 
 
 def test_a_function_that_did_not_run_cannot_be_judged():

@@ -5,13 +5,15 @@ from typing import get_args
 
 import pytest
 from support import REPOSITORY
-from support.rows import baseline_of, judge, kinds, row
+from support.rows import baseline_of, judge, kinds, report, row, tree
 
+from cudabuild.gate.update import describe_changes, updated
 from cudabuild.gate.verdict import Kind
 from cudabuild.render import cells, ci, markdown, text
 from cudabuild.render.html import page
 from cudabuild.report.reports import Selection
 from cudabuild.report.traits import Traits
+from cudabuild.settings.model import Settings
 
 PLAIN, STUB = Traits(), Traits(stub=True)
 DOUBLE, MMA = Traits(fp64_instructions=1), Traits(mma_instructions=1)
@@ -37,6 +39,9 @@ def failures(verdict):
         ("k<double>()", DOUBLE, "k<__half>()", DOUBLE, "a.cu", ["fp64"]),
         ("k<float>()", PLAIN, "k<double>()", DOUBLE, "a.cu", []),
         ("k<__half>()", MMA, "k<__nv_bfloat16>()", PLAIN, "a.cu", ["tensor-cores"]),
+        ("launch<Gemm>(float*)", MMA, "launch<Fill>(float*)", PLAIN, "a.cu", []),
+        ("k(float*)", MMA, "k(int*, int)", PLAIN, "b.cu", []),
+        ("k(double*)", DOUBLE, "k(float*)", DOUBLE, "b.cu", ["fp64"]),
         ("gemm(int)", MMA, "helper(int)", PLAIN, "a.cu", []),
         ("a(int)", LOCAL, "b(int)", LOCAL, "a.cu", []),
         ("a(int)", LOCAL, "b(int)", Traits(local_bytes=128), "a.cu", ["local-memory"]),
@@ -50,6 +55,59 @@ def test_a_new_kernel(old, old_traits, new, traits, source, expected):
     verdict = judge(before, [*before, row(new, traits=traits, source=source)])
     assert failures(verdict) == expected
     assert verdict.account == {"identical in figures": 1, "new": 1}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ({"k(float*, float)": PLAIN}, {"k(float*, double)": DOUBLE}, ["fp64"]),
+        ({"k(float*, float)": PLAIN}, {"k(double*, float)": DOUBLE}, []),
+        ({"k<float>(P, float)": PLAIN}, {"k<double>(P, float)": DOUBLE}, []),
+        (
+            {"k<1>()": PLAIN, "k<128>()": MMA},
+            {"k<1>()": PLAIN, "k<128>()": MMA, "k<256>()": PLAIN},
+            ["tensor-cores"],
+        ),
+        ({"k<A>()": DOUBLE, "k<B>()": PLAIN}, {"k<C>()": DOUBLE}, ["fp64"]),
+        ({"gemm(int)": MMA}, {"gemm_mainloop(int)": MMA, "gemm_init(char)": PLAIN}, []),
+        (
+            {"g<16>(int)": MMA, "g<32>(int)": PLAIN},
+            {"h(int)": PLAIN, "g<32>(int)": PLAIN},
+            ["tensor-cores"],
+        ),
+        (
+            {"t<float>()": PLAIN, "t<double>()": DOUBLE},
+            {"t<float>()": PLAIN, "t<double>()": DOUBLE, "scale(float*)": DOUBLE},
+            ["fp64"],
+        ),
+    ],
+)
+def test_no_doubtful_partner_excuses_a_slowdown(before, after, expected):
+    sides = ([row(name, traits=each) for name, each in side.items()] for side in (before, after))
+    assert failures(judge(*sides)) == expected
+
+
+def test_a_kernel_that_moves_between_the_parts_of_two_jobs():
+    before = [row("gemm(int)", traits=MMA), row("a()"), row("b()", source="b.cu")]
+    after = [row("gemm(int)", source="b.cu"), *before[1:]]
+    assert failures(judge(before, after, selection=Selection(sources=["b.cu"]))) == ["tensor-cores"]
+    assert not failures(judge(before, after, selection=Selection(sources=["a.cu"])))
+
+
+def test_accepting_one_source_keeps_the_others_and_names_new_slowdowns():
+    old = baseline_of(row(stores=8), row("b()", source="b.cu"))
+    now = report(row("b()", source="b.cu"), row("c(float*)", source="b.cu", traits=DOUBLE))
+    new = updated(old, now, tree(["a.cu"]), Settings(), Selection(sources=["b.cu"]))
+    assert new.section("13.0", "sm_80")["a.cu"] == old.section("13.0", "sm_80")["a.cu"]
+    assert "c(float*) in b.cu: this new kernel computes in double" in next(
+        describe_changes(old, new)
+    )
+
+
+def test_local_memory_that_an_old_ptxas_hides_is_named():
+    rows = [row(stores=8, traits=Traits(local_bytes=None))]
+    assert [f.severity for f in judge(rows, rows).findings] == ["warning"]
+    assert kinds(judge(rows, rows, {"fail-on": ["local-memory"]})) == (2, ["no-traits"])
 
 
 def test_a_kernel_with_no_entry_is_a_note_and_fails_under_strict():
@@ -79,9 +137,9 @@ def test_a_new_or_changed_arch(before, after, expected):
 
 
 def test_a_baseline_follows_a_changed_suffix():
-    assert baseline_of(row(arch="sm_90"), old=baseline_of(row(arch="sm_90a"))) == baseline_of(
-        row(arch="sm_90")
-    )
+    old, now = baseline_of(row(arch="sm_90a")), report(row(arch="sm_90"))
+    for archs, kept in ((["90"], ["sm_90"]), (None, ["sm_90", "sm_90a"])):
+        assert sorted(updated(old, now, tree(), Settings(archs=archs)).toolkits["13.0"]) == kept
 
 
 def test_a_stub_is_expected_on_a_gpu_that_its_limit_leaves_out():
@@ -99,6 +157,7 @@ def test_an_arch_covers_its_suffixes():
     only = Selection(["sm_90"])
     assert failures(judge(rows(0), rows(956), selection=only)) == ["spill"]
     assert judge(rows(0)[1:], rows(0)[1:], selection=only).exit_status == 0
+    assert kinds(judge(rows(0), rows(0)[:1], selection=only)) == (2, ["arch-missing"])
 
 
 def test_a_replaced_kernel_is_not_also_missing():
@@ -135,4 +194,4 @@ def test_every_format_has_the_account_and_the_changed_kernels():
 def test_the_reference_has_every_kind():
     table = (REPOSITORY / "docs/reference.md").read_text().partition("## Findings")[2]
     rows = re.findall(r"^\| (`.*?) \|", table.partition("\n## ")[0], re.MULTILINE)
-    assert sorted(re.findall(r"`(.*?)`", " ".join(rows))) == sorted(get_args(Kind))
+    assert sorted(re.findall(r"`(.*?)`", " ".join(rows[1:]))) == sorted(get_args(Kind))
