@@ -22,7 +22,8 @@ from cudabuild.compilers.stages.eligibility import why_not_in_stages
 from cudabuild.compilers.stages.plan import Unrecognised
 from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.diagnosis.recogniser import Circumstances
-from cudabuild.diagnosis.table import MIXED_VERSIONS, diagnose
+from cudabuild.diagnosis.recognisers.machine import MIXED_VERSIONS
+from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command
 from cudabuild.freshness.stable_paths import StablePaths

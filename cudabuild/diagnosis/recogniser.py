@@ -63,3 +63,8 @@ def saying(cause: str, fix: str) -> Explain:
         return Advice(cause.format_map(values), fix.format_map(values))
 
     return explain
+
+
+def part(found: re.Match[str]) -> str:
+    """Whichever of a pattern's alternatives matched."""
+    return next(filter(None, found.groups()), "")

@@ -1,0 +1,1 @@
+"""The failures that we can explain, in a file for each stage."""
