@@ -221,7 +221,7 @@ def measure_working_tree(config: Config, refs_requirements: list[str]) -> None:
         )
     if status:
         output.show()
-        raise CudabuildError("the working tree does not build; its messages are above", "fix that")
+        raise CudabuildError("the working tree does not build; its first error is above")
 
 
 def _archs_of(report: Report) -> list[str]:

@@ -86,3 +86,9 @@ def with_name(name: str) -> KnownLibrary | None:
     return next(
         (each for each in LIBRARIES if each.link_name == name.removesuffix("_static")), None
     )
+
+
+def with_file(file: str) -> KnownLibrary | None:
+    """By the name of a shared library, such as libcublas.so.13."""
+    named = re.match(r"lib([A-Za-z-]+)\w*\.so", file)
+    return with_name(named[1]) if named else None

@@ -68,3 +68,10 @@ def saying(cause: str, fix: str) -> Explain:
 def part(found: re.Match[str]) -> str:
     """Whichever of a pattern's alternatives matched."""
     return next(filter(None, found.groups()), "")
+
+
+def line_of(found: re.Match[str]) -> str:
+    """The whole line in which the match starts."""
+    text = found.string
+    end = text.find("\n", found.start())
+    return text[text.rfind("\n", 0, found.start()) + 1 : end if end >= 0 else None]

@@ -5,8 +5,21 @@ import re
 from cudabuild._util.errors import Advice
 from cudabuild.diagnosis import libraries
 
-_TORCH = re.compile(
-    r"(?:\S+ )*?(?:at|c10|torch|caffe2)::|aoti_torch_|THP[A-Z]|pybind11::.*at::Tensor"
+FIT_TORCH = (
+    "install the module's build for this torch, or build it against this torch: "
+    "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps PACKAGE"
+)
+NEWER_LIBSTDCXX = (
+    "load a newer libstdc++ (in conda, update libstdcxx), or build with that environment's own "
+    "compiler"
+)
+
+_TORCH = re.compile(r"(?:at|c10|c10d|torch|caffe2)::|aoti_torch_|THP[A-Z]")
+_LIBSTDCXX = re.compile(r"std::|__gnu_cxx::|__cxa_")
+# Every release of libstdc++ has these.
+_OF_ANY_LIBSTDCXX = re.compile(
+    r"__gxx_|__cxa_(?!call_terminate|throw_bad_array|init_primary)|__cxxabiv1::"
+    r"|operator (?:new|delete)|std::(?:ios_base::Init|cout|cerr|endl)"
 )
 # libstdc++ has two kinds of string and list, and a name shows which one it was compiled for.
 _NEW_ABI = re.compile(r"__cxx11::|\[abi:cxx11\]")
@@ -24,6 +37,25 @@ def bare_name(name: str) -> str:
 def qualified(name: str) -> str:
     """Without parameters, and with no operator's own angle brackets."""
     return re.sub(r"\boperator ?(?:<<?=?|<=>|>>?=?|->|\(\))", "operator", name).partition("(")[0]
+
+
+def is_cxx(name: str) -> bool:
+    return "::" in name or "(" in name
+
+
+def is_of_torch(name: str) -> bool:
+    """A function that only takes or returns a tensor is not torch's."""
+    own = _own_name(name)
+    return bool(_TORCH.match(own) or (own.startswith("pybind11::") and _TORCH.search(name)))
+
+
+def _own_name(name: str) -> str:
+    """With its namespaces, but without return type, parameters and template arguments."""
+    count = 1
+    while count:
+        name, count = re.subn(r"<[^<>]*>", "", name)
+    head = name.partition("(")[0]
+    return head[head.rfind(" ", 0, head.find("operator") % (len(head) + 1)) + 1 :]
 
 
 def instantiation(name: str) -> str | None:
@@ -66,26 +98,32 @@ def by_its_name(name: str) -> Advice | None:
         return Advice("the host's link-time optimisation broke a .cu object", fix)
     if name.startswith(("GOMP_", "omp_", "__kmpc_")):
         return Advice("it is OpenMP's, which was not linked", 'add "-fopenmp" to link-flags')
-    if name.startswith(("__gxx_", "__cxa_", "operator new", "operator delete")):
+    own = _own_name(name)
+    if _LIBSTDCXX.match(own) and not _OF_ANY_LIBSTDCXX.match(own):
+        cause = (
+            "it is in libstdc++, and the one in use is older than the compiler, or was not linked"
+        )
+        return Advice(cause, f"{NEWER_LIBSTDCXX}; link with g++, not gcc")
+    if _OF_ANY_LIBSTDCXX.match(own):
         fix = "CXX or LDSHARED names a C compiler: use g++ or clang++ there, or unset it"
         return Advice("it is in the C++ library, which was not linked", fix)
     if name.startswith("__gcov"):
         return Advice("it is gcov's, which was not linked", 'add "--coverage" to link-flags')
-    if name.startswith(("vtable for", "typeinfo for")) and not _TORCH.search(name):
+    if name.startswith(("vtable for", "typeinfo for")) and not is_of_torch(name):
         return Advice(
             "a virtual function of that class is never defined", "define it, or list its source"
         )
-    if "::" not in name and "(" not in name and (library := libraries.with_symbol(name)):
+    if not is_cxx(name) and (library := libraries.with_symbol(name)):
         fix = f'add "{library.link_name}" to libraries (in CMake, to target_link_libraries)'
         return Advice(f"it belongs to {library.title}, which was not linked", fix)
-    if _TORCH.match(name) and _OLD_ABI.search(name):
-        cause = "it is used with libstdc++'s old ABI, and PyTorch has only the new one from 2.7 on"
-        return Advice(cause, f"{_DROP_OLD_ABI}, and build against the torch that imports it")
-    if _TORCH.match(name):
-        cause = "it belongs to PyTorch, which was not linked or is another version"
+    if is_of_torch(name) and _OLD_ABI.search(name):
+        cause = "it belongs to PyTorch, which is another version than at the build, or lacks "
+        cause += "libstdc++'s old ABI, as it does from 2.7 on"
+        return Advice(cause, f"{FIT_TORCH}. For torch 2.7 or newer, {_DROP_OLD_ABI}")
+    if is_of_torch(name):
+        cause = "it belongs to PyTorch, which is another version than at the build"
         cause += ", or has libstdc++'s old ABI" if _NEW_ABI.search(name) else ""
-        fix = "build against the torch that imports it: torch = true, and --no-build-isolation"
-        return Advice(cause, fix)
+        return Advice(f"{cause}, or was not linked (torch = true)", FIT_TORCH)
     if re.match(r"_?Py[A-Z_]", name):
         return Advice("this Python does not have it", "build with the Python that imports it")
     return None

@@ -240,7 +240,9 @@ class Build:
     def _gaps_of_a_failure(self, error: Exception) -> list[Gap]:
         naming = Naming(self._config.root, self._folder)
         cause = naming.text(getattr(error, "cause", str(error)).partition("\n")[0])
-        return [Gap(reason=f"the build failed: {cause}", fix="fix that, and build again")] + [
+        return [
+            Gap(reason=f"the build failed: {cause}", fix="see the first error in its output")
+        ] + [
             Gap(reason="it was not compiled", source=naming.source(step.source), target=step.target)
             for plan in self._plans.values()
             for step in plan.compiles

@@ -9,6 +9,7 @@ from typing import BinaryIO
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cudabuild.diagnosis.excerpt import Excerpt
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import policy
@@ -28,36 +29,17 @@ from cudabuild.settings.model import Settings
 from cudabuild.toolchain.trace import version_in, words_of
 
 MAX_LINE_LENGTH = 1 << 20
+FOR_FIGURES = "for figures, compile with -Xptxas -v"
+WHOLE_LOG = "save all of the output, with stderr, as in: pip install -v . > build.log 2>&1"
 
-_LINES_OF_AN_ERROR, _MOST_ERROR_LINES, _LONGEST_ERROR_LINE = 4, 2000, 2000
 _WORTH_READING = re.compile(r"ptxas|nvlink|bytes|nvcc|egister|function|Function|NVIDIA|release|#\$")
 _VERSION = re.compile(
     r"(?:release \d+\.\d+, V|identification is NVIDIA |cudabuild: nvcc )(\d+\.\d+\.\d+)"
 )
 _PTXAS_COMMAND = re.compile(r"#\$ \S*ptxas(?:\.exe)?\"? (.*)")
-_FAILURE = re.compile(
-    r"""
-    \b(?:ptxas|nvlink|nvcc|fatbinary)\ (?:error|fatal)\ ?:.*
-    | (?:\(\d+(?:,\d+)?\)|:\d+)\ ?:\ (?:fatal\ |catastrophic\ )?error\b.*
-    | \berrors?\ detected\ in\ the\ compilation.*
-    | \b(?:collect2|cc1plus|[cg]\+\+|gcc|clang\+*|ld\.lld):\ (?:fatal\ )?error:.*
-    | \bninja:\ (?:build\ stopped|error|fatal).* | \bFAILED:\ .* | make(?:\[\d+\])?:\ \*\*\*.*
-    | \bBuild\ FAILED | \berror\ (?:MSB|LNK)\d+.* | \bCMake\ Error\b.*
-    | \berror:\ (?:command\ .*failed|subprocess-exited-with-error).*
-    | \bFailed\ building\ (?:wheel|editable).* | \bcudabuild:\ error:.* | \bKilled$
-    """,
-    re.VERBOSE,
-)
 # These lines are most of a log's bytes.
-_ONLY_A_NAME = re.compile(
-    r"ptxas info +: (?:Function properties for \w+|Compiling entry function '\w+' for '\w+')\n",
-    re.ASCII,
-)
-# Plain words, since a pattern takes several times as long over a template's name.
-_SIGNS_OF_FAILURE = (
-    *("rror", "fatal", "FAILED", "Failed", "stopped", "***", "Killed", "undefined"),
-    *("relocation", "cannot find", "cannot open", "definition of", "No space", "Segmentation"),
-    *("died due", "not found", "no kernel", "of memory"),
+_ONLY_FIGURES = re.compile(
+    r"ptxas info +: [\w ',.=\[\]]+\n| *\d+ bytes stack frame[\w ,-]+\n", re.ASCII
 )
 _DEBUG_NOTICE = "'--device-debug (-G)' overrides"
 _RECAPTURE = "capture the whole log of a serial build (-j1), or build with cudabuild"
@@ -76,18 +58,14 @@ def read_log(stream: BinaryIO, name: str) -> Report:
     parser = ptxas.Parser()
     context = parser.context = _Context()
     contexts: list[_Context] = []
-    gaps: list[Gap] = []
     breaches: dict[str, None] = {}
-    errors: list[str] = []
-    following, is_text = 0, True
+    excerpt, is_text = Excerpt(ptxas.clean), True
     for raw in _lines(stream):
         is_text = is_text and "\0" not in raw
-        if not _ONLY_A_NAME.fullmatch(raw) and any(map(raw.__contains__, _SIGNS_OF_FAILURE)):
-            gaps += [] if gaps else _failure(ptxas.clean(raw), name)
-            following = _LINES_OF_AN_ERROR
-        if following and len(errors) < _MOST_ERROR_LINES:
-            errors.append(ptxas.clean(raw)[:_LONGEST_ERROR_LINE])
-            following -= 1
+        if "bytes stack frame" in raw:
+            excerpt.note_progress()
+        if not _ONLY_FIGURES.fullmatch(raw):
+            excerpt.feed(raw)
         if not _WORTH_READING.search(raw):
             continue
         line = ptxas.clean(raw)
@@ -102,16 +80,14 @@ def read_log(stream: BinaryIO, name: str) -> Report:
     only_version = next(iter(versions)) if len(versions) == 1 else None
     kernels, functions = _rows(parsed, only_version)
     # Where a build went on to print figures and did not fail, an error in its log was survived.
-    if (gaps or not (kernels or functions)) and (
-        advice := diagnose("\n".join(errors), Circumstances(version=only_version))
-    ):
-        gaps = [
-            Gap(reason=f"the build in {name} failed: {advice.cause}", fix=advice.fix, failed=True)
-        ]
+    failed = excerpt.errors.shows_a_failed_build or excerpt.ends_in_an_error
+    gaps = (
+        list(_failure(excerpt, name, only_version)) if failed or not (kernels or functions) else []
+    )
     if not is_text:
         reason = f"{name} holds NUL bytes, so it is damaged or is not UTF-8"
         gaps.append(Gap(reason=reason, fix="if PowerShell saved it: iconv -f UTF-16 -t UTF-8"))
-    elif parsed.only_warned and not parsed.runs:
+    elif parsed.only_warned and not parsed.runs and not gaps:
         reason = f"{name} has only spill warnings, which give no registers, stack or arch"
         gaps.append(Gap(reason=reason, fix="compile with -Xptxas -v"))
     else:
@@ -122,7 +98,8 @@ def read_log(stream: BinaryIO, name: str) -> Report:
         if k.spill_store_bytes is None
     ]
     if not (kernels or functions or gaps):
-        gaps.append(Gap(reason=f"{name} holds no ptxas figures", fix="compile with -Xptxas -v"))
+        reason = f"{name} holds no ptxas figures, and no error that cudabuild can find"
+        gaps.append(Gap(reason=reason, fix=FOR_FIGURES))
     objects = [
         ObjectInfo(
             toolkit=c.version, archs=[c.arch], flags=c.flags, unoptimized_by=c.unoptimized_by
@@ -143,10 +120,18 @@ def read_log(stream: BinaryIO, name: str) -> Report:
     return normalised(report)
 
 
-def _failure(line: str, name: str) -> Iterator[Gap]:
-    if failure := _FAILURE.search(line):
-        said = re.sub(r"^[(:][\d,): ]+", "", failure[0])[:200]
-        yield Gap(reason=f"the build in {name} failed: {said}", fix="fix the build", failed=True)
+def _failure(excerpt: Excerpt, name: str, version: str | None) -> Iterator[Gap]:
+    errors = excerpt.errors
+    is_build = errors.first in ("compile", "link") or "stop" in errors.lines
+    subject = f"the build in {name} failed" if is_build else f"{name} shows an error"
+    if advice := diagnose(excerpt.text, Circumstances(version=version)):
+        yield Gap(reason=f"{subject}: {advice.cause}", fix=advice.fix, failed=True)
+    elif errors.first == "stop":
+        reason = f"{subject}, and the log does not show why: {errors.lines['stop']}"
+        yield Gap(reason=reason, fix=WHOLE_LOG, failed=True)
+    elif errors.first:
+        reason = f"{subject}, and cudabuild does not know the cause. The first error is: "
+        yield Gap(reason=reason + errors.lines[errors.first], failed=True)
 
 
 def _lines(stream: BinaryIO) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cudabuild._util.paths import some_of
 from cudabuild.measure.coverage import GpuLimits, ShippedKernel, ShippedLibrary
+from cudabuild.measure.logs import FOR_FIGURES, WHOLE_LOG
 from cudabuild.report.model import ObjectInfo, Report
 from cudabuild.report.size import family_of
 from cudabuild.settings.model import Settings
@@ -39,6 +40,13 @@ def build_checks(
 ) -> Iterator[Check]:
     if failures := [gap for gap in report.unmeasured if gap.failed]:
         yield from (Check(_TOPIC, "problem", gap.reason, gap.fix) for gap in failures)
+        return
+    if (
+        report.from_log
+        and not report.rows
+        and [gap.fix for gap in report.unmeasured] == [FOR_FIGURES]
+    ):
+        yield Check(_TOPIC, "unknown", "cudabuild finds no error in this log", WHOLE_LOG)
         return
     if not libraries and not any(row.jit for row in report.kernels):
         message = "the input does not say what the build holds"

@@ -113,9 +113,11 @@ def test_each_option_in_a_fix_exists_where_the_fix_is_shown(project, capsys):
     )
     known = set().union(options_of(capsys), *ours.values())
     known |= {option for argv in helps for option in re.findall(OPTION, project.run(*argv))}
-    # Of git, build_ext, gcc and newer toolkits.
+    # Of git, docker, build_ext, gcc and newer toolkits.
     known |= {
         "--init",
+        "--recursive",
+        "--gpus",
         "--unshallow",
         "--coverage",
         "--cuda-measure",

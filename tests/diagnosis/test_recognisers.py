@@ -10,7 +10,7 @@ from support.failures import CASES, LOGS, output_of
 from support.pytorch import SITE, with_torch
 
 from cudabuild._util.errors import CompileError
-from cudabuild.diagnosis import pytorch
+from cudabuild.diagnosis import cccl, pytorch
 from cudabuild.diagnosis.table import SECTIONS, diagnose
 from cudabuild.measure.logs import read_log
 from cudabuild.toolchain.toolkit import identify
@@ -30,7 +30,7 @@ def test_a_pasted_log_is_explained(name):
         f"2026-01-01T00:00:00Z   \x1b[31m{x}\x1b[0m\r\n" for x in log.splitlines()
     )
     (gap,) = read_log(io.BytesIO(as_ci_shows_it.encode()), "log").unmeasured
-    assert (gap.reason, gap.fix) == (f"the build in log failed: {advice.cause}", advice.fix)
+    assert gap.failed and gap.reason.endswith(f": {advice.cause}") and gap.fix == advice.fix
 
 
 @pytest.mark.slow
@@ -126,6 +126,19 @@ def test_what_we_say_that_torch_removed_is_gone_and_its_successor_is_there(proje
     assert log.count(" error: ") == len(uses), log
     assert diagnose(log).cause == f"PyTorch no longer has {', '.join(names)}"
     assert not any((folders[0] / header).exists() for header in pytorch.MOVED_HEADERS)
+
+
+@pytest.mark.slow
+def test_what_we_say_that_cuda_13_removed_is_gone_and_its_successor_is_there(project):
+    lines = [f"#include <{header}>" for _, header in cccl.SUCCESSORS.values() if header]
+    names = (name.removesuffix("<>") for name, header in cccl.SUCCESSORS.values() if header)
+    lines += (f"using {name};" for name in names)
+    lines += ("#include <cub/cub.cuh>", "#include <thrust/functional.h>")
+    lines += (f"namespace old {{ using {name}; }}" for name in cccl.SUCCESSORS)
+    project.write("old.cu", "\n".join(lines))
+    log = project.run(NVCC, "-cubin", "old.cu", status=1)
+    assert log.count(" error: ") == len(cccl.SUCCESSORS), log
+    assert diagnose(log).cause == f"CUDA 13 removed {', '.join(cccl.SUCCESSORS)}"
 
 
 REDUX = "__global__ void k(int* p) { *p = __reduce_add_sync(~0, *p); }"

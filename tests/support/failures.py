@@ -49,6 +49,25 @@ def imported(build):
     return f"{build}\npython -c 'import m' 2>&1 | tail -n 1; false"
 
 
+def quoting(*lines):
+    """For a tool or a release that this machine cannot have: only its own message."""
+    return "cat <<'END'\n{}\nEND\nfalse".format("\n".join(lines))
+
+
+def python(code, variables="", lines=1):
+    run = f"PYTHONPATH='{TORCH.parent}' {variables} python -"
+    return f"{run} 2>&1 <<'END' | tail -n {lines}\n{code}\nEND\nfalse"
+
+
+def torchs_build(code, variables="", lines=1):
+    return python(f"import torch.utils.cpp_extension as e\n{code}", variables, lines)
+
+
+def runtime_error(name):
+    main = f'int main() {{ printf("CUDA error: %s\\n", cudaGetErrorString({name})); return 1; }}'
+    return nvcc(f"#include <cstdio>\n{main}", phase="") + " && ./a.out"
+
+
 CALLS = "__device__ void far(float*);\n__global__ void {}k(float* p) {{ far(p); }}\nint main() {{ k<<<1, 1>>>(0); }}"
 FAR = "__device__ void far(float* p) { float a[60]; for (int i = 0; i < 60; ++i) a[i] = p[i]; __syncthreads(); for (int i = 0; i < 60; ++i) p[99 - i] = a[i]; }"
 USES_F = "echo 'int f(); int g() { return f(); }' > m.c; echo 'int f() { return 0; }' > f.c\n"
@@ -86,16 +105,14 @@ CASES = {
     "nvrtc-host-code": (nvrtc("int f() { return 0; }"), "takes no host code"),
     "missing-header": (gxx("#include <cusparse.h>"), "cuda-toolkit[cusparse]"),
     "cuda-in-cpp": (gxx("void k();\nvoid f() { k<<<1, 1>>>(); }"), "name that file .cu"),
-    "missing-cstdint": (gxx("uint32_t n;"), "<cstdint>"),
+    "standard-header": (nvcc("__global__ void k(float* p) { *p = FLT_MAX; }"), "include <cfloat>"),
     "device-properties": (
         nvcc("int f(cudaDeviceProp p) { return p.clockRate; }"),
         "CUDA 13 removed clockRate",
     ),
     "cccl-member": (
-        nvcc(
-            "#include <thrust/version.h>\nnamespace thrust {}\nauto f = thrust::make_zip_iterator;"
-        ),
-        "declares thrust::make_zip_iterator",
+        nvcc("#include <cub/thread/thread_operators.cuh>\nauto add = cub::Sum();"),
+        "for cub::Sum, use cuda::std::plus<>",
     ),
     "torch-dispatch": (
         with_torch(
@@ -154,22 +171,30 @@ CASES = {
         "-Xcompiler=-fPIC",
     ),
     "missing-library": (gxx("", "-shared -lcufft"), "libcufft-dev"),
+    "missing-lib-file": (
+        quoting("LINK : fatal error LNK1181: cannot open input file 'cublas.lib'"),
+        "does not find cublas.lib",
+    ),
     "defined-twice": (gxx("void f() {}", "bind.cpp -shared"), "several sources define f()"),
     "undefined-symbol": (
+        gxx("template <class T> void scale(T*);\nint main() { scale((float*)0); }", ""),
+        "template void scale<float>(float*);",
+    ),
+    "symbol-at-import": (
         imported(
             gxx(
-                "template <class T> void scale(T*);\nvoid f() { scale((float*)0); }",
+                "namespace c10::cuda { int SetDevice(int); }\nint f() { return c10::cuda::SetDevice(0); }",
                 "-fPIC -shared -o m.so",
             )
         ),
-        "template void scale<float>(float*);",
+        "install the module's build for this torch",
     ),
     "library-at-import": (
         imported(
             USES_F
             + "gcc -shared f.c -o libcublas.so.13; gcc -shared m.c -L. -l:libcublas.so.13 -o m.so"
         ),
-        "add its wheel to the dependencies",
+        "built for CUDA 13",
     ),
     "old-libstdcxx": (
         imported(
@@ -179,14 +204,134 @@ CASES = {
         ),
         "lacks GLIBCXX_3.4.99",
     ),
-    "no-kernel-image": (
-        nvcc(
-            '#include <cstdio>\nint main() { printf("CUDA error: %s\\n", cudaGetErrorString(cudaErrorNoKernelImageForDevice)); return 1; }',
-            phase="",
-        )
-        + " && ./a.out",
-        "no code for this GPU",
+    "no-kernel-image": (runtime_error("cudaErrorNoKernelImageForDevice"), "no code for this GPU"),
+    "ptx-too-new": (runtime_error("cudaErrorUnsupportedPtxVersion"), "newer than the driver"),
+    "old-driver": (runtime_error("cudaErrorInsufficientDriver"), "update the driver"),
+    "driver-mismatch": (runtime_error("cudaErrorSystemDriverMismatch"), "reboot"),
+    "no-gpu": (runtime_error("cudaErrorNoDevice"), "CUDA_VISIBLE_DEVICES"),
+    "gpu-memory": (runtime_error("cudaErrorMemoryAllocation"), "the GPU ran out of memory"),
+    "launch-resources": (runtime_error("cudaErrorLaunchOutOfResources"), "fewer threads"),
+    "illegal-address": (runtime_error("cudaErrorIllegalAddress"), "compute-sanitizer"),
+    "triton-resources": (
+        python("import triton\nraise triton.OutOfResources(98304, 65536, 'shared memory')"),
+        "98304 for a limit of 65536",
     ),
+    "torch-without-cuda": (
+        quoting("AssertionError: Torch not compiled with CUDA enabled"),
+        "a CUDA build of torch",
+    ),
+    "built-without-cuda": (quoting("RuntimeError: Not compiled with GPU support"), "FORCE_CUDA=1"),
+    "host-too-old": (
+        quoting("g++: error: unrecognized command line option '-std=c++17'"),
+        "a newer g++",
+    ),
+    "visual-studio": (
+        quoting(
+            "host_config.h(153): fatal error C1189: #error:  -- unsupported Microsoft Visual Studio version!"
+        ),
+        "older MSVC toolset",
+    ),
+    "no-msvc": (quoting("nvcc fatal   : Cannot find compiler 'cl.exe' in PATH"), "x64 Native"),
+    "no-compiler": (nvcc(EMPTY, "-ccbin /nowhere/g++"), "install gcc and g++"),
+    "no-cicc": (quoting("sh: 1: cicc: not found"), "does not find cicc"),
+    "std-function": (
+        quoting("bits/std_function.h:435:145: error: parameter packs not expanded with '...':"),
+        "put a newer toolkit first",
+    ),
+    "pybind11-cast": (
+        quoting("pybind11/cast.h:45:120: error: expected template-name before '<' token"),
+        "newer toolkit or pybind11",
+    ),
+    "nvrtc-arch": (nvrtc(EMPTY, "-arch=sm_999"), "does not know the GPU's arch"),
+    "math-constants": (
+        quoting(r'C:\demo\k.cu(3): error: identifier "M_LOG2E" is undefined'),
+        "-D_USE_MATH_DEFINES",
+    ),
+    "texture-references": (nvcc("texture<float, 2> image;"), "cudaTextureObject_t"),
+    "own-atomic-add": (
+        nvcc("__device__ double atomicAdd(double* p, double x) { return *p += x; }"),
+        "__CUDA_ARCH__ < 600",
+    ),
+    "second-cub": (
+        quoting(
+            "thrust/system/cuda/config.h:79:2: error: #error The version of CUB in your include path is not compatible with this release of Thrust."
+        ),
+        "unset CUB_HOME",
+    ),
+    "small-macro": (
+        quoting("dispatch_segmented_sort.cuh(338): error: invalid combination of type specifiers"),
+        "-DWIN32_LEAN_AND_MEAN",
+    ),
+    "no-pkg-resources": (
+        "python -S -c 'import pkg_resources' 2>&1 | tail -n 1; false",
+        '"setuptools<70"',
+    ),
+    "build-isolation": (
+        quoting(
+            '  File "/tmp/pip-build-env-0/overlay/setuptools/build_meta.py", line 317, in run_setup',
+            "ModuleNotFoundError: No module named 'torch'",
+        ),
+        "isolated environment",
+    ),
+    "torch-cuda-mismatch": (
+        torchs_build("e.torch.version.cuda = '11.8'\ne._check_cuda_version('g++', '12')"),
+        "a toolkit of CUDA 11.8",
+    ),
+    "no-toolkit": (torchs_build("e.CUDA_HOME = None\ne._join_cuda_home()"), "set CUDA_HOME"),
+    "toolkit-too-old": (
+        quoting("RuntimeError: demo is only supported on CUDA 11.7 and above."),
+        "needs CUDA 11.7 or newer",
+    ),
+    "torch-unknown-arch": (
+        torchs_build("e._get_cuda_arch_flags()", "TORCH_CUDA_ARCH_LIST=19.0"),
+        "upgrade torch",
+    ),
+    "torch-no-archs": (
+        quoting("    arch_list[-1] += '+PTX'", "IndexError: list index out of range"),
+        "TORCH_CUDA_ARCH_LIST=",
+    ),
+    "no-ninja": (
+        torchs_build("e.os.environ['PATH'] = ''\ne.verify_ninja_availability()"),
+        "pip install ninja",
+    ),
+    "cu-under-setuptools": (
+        "touch k.cu\n"
+        + python(
+            "from setuptools import Extension, setup\n"
+            "setup(ext_modules=[Extension('m', ['k.cu'])], script_args=['build_ext'])"
+        ),
+        "cudabuild.BuildExt",
+    ),
+    "cross-device-link": (
+        quoting("error: [Errno 18] Invalid cross-device link: 'demo.whl' -> 'cache/demo.whl'"),
+        "--no-cache-dir",
+    ),
+    "cmake-no-toolset": (
+        quoting("CMake Error at CMakeLists.txt:2 (project):", "  No CUDA toolset found."),
+        "Visual Studio Integration",
+    ),
+    "cmake-no-nvcc": (
+        "echo 'cmake_minimum_required(VERSION 3.24)\nproject(demo CUDA)' > CMakeLists.txt\n"
+        "cmake -B build -DCMAKE_CUDA_COMPILER=nowhere -DCMAKE_CUDA_ARCHITECTURES=80 2>&1"
+        " | sed 's|/.*/Modules/||' | grep -A4 Error | head -n 5; false",
+        "set CUDACXX",
+    ),
+    "dll-at-import": (
+        quoting(
+            "ImportError: DLL load failed while importing _C: The specified module could not be found."
+        ),
+        "os.add_dll_directory",
+    ),
+    "no-operator": (
+        python("import torch\ntorch.library.register_fake('torchvision::nms')(print)"),
+        "operator of torchvision",
+    ),
+    "not-built": (
+        "mkdir demo; python -c 'import demo._C' 2>&1 | tail -n 1; false",
+        "no compiled module demo._C",
+    ),
+    "no-init-function": (imported(gxx("", "-shared -o m.so")), "name it m in PYBIND11_MODULE"),
+    "numpy-abi": (quoting("AttributeError: _ARRAY_API not found"), '"numpy<2"'),
 }
 
 

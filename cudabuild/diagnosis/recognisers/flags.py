@@ -14,6 +14,16 @@ _FOR_THE_HOST = re.compile(
 
 
 _LINKS = ("-Wl,", "-rdynamic", "-static")
+_TOOLKITS = {
+    "CUDA 11": "35 37",
+    "CUDA 12": "50 52 53 60 61 62 70 72",
+    "CUDA 11.1 or newer": "80 86",
+    "CUDA 11.8 or newer": "89",
+    "CUDA 12.0 or newer": "90",
+    "CUDA 12.8 or newer": "100 120",
+    "CUDA 12.9 or newer": "103 121",
+    "CUDA 13.0 or newer": "110",
+}
 
 
 def refused_option(found: re.Match[str], known: Circumstances) -> Advice | None:
@@ -28,9 +38,7 @@ def refused_option(found: re.Match[str], known: Circumstances) -> Advice | None:
         return Advice(f"{variable} is nvcc, but it must name the host compiler", fix)
     named = flag + known.origin_of(flag.removeprefix("-std="))
     if flag.startswith("-std=c++"):
-        return Advice(
-            f"{known.nvcc} does not know {named}", "use -std=c++17 or -std=c++20 for .cu files"
-        )
+        return Advice(f"{known.nvcc} does not know {named}", _for_standard(flag))
     if _FOR_THE_HOST.match(flag) and flag.partition("=")[0] not in {*options.NVCC} - {
         "-Werror",
         "-std",
@@ -40,6 +48,8 @@ def refused_option(found: re.Match[str], known: Circumstances) -> Advice | None:
         fix = f"write it as -Xcompiler={escaped}, or move it to {setting}"
         fix = f"write {flag.replace('gnu', 'c')}" if flag.startswith("-std") else fix
         return Advice(f"{named} is a flag of the host compiler, and it reached nvcc", fix)
+    if flag.lstrip("-") == "generate-dependencies-with-compile":  # torch adds it
+        return Advice(f"{known.nvcc} is too old for {named}", "set CUDA_HOME to a newer toolkit")
     close = difflib.get_close_matches(head := flag.partition("=")[0], options.NVCC, n=1, cutoff=0.8)
     if close == [head]:
         return Advice(
@@ -49,6 +59,12 @@ def refused_option(found: re.Match[str], known: Circumstances) -> Advice | None:
         f"did you mean {close[0]}?" if close else f"if it is the host compiler's: -Xcompiler={flag}"
     )
     return Advice(f"{known.nvcc} has no option {named}", fix)
+
+
+def _for_standard(flag: str) -> str:
+    if release := {"-std=c++14": 9, "-std=c++17": 11, "-std=c++20": 12}.get(flag):
+        return f"use CUDA {release} or newer: put it first on PATH, and in CUDA_HOME"
+    return "use -std=c++17 or -std=c++20 for .cu files"
 
 
 def option_for_nvcc(found: re.Match[str], known: Circumstances) -> Advice | None:
@@ -64,10 +80,12 @@ def option_for_nvcc(found: re.Match[str], known: Circumstances) -> Advice | None
 
 def unknown_arch(found: re.Match[str], known: Circumstances) -> Advice:
     arch = part(found)
+    number = re.sub(r"^\D*|\D*$", "", arch)
+    toolkit = next((name for name, archs in _TOOLKITS.items() if number in archs.split()), None)
     return Advice(
         f"{known.nvcc} cannot build {arch}{known.origin_of(arch)}",
-        "choose from `nvcc --list-gpu-code`, as in CUDABUILD_ARCHS=80, or use a toolkit that has "
-        "it",
+        f"use {toolkit or 'a toolkit that has it'}, or choose from `nvcc --list-gpu-code`, as in "
+        "CUDABUILD_ARCHS=80 (for torch's own build, TORCH_CUDA_ARCH_LIST=8.0)",
     )
 
 

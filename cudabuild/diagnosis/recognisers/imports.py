@@ -2,44 +2,110 @@
 
 import re
 
+from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
-from cudabuild.diagnosis import libraries
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, saying
+from cudabuild.diagnosis import loading
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part, saying
 
 
 def library_at_import(found: re.Match[str], known: Circumstances) -> Advice:
-    file, name = found["file"], found["name"]
-    if name == "cuda":
-        return Advice(f"{file} comes with NVIDIA's driver", "import it on a machine that has one")
-    if name.startswith(("c10", "torch")):
-        return Advice(f"{file} is PyTorch's, and is not loaded yet", "import torch first")
-    fix = "add its wheel to the dependencies" if libraries.with_name(name) else "install it"
-    return Advice(f"the module needs {file}", f"{fix}, or name its folder in runtime-library-dirs")
+    return loading.missing_library(found["file"])
+
+
+def symbol_at_import(found: re.Match[str], known: Circumstances) -> Advice:
+    symbol = found["symbol"] or found["versioned"] or found["on_macos"]
+    user = (found["user"] or "").rpartition("/")[2]
+    return loading.missing_symbol(demangled(symbol), user, found["version"] or found["owner"])
+
+
+def version_at_import(found: re.Match[str], known: Circumstances) -> Advice:
+    return loading.missing_version(found["file"], found["version"])
+
+
+def not_built(found: re.Match[str], known: Circumstances) -> Advice:
+    return Advice(
+        f"Python finds no compiled module {part(found)}: it was not built for this Python, or a "
+        "source folder hides the installed package",
+        "run from outside the source folder; if that does not help, install the package again "
+        "with pip install -v, and see that it compiles the module",
+    )
+
+
+def no_operator(found: re.Match[str], known: Circumstances) -> Advice:
+    return Advice(
+        f"no loaded library defines that operator of {part(found)}. Many packages only warn when "
+        "their library is missing, or was built for another torch",
+        "look for such a warning, and install the package's release for this torch. "
+        "`cudabuild doctor MODULE` shows what its library lacks",
+    )
 
 
 RECOGNISERS = (
     Recogniser(
         "library-at-import",
         "The import finds no library",
-        r"(?P<file>lib(?P<name>[\w+.-]+?)\.so[\d.]*): cannot open shared object file",
+        r"(?<![\w+.-])(?P<file>lib[\w+.-]+?\.so[\d.]*): cannot open shared object file",
         library_at_import,
     ),
     Recogniser(
+        "symbol-at-import",
+        "The import finds no symbol",
+        r"(?:(?<!\S)(?P<user>\S+): )?(?<!error: )undefined symbol: (?P<symbol>[\w$]+)"
+        r"(?:, version (?P<version>[\w.]+))?"
+        r"|symbol (?P<versioned>\w+),? version \S+ not defined in file (?P<owner>\S+)"
+        r"|[Ss]ymbol not found(?::| in flat namespace) [('\"]?_(?P<on_macos>\w+)",
+        symbol_at_import,
+    ),
+    Recogniser(
         "old-libstdcxx",
-        "The import finds an old libstdc++",
-        r"(?P<file>\S*libstdc\+\+\S*): version `(?P<version>\w+_[\d.]+)' not found",
+        "The import finds an old libstdc++ or C library",
+        r"(?<!\S)(?P<file>\S+): version [`'](?P<version>[\w.]+)' not found",
+        version_at_import,
+    ),
+    Recogniser(
+        "dll-at-import",
+        "Windows cannot load the module",
+        r"Error: DLL load failed(?: while importing \w+)?:(?!.*paging file)",
         saying(
-            "{file} is older than the compiler that built the module, and lacks {version}",
-            "in conda, update libstdcxx; or build with that environment's own compiler",
+            "the module or a DLL that it needs is missing, or is of another version than at the "
+            "build; Windows does not say which",
+            "if torch compiles it at first use, see that build's output. Otherwise use a build for "
+            "the installed torch and CUDA, import torch first, and give other DLLs' folders to "
+            "os.add_dll_directory",
         ),
     ),
     Recogniser(
-        "no-kernel-image",
-        "The GPU has no code to run",
-        r"no kernel image is available",
+        "no-operator",
+        "torch lacks a package's operator",
+        r"Error: (?:operator|No such operator) (?!aten::)(\w+)::\w+"
+        r"|'_OpNamespace' '(?!aten')(\w+)' object has no attribute",
+        no_operator,
+    ),
+    Recogniser(
+        "not-built",
+        "The compiled module is missing",
+        r"Error: (?:No module named '(\w[\w.]*\._(?:C|ext)|[\w.]+_cuda)'"
+        r"|cannot import name '(_C|_ext)')",
+        not_built,
+    ),
+    Recogniser(
+        "no-init-function",
+        "The module has another name inside",
+        r"does not define module export function \(PyInit_(?P<name>\w+)\)",
         saying(
-            "the module holds no code for this GPU",
-            "`cudabuild doctor MODULE` shows its archs; add this GPU's to CUDABUILD_ARCHS",
+            "the file is named for the module {name}, but its code defines none of that name",
+            "name it {name} in PYBIND11_MODULE; load a plain library with ctypes or "
+            "torch.ops.load_library",
+        ),
+    ),
+    Recogniser(
+        "numpy-abi",
+        "The module was built for another NumPy",
+        r"compiled using NumPy 1\.x cannot be run in|numpy\.dtype size changed, may indicate"
+        r"|Error: _ARRAY_API not found",
+        saying(
+            "a module was built for another major version of NumPy than the one installed",
+            'upgrade that module, or build it again; for an old one, pip install "numpy<2"',
         ),
     ),
 )

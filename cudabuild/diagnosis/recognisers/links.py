@@ -11,23 +11,28 @@ from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part, sayi
 def missing_library(found: re.Match[str], known: Circumstances) -> Advice:
     name = part(found)
     library = libraries.with_name(name)
-    fix = library.how_to_install(known.release) if library else "add its folder to library-dirs"
+    folder = "add its folder to library-dirs (for other builds, LIBRARY_PATH)"
+    if name == "cuda":
+        fix = f"the toolkit has a stub in lib64/stubs: {folder}; or install cuda-driver-dev"
+    elif library:
+        fix = f"{library.how_to_install(known.release)}; if it is installed, {folder}"
+    else:
+        fix = f"install its development package, or {folder}"
     return Advice(
         f"the linker finds neither lib{name}.so nor lib{name}.a{known.origin_of(f'-l{name}')}", fix
     )
 
 
 def undefined_symbol(found: re.Match[str], known: Circumstances) -> Advice:
-    name = demangled(part(found))
+    name, _, version = part(found).replace("@@", "@").partition("@")
+    name = demangled(name)
+    if version.startswith(("GLIBC", "CXXABI")):
+        return Advice(
+            f"a library needs {name} of {version}, and the linker reads an older system library",
+            "link with the compiler that built that library; in conda, use its gxx package",
+        )
     cause, fix = symbols.most_likely(name)
     return Advice(f"{name} is undefined: {cause}", fix)
-
-
-def needs_rdc(found: re.Match[str], known: Circumstances) -> Advice:
-    return Advice(
-        f"{demangled(found['name'])} is device code of another file, and each is compiled alone",
-        "set rdc = true (in CMake, RDC), or define it in a header",
-    )
 
 
 def missing_from_device_link(found: re.Match[str], known: Circumstances) -> Advice:
@@ -38,18 +43,6 @@ def missing_from_device_link(found: re.Match[str], known: Circumstances) -> Advi
 
 
 RECOGNISERS = (
-    Recogniser(
-        "needs-rdc",
-        "Device code calls into another file",
-        r"Unresolved extern function '(?P<name>[^']+)'",
-        needs_rdc,
-    ),
-    Recogniser(
-        "device-launch",
-        "A kernel launches a kernel",
-        r"kernel launch from __device__ or __global__ functions requires separate compilation",
-        saying("a launch in device code needs relocatable code", "set rdc = true (in CMake, RDC)"),
-    ),
     Recogniser(
         "device-link",
         "The device link lacks a function",
@@ -81,7 +74,7 @@ RECOGNISERS = (
     Recogniser(
         "not-pic",
         "A library is not position-independent",
-        r"(?P<file>[^\s:]+): relocation R_\w+ against .*recompile with -fPIC",
+        r"(?<![^\s:])(?P<file>[^\s:]+): relocation R_\w+ against .*recompile with -fPIC",
         saying(
             "{file} was not compiled for a shared library",
             "build it with -fPIC, under nvcc -Xcompiler=-fPIC, under CMake "
@@ -91,8 +84,17 @@ RECOGNISERS = (
     Recogniser(
         "missing-library",
         "The linker finds no library",
-        r"(?:cannot find|unable to find library) -l([\w.+-]+)",
+        r"(?:cannot find|unable to find library|library not found for) -l([\w.+-]+)",
         missing_library,
+    ),
+    Recogniser(
+        "missing-lib-file",
+        "Visual Studio's linker finds no library",
+        r"error LNK(?:1104|1181): .*'(?P<file>[^']+\.lib)'",
+        saying(
+            "the linker does not find {file}",
+            "build in the x64 Native Tools prompt; if the file is installed, add its folder to LIB",
+        ),
     ),
     Recogniser(
         "defined-twice",
@@ -106,7 +108,8 @@ RECOGNISERS = (
     Recogniser(
         "undefined-symbol",
         "A symbol is undefined",
-        r"undefined reference to `([^']+)'|undefined (?:hidden )?symbol: ([^\s,]+(?:\(.*\))?)",
+        r"undefined reference to [`']([^']+)'"
+        r"|error: undefined (?:hidden )?symbol: ([^\s,(]+(?:\(.*\))?)",
         undefined_symbol,
     ),
 )

@@ -16,6 +16,15 @@ def header_for_nvrtc(found: re.Match[str], known: Circumstances) -> Advice:
 
 RECOGNISERS = (
     Recogniser(
+        "nvrtc-arch",
+        "NVRTC does not know the GPU",
+        r"nvrtc: error: invalid value for --gpu-architecture",
+        saying(
+            "this release of NVRTC does not know the GPU's arch, most often since the GPU is newer",
+            "install a torch, CuPy or NVRTC for a CUDA version that has this GPU",
+        ),
+    ),
+    Recogniser(
         "nvrtc-header",
         "NVRTC finds no header",
         r'catastrophic error: (?:cannot|could not) open source file "([^"]+)"',

@@ -4,8 +4,8 @@ import re
 
 from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
-from cudabuild.diagnosis import libraries, pytorch
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part, saying
+from cudabuild.diagnosis import cccl, libraries, pytorch
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, line_of, part, saying
 
 # For messages that name an instruction or a type, but not the arch that has it.
 _NEEDS_ARCH = {
@@ -16,9 +16,35 @@ _NEEDS_ARCH = {
     "(float": "90",
 }
 
+_STANDARD_NAMES = {
+    "cstdint": r"u?int(?:\d+|ptr)_t|U?INT\d+_M(?:AX|IN)",
+    "cfloat": r"(?:FLT|DBL)_(?:MAX|MIN|EPSILON)",
+    "climits": r"U?(?:INT|LONG|LLONG|SHRT)_M(?:AX|IN)|CHAR_BIT",
+    "cassert": "assert",
+    "limits": "numeric_limits",
+    "stdexcept": "runtime_error|invalid_argument|out_of_range",
+}
+_ANY_NAME = "|".join(_STANDARD_NAMES.values())
+# As nvcc, clang, g++ and MSVC word it.
+_UNDECLARED = (
+    r"""error: (?:identifier|namespace "std" has no member|use of undeclared identifier"""
+    rf"""|unknown type name) ["']({_ANY_NAME})["']"""
+    rf"|error(?: C\d+)?: '({_ANY_NAME})':? (?:does not name|was not declared|has not been"
+    r"|is not a member of 'std'|undeclared|identifier not found)"
+)
+
+
+def missing_standard_header(found: re.Match[str], known: Circumstances) -> Advice:
+    name = part(found)
+    header = next(h for h, names in _STANDARD_NAMES.items() if re.fullmatch(names, name))
+    return Advice(
+        f"{name} is in <{header}>, which the file does not include. Older headers often brought it",
+        f'include <{header}> there, or add "-include", "{header}" to the flags',
+    )
+
 
 def missing_header(found: re.Match[str], known: Circumstances) -> Advice | None:
-    header = part(found)
+    header = part(found).replace("\\", "/")
     if header == "Python.h":
         return Advice(
             "this Python's headers are not installed", "install python3-dev or python3-devel"
@@ -27,9 +53,19 @@ def missing_header(found: re.Match[str], known: Circumstances) -> Advice | None:
         return advice
     if header.startswith("nanobind/"):
         return Advice(f"{header} is nanobind's", 'set bindings = "nanobind" (in CMake, NANOBIND)')
+    if header in ("filesystem", "optional", "variant", "string_view", "charconv", "span"):
+        fix = "install a newer g++, and name it in CC, CXX and CUDAHOSTCXX"
+        return Advice(f"<{header}> is a standard header, and the host compiler is too old", fix)
     if header == "nvToolsExt.h":
         return Advice("CUDA 12.9 removed NVTX 2", "include <nvtx3/nvToolsExt.h>, and link nothing")
-    if library := libraries.with_header(header):
+    library = libraries.with_header(header)
+    if library and library.title == "CUTLASS":  # most packages pin it as a submodule
+        fix = library.how_to_install(known.release)
+        return Advice(
+            f"{header} belongs to CUTLASS, which is not on the include path",
+            f"if a submodule has it: git submodule update --init --recursive; otherwise {fix}",
+        )
+    if library:
         listed = f', and name "{library.link_name}" in libraries' if library.link_name else ""
         return Advice(
             f"{header} belongs to {library.title}, which is not installed or not on the include "
@@ -39,7 +75,15 @@ def missing_header(found: re.Match[str], known: Circumstances) -> Advice | None:
         )
     return Advice(
         f"{header} is in none of the include folders",
-        "add its folder to include-dirs; if a submodule has it: git submodule update --init",
+        "install the package that has it, or add its folder to include-dirs (for other builds, "
+        "CPATH); if a submodule has it: git submodule update --init --recursive",
+    )
+
+
+def needs_rdc(found: re.Match[str], known: Circumstances) -> Advice:
+    return Advice(
+        f"{demangled(found['name'])} is device code of another file, and each is compiled alone",
+        "set rdc = true (in CMake, RDC), or define it in a header",
     )
 
 
@@ -58,7 +102,7 @@ def newer_arch(found: re.Match[str], known: Circumstances) -> Advice | None:
         return advice
     if known.try_archs:  # it fails on every arch, so the message means something else
         return None
-    line = found.string[found.string.rfind("\n", 0, found.start()) + 1 : found.end()]
+    line = line_of(found) + found[0]
     implied = (arch for word, arch in _NEEDS_ARCH.items() if word in line)
     needed = found.groupdict().get("needed") or next(implied, "")
     failed = re.search(r"compute_(\d+)\.(?:ptx|cpp1)|\.target 'sm_(\w+)'", found.string)
@@ -86,7 +130,7 @@ def _leaving_out(archs: list[str]) -> str:
     listed = ", ".join(f'"{arch}"' for arch in archs)
     return (
         f"set archs = [{listed}] in [tool.cudabuild], or CUDABUILD_ARCHS={','.join(archs)}; "
-        "or guard that code with #if __CUDA_ARCH__"
+        "for torch's own build, set TORCH_CUDA_ARCH_LIST; or guard that code with #if __CUDA_ARCH__"
     )
 
 
@@ -95,7 +139,7 @@ RECOGNISERS = (
         "missing-header",
         "A header is missing",
         r"fatal error: (\S+): No such file or directory|fatal error: '(\S+)' file not found"
-        r"|Cannot open include file: '(\S+)'",
+        r"""|error C1083: .*?["']([^"'\s]+\.(?:h|hpp|cuh)|\w+/\w+)["']: ?No such""",
         missing_header,
     ),
     Recogniser(
@@ -110,14 +154,54 @@ RECOGNISERS = (
         ),
     ),
     Recogniser(
-        "missing-cstdint",
-        "`uint32_t` is undefined",
-        r'error: (?:identifier|namespace "std" has no member) "u?int(?:\d+|ptr)_t"'
-        r"|error: 'u?int(?:\d+|ptr)_t' (?:does not name|was not declared|has not been"
-        r"|is not a member)",
+        "standard-header",
+        "`uint32_t` or `FLT_MAX` is undefined",
+        _UNDECLARED,
+        missing_standard_header,
+    ),
+    Recogniser(
+        "math-constants",
+        "`M_PI` is undefined on Windows",
+        r"""\b[A-Za-z]:[\\/].*error.*["'](?P<name>M_(?:PI\w*|LOG\w+|SQRT\w+|LN\d+|E))["']"""
+        r"(?: is undefined|: undeclared)",
+        saying("MSVC defines {name} only on request", "add -D_USE_MATH_DEFINES to the flags"),
+    ),
+    Recogniser(
+        "texture-references",
+        "`texture<>` is undefined",
+        r'error: (?:texture is not a template|identifier "cuda(?:Bind|Unbind)Texture\w*" is undef)',
         saying(
-            "the file relies on another header to bring <cstdint>, and newer ones do not",
-            'include <cstdint> there, or add "-include", "cstdint" to the flags',
+            "CUDA 12 removed texture references",
+            "use a cudaTextureObject_t, or build with CUDA 11",
+        ),
+    ),
+    Recogniser(
+        "own-atomic-add",
+        "`atomicAdd` for doubles is defined twice",
+        r'function "atomicAdd\(double \*, double\)" has already been defined',
+        saying(
+            "the code defines atomicAdd for doubles, which CUDA has from sm_60 on",
+            "put that definition under #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600",
+        ),
+    ),
+    Recogniser(
+        "second-cub",
+        "A second CUB is on the include path",
+        r"version of CUB in your include path is not compatible"
+        r'|thrust[/\\]system[/\\].*namespace "(?:thrust::)?cub" has no member',
+        saying(
+            "the CUB on the include path is not the one that belongs to the toolkit's Thrust",
+            "unset CUB_HOME, and remove other copies, such as conda's nvidiacub. If the package "
+            "needs its own, take a close release, and add -DTHRUST_IGNORE_CUB_VERSION_CHECK",
+        ),
+    ),
+    Recogniser(
+        "small-macro",
+        "A Windows macro breaks CUB",
+        r"dispatch_segmented_sort\.cuh\(\d+\): error: invalid combination of type specifiers",
+        saying(
+            "Windows's headers define the macro small, and this CUB has a variable of that name",
+            "add -DWIN32_LEAN_AND_MEAN to the nvcc flags, or use CUDA 12",
         ),
     ),
     Recogniser(
@@ -132,14 +216,7 @@ RECOGNISERS = (
         ),
     ),
     Recogniser(
-        "cccl-member",
-        "Thrust or CUB lacks a name",
-        r'namespace "(?P<library>thrust|cub)(?:::\w+)*" has no member "(?P<member>\w+)"',
-        saying(
-            "no header that the file includes declares {library}::{member} in this toolkit",
-            "include its own header; if CUDA 13 removed it, cuda:: or cuda::std:: has its "
-            "successor",
-        ),
+        "cccl-member", "Thrust or CUB lacks a name", cccl.MISSING_MEMBER, cccl.missing_member
     ),
     Recogniser(
         "torch-dispatch",
@@ -178,5 +255,17 @@ RECOGNISERS = (
         r"Entry function '(?P<name>\S+)' uses too much shared data \((?P<used>0x\w+) bytes, "
         r"(?P<most>0x\w+) max\)",
         too_much_shared,
+    ),
+    Recogniser(
+        "needs-rdc",
+        "Device code calls into another file",
+        r"Unresolved extern function '(?P<name>[^']+)'",
+        needs_rdc,
+    ),
+    Recogniser(
+        "device-launch",
+        "A kernel launches a kernel",
+        r"kernel launch from __device__ or __global__ functions requires separate compilation",
+        saying("a launch in device code needs relocatable code", "set rdc = true (in CMake, RDC)"),
     ),
 )

@@ -69,7 +69,9 @@ def run_build(command: Sequence[str], *, saves_kernels: bool = False) -> int:
     made = runs.settle(ledger, reporter.name, run, started, succeeded=not status)
     if status:
         reason = f"the build failed with status {status}"
-        ledger.update(reporter.name, gaps=[Gap(reason=reason, fix="fix it, and run it again")])
+        ledger.update(
+            reporter.name, gaps=[Gap(reason=reason, fix="see the first error it printed")]
+        )
         reporter.publish(ledger)
         return status
     messages.warn(import_warnings(config, made))
