@@ -3,24 +3,20 @@
 import ctypes
 import os
 import re
-import sys
-import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cudabuild._util import elf
 from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
-from cudabuild._util.paths import installed, is_within, shown, some_of, split_installed
-from cudabuild.diagnosis import symbols
+from cudabuild._util.paths import is_within, shown, some_of, split_installed
+from cudabuild.compilers.resolution import resolve
+from cudabuild.diagnosis import loading, symbols
 from cudabuild.toolchain import loader
 from cudabuild.toolchain.loader import SharedObject
 
 _MOST_EXPLAINED = 5
 _INIT = "PyInit_"
-# A build machine lacks these, and their symbols are known by name.
-_OF_THE_DRIVER = ("libcuda.so", "libnvidia-ml.so")
-_PRELOADED = re.compile(r"__(?:[almt]san|ubsan|sanitizer)_")
 _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 
 
@@ -89,7 +85,7 @@ class ImportCheck:
             return  # where those lead shows only once it is installed
         for library in self._linked:
             name = library.soname
-            is_loaded_first = name.startswith(_OF_THE_DRIVER) or "/torch/lib/" in library.path
+            is_loaded_first = loading.is_of_the_driver(name) or "/torch/lib/" in library.path
             if (
                 name in self._module.needed
                 and not is_loaded_first
@@ -118,27 +114,11 @@ class ImportCheck:
         )
 
     def _undefined(self) -> set[str]:
-        own = self._own_libraries()  # these are bound at the import too
-        every = (*self._symbols, *(s for library in own for s in library.elf.symbols(elf.DYNSYM)))
-        wanted = (s.name for s in every if not s.section and s.binding == elf.GLOBAL)
-        tag = re.search(r"\.(cpython-[\w-]+)\.so$", self._module.path)
-        is_ours = not tag or tag[1] == sysconfig.get_config_var("SOABI")
-        missing = {
-            n for n in wanted if not _PRELOADED.match(n) and (is_ours or not re.match("_?Py", n))
-        }
-        of_torch = any(name.startswith(("libtorch", "libc10")) for name in self._module.needed)
-        first = installed("torch/lib/libtorch_global_deps.so") if of_torch else []
-        folders = [str(f) for pattern in ("torch/lib", "nvidia/*/lib") for f in installed(pattern)]
-        roots = [self._module, *loader.opened([os.path.realpath(sys.executable), *map(str, first)])]
-        for library in loader.with_all_needed(roots, self._linked, folders):
-            if not missing:
-                break
-            if isinstance(library, SharedObject):
-                missing -= library.defining(missing)
-            elif not library.startswith(_OF_THE_DRIVER):
-                self.unfound.append(library)
-            elif library in self._module.needed:
-                missing = {name for name in missing if not re.match(r"cu[A-Z]|nvml", name)}
+        own = list(self._own_libraries())  # these are bound at the import too
+        lacks = resolve(self._module, self._linked, own.__contains__)
+        is_ours = not self._module.other_python
+        missing = {name for name in lacks.symbols if is_ours or not re.match("_?Py", name)}
+        self.unfound = lacks.libraries if missing else []
         return missing
 
 

@@ -4,15 +4,19 @@ import contextlib
 import glob
 import mmap
 import os
+import re
+import struct
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from cudabuild._util import elf
 from cudabuild._util.elf import Damaged, Elf, text_at
 
 _NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
+_VERSIONS_DEFINED, _VERSIONS_NEEDED, _WEAK = 0x6FFFFFFD, 0x6FFFFFFE, 2
 
 SHIP_IT = (
     'put the library beside the module and set runtime-library-dirs = ["$ORIGIN"], '
@@ -23,9 +27,9 @@ NAME_IT = f"link it through libraries and library-dirs, or give it a -Wl,-soname
 
 
 class SharedObject:
-    def __init__(self, path: str) -> None:
-        """Raises Damaged for a linker script."""
-        self.path = path
+    def __init__(self, path: str, name: str = "") -> None:
+        """Raises Damaged for a linker script. `name` is the file's own, if `path` is a copy."""
+        self.path, self.name = path, name or os.path.basename(path)
         with open(path, "rb") as stream:
             if stream.read(len(elf.MAGIC)) != elf.MAGIC:
                 raise Damaged("it is no ELF file")
@@ -42,11 +46,49 @@ class SharedObject:
 
     @property
     def soname(self) -> str:
-        return (*self._tagged(_SONAME), os.path.basename(self.path))[0]
+        return (*self._tagged(_SONAME), self.name)[0]
 
     @property
     def run_paths(self) -> list[str]:
         return [folder for paths in self._tagged(_RUNPATH, _RPATH) for folder in paths.split(":")]
+
+    @property
+    def has_runpath(self) -> bool:
+        """A RUNPATH is searched after LD_LIBRARY_PATH, and the older RPATH before it."""
+        return bool(self._tagged(_RUNPATH))
+
+    def run_paths_from(self, folder: str = "") -> list[str]:
+        """With $ORIGIN replaced by its own folder, or by this one."""
+        origin = folder or os.path.dirname(os.path.abspath(self.path))
+        return [re.sub(r"\$ORIGIN|\${ORIGIN}", lambda _: origin, path) for path in self.run_paths]
+
+    @property
+    def other_python(self) -> str | None:
+        """The tag in its name, if that is not this Python's."""
+        tag = re.search(r"\.(cpython-[\w-]+)\.so$", self.name)
+        return tag[1] if tag and tag[1] != sysconfig.get_config_var("SOABI") else None
+
+    @cached_property
+    def versions(self) -> set[str]:
+        """The symbol versions that it defines, such as GLIBCXX_3.4.30."""
+        if not (table := self.elf.of_kind(_VERSIONS_DEFINED)):
+            return set()
+        data, strings = self.elf.content(table), self.elf.strings(table)
+        names = (at + name for at, (name,) in _chain(data, 0, "<12xII"))
+        return {text_at(strings, int.from_bytes(data[at : at + 4], "little")) for at in names}
+
+    @cached_property
+    def needed_versions(self) -> list[tuple[str, str]]:
+        """Each with the library that must define it."""
+        if not (table := self.elf.of_kind(_VERSIONS_NEEDED)):
+            return []
+        data, strings = self.elf.content(table), self.elf.strings(table)
+        return [
+            (text_at(strings, file), text_at(strings, name))
+            for at, (file, first) in _chain(data, 0, "<4xIII")
+            for _, (flags, name) in _chain(data, at + first, "<4xH2xII")
+            if not flags & _WEAK
+        ]
 
     def defining(self, names: set[str]) -> set[str]:
         """Those of the names that it defines. A library can have 100,000 symbols."""
@@ -74,31 +116,55 @@ def opened(paths: Iterable[str]) -> Iterator[SharedObject]:
             yield SharedObject(path)
 
 
-def find_needed(name: str, user: SharedObject, folders: Sequence[str] = ()) -> SharedObject | None:
-    origin = os.path.dirname(os.path.abspath(user.path))
-    own = (f.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for f in user.run_paths)
+def search_path(user: SharedObject) -> list[str]:
+    own = user.run_paths_from()
     named = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    paths = (os.path.join(f, name) for f in (*own, *named, *_system_folders(), *folders))
+    if user.has_runpath:
+        return [*named, *own, *system_folders()]
+    return [*own, *_pythons_rpath(), *named, *system_folders()]
+
+
+def find_needed(name: str, user: SharedObject, folders: Sequence[str] = ()) -> SharedObject | None:
+    paths = (os.path.join(folder, name) for folder in (*search_path(user), *folders))
     return next((each for each in opened(paths) if each.elf.machine == user.elf.machine), None)
 
 
-def with_all_needed(
-    first: Sequence[SharedObject], linked: Sequence[SharedObject], folders: Sequence[str]
-) -> Iterator[SharedObject | str]:
-    """Breadth first, with the name of each that cannot be found. `linked` were at the link."""
-    known = {library.soname: library for library in linked}
-    queue, seen = list(first), set()
-    for user in queue:
-        yield user
-        for name in (name for name in user.needed if name not in seen):
-            seen.add(name)
-            if library := known.get(name) or find_needed(name, user, folders):
-                queue.append(library)
-            else:
-                yield name
+def all_needed(
+    first: Sequence[SharedObject], known: Sequence[SharedObject], folders: Sequence[str]
+) -> dict[str, SharedObject | None]:
+    """Breadth first, with None for each that cannot be found. `known` need no search."""
+    by_name = {name: each for each in reversed(known) for name in (each.name, each.soname)}
+    found: dict[str, SharedObject | None] = {}
+    queue = [(user, list(folders)) for user in first]
+    for user, inherited in queue:
+        # An RPATH also serves the libraries of a library.
+        passed_on = inherited if user.has_runpath else [*user.run_paths_from(), *inherited]
+        for name in (name for name in user.needed if name not in found):
+            found[name] = by_name.get(name) or find_needed(name, user, inherited)
+            if library := found[name]:
+                queue.append((library, passed_on))
+    return found
 
 
-def _system_folders() -> list[str]:
+def _chain(data: memoryview, at: int, layout: str) -> Iterator[tuple[int, list[int]]]:
+    """The records of a version table. The last field of each is the distance to the next."""
+    while at + struct.calcsize(layout) <= len(data):
+        *fields, step = struct.unpack_from(layout, data, at)
+        yield at, fields
+        if not step:
+            return
+        at += step
+
+
+@cache
+def _pythons_rpath() -> list[str]:
+    """Through this, conda's libstdc++ wins over the system's."""
+    pythons = opened([os.path.realpath(sys.executable)])
+    return [folder for each in pythons if not each.has_runpath for folder in each.run_paths_from()]
+
+
+@cache
+def system_folders() -> list[str]:
     configured = (
         Path(file).read_text(errors="replace") for file in glob.glob("/etc/ld.so.conf.d/*.conf")
     )
