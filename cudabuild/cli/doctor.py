@@ -18,7 +18,7 @@ from cudabuild.settings.config import Config
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import gpu_numbers
 from cudabuild.toolchain.torch import find_torch
-from cudabuild.tools import build_fit, doctor, needed_libraries, torch_fit
+from cudabuild.tools import build_fit, doctor, import_fit, needed_libraries, torch_fit
 
 _LONGEST_TIMEOUT = 86_400
 
@@ -48,7 +48,8 @@ def main(argv: list[str]) -> int:
         )
     config = arguments.config_of(args)
     report = read_inputs([args.input], config) if args.input else None
-    marks, needed = _needs(args.input, report, config)
+    libraries = coverage.libraries_of(report) if report else []
+    marks, needed = _needs(args.input, report, libraries, config, is_here=not args.driver)
     command = parse_command(config.nvcc_args, config.root)
     machine = _described(args.driver, args.gpu)
     if not (args.driver and args.gpu):
@@ -70,7 +71,6 @@ def main(argv: list[str]) -> int:
     if report and (report.objects or not marks):
         asked = sorted({gpu.capability for gpu in machine.gpus})
         asked = asked or gpu_numbers(config.settings.gpus or [], "gpus")
-        libraries = coverage.libraries_of(report)
         checks += build_fit.build_checks(report, libraries, asked, machine, config.settings)
         families = coverage.families_of(libraries, asked)
     checks += (*needed, *torch_fit.torch_checks(marks))
@@ -82,13 +82,19 @@ def main(argv: list[str]) -> int:
 
 
 def _needs(
-    name: str | None, report: Report | None, config: Config
+    name: str | None,
+    report: Report | None,
+    libraries: list[coverage.ShippedLibrary],
+    config: Config,
+    *,
+    is_here: bool,
 ) -> tuple[set[str], list[doctor.Check]]:
     """The torch and the libraries that the input needs, or else the project's last build."""
     if name and report and report.from_binary and not name.lower().endswith(".json"):
         with containers.files_of(Path(name)) as files:
             needed = needed_libraries.library_checks(files, is_wheel=name.endswith(".whl"))
-            return torch_fit.marks_in_binaries(file for file, _ in files), list(needed)
+            loads = import_fit.import_checks(files, libraries, is_here=is_here)
+            return torch_fit.marks_in_binaries(file for file, _ in files), [*needed, *loads]
     if not report and find_torch():
         with contextlib.suppress(CudabuildError):
             report = read_inputs([], config)

@@ -20,6 +20,7 @@ from cudabuild.settings.config import Config
 from cudabuild.toolchain import compatibility, discovery, gpus
 from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version
+from cudabuild.toolchain.torch import find_torch, require_fit
 
 Status = Literal["ok", "info", "warning", "problem", "unknown"]
 
@@ -58,6 +59,7 @@ def toolchain_checks(config: Config, command: Command, machine: gpus.Machine) ->
             )
     if toolkit:
         yield _compiles(toolkit, host)
+        yield from _against_torch(config, toolkit)
         if problem := compatibility.driver_problem(toolkit.version, driver_of(machine)):
             yield Check("driver", "problem", problem.reason, problem.fix)
         for gpu in (gpu for gpu in machine.gpus if gpu.capability < min(toolkit.gpu_codes)):
@@ -103,6 +105,28 @@ def _compiles(toolkit: Toolkit, host: discovery.Found) -> Check:
     return Check(
         "host compiler", "problem", f"{name}: {cause}", fix or "set CUDAHOSTCXX to another compiler"
     )
+
+
+def _against_torch(config: Config, toolkit: Toolkit) -> Iterator[Check]:
+    """A project that does not use torch may still have one installed, so that only warns."""
+    if not (torch := find_torch()):
+        return
+    try:
+        ours, nvcc, *_ = select_toolkit(config, torch=torch)
+        require_fit(torch, ours.version, nvcc.reason if nvcc.is_named else "")
+    except CudabuildError as error:
+        uses_torch = any(extension.torch for extension in config.settings.extensions) or any(
+            re.match(r"torch(?![\w.-])", requirement) for requirement in config.build_requires
+        )
+        message = f"{error.cause}, so no CUDA extension of torch will build"
+        yield Check("torch", "problem" if uses_torch else "warning", message, error.fix)
+        return
+    if toolkit.release[0] != torch.cuda_major:
+        message = (
+            f"torch {torch.version} is for CUDA {torch.cuda}, so its own build refuses nvcc "
+            f"{toolkit.version}. For torch's extensions, cudabuild takes nvcc {ours.version}"
+        )
+        yield Check("torch", "warning", message, f"set CUDA_HOME to a toolkit of CUDA {torch.cuda}")
 
 
 def _cache_checks(config: Config, command: Command, toolkit: Toolkit | None) -> Iterator[Check]:

@@ -15,6 +15,7 @@ _PROVIDED = re.compile(
     r"ld-linux|lib(?:c|m|mvec|dl|rt|util|pthread|z|gcc_s|stdc\+\+|gomp|atomic|python3.*"
     r"|nvidia-.*|npp.*|torch.*|c10.*)\.so"
 )
+_USUAL_FOLDERS = ("/usr/", "/lib", "/opt/rocm")
 _TOPIC = "libraries"
 
 
@@ -44,7 +45,7 @@ def _is_provided(file: str) -> bool:
 
 def _not_in_the_wheel(name: str, library: str, run_paths: Sequence[str]) -> Check:
     message = f"{name} needs {library}, which the wheel does not hold"
-    fixed = [f for f in run_paths if "ORIGIN" not in f and not f.startswith(("/usr/", "/lib"))]
+    fixed = [f for f in run_paths if "ORIGIN" not in f and not f.startswith(_USUAL_FOLDERS)]
     if any(fixed) and not any("ORIGIN" in folder for folder in run_paths):
         message += f", and looks for it in {', '.join(fixed)} of the machine that built it"
         return Check(_TOPIC, "problem", message, loader.SHIP_IT)
