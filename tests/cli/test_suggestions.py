@@ -208,4 +208,4 @@ def test_a_baseline_of_some_files_of_a_wheel_keeps_the_others(project, capsys):
     said(capsys, "check", "p.whl", status=1)
     said(capsys, "baseline", "p.whl", "--source", "b.fatbin")
     said(capsys, "check", "p.whl", "--strict")
-    assert "needs the whole" in said(capsys, "baseline", "--prune", "--arch", "80", status=2)
+    assert "needs the whole" in said(capsys, "baseline", "--prune", "--source", "a", status=2)

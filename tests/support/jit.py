@@ -81,8 +81,11 @@ def by_plain_ptxas(cache, arch="sm_80"):
     figures = []
     for ptx in cache.rglob("*.ptx"):
         if f".target {arch}\n" in ptx.read_text():
-            argv = [SITE / "triton/backends/nvidia/bin/ptxas", "-v", "-lineinfo", f"-arch={arch}"]
-            log = subprocess.run([*argv, ptx, "-o", "/dev/null"], capture_output=True, text=True)
+            # Triton ships two. The newer one is for the PTX that the older one refuses.
+            for ptxas in sorted(SITE.glob("triton/backends/nvidia/bin/ptxas*")):
+                argv = [ptxas, "-v", "-lineinfo", f"-arch={arch}", ptx, "-o", "/dev/null"]
+                if not (log := subprocess.run(argv, capture_output=True, text=True)).returncode:
+                    break
             stores, loads, registers = re.search(
                 r"(\d+) bytes spill stores, (\d+) bytes spill loads.*Used (\d+)", log.stderr, re.S
             ).groups()

@@ -11,6 +11,8 @@ from . import values
 _FIRST_IN_A_VARIANT = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 # The libraries are saved apart, since one of them is a path into Triton's own folder.
 _NO_CHOICE = ("arch", "extern_libs")
+# Triton 3.9 declares it false, and makes it true unless a variable says otherwise.
+_FUSED = {"enable_fp_fusion": True}
 _GENERATIONS = (75, 80, 90, 100, 120)
 
 
@@ -19,7 +21,7 @@ def usual() -> dict[str, Any]:
     """By name. A variable can change some defaults, and then the replay must get them too."""
     fields = dataclasses.fields(_for_arch(_GENERATIONS[0]))
     defaults = {field.name: field.default for field in fields if field.name not in _NO_CHOICE}
-    return {**defaults, "num_warps": None, "ptx_options": None}
+    return {**defaults, **_FUSED, "num_warps": None, "ptx_options": None}
 
 
 def changed(given: dict[str, Any], defaults: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -60,4 +62,4 @@ def _for_arch(capability: int) -> Any:
     from triton.backends.compiler import GPUTarget
     from triton.compiler import make_backend
 
-    return make_backend(GPUTarget("cuda", capability, 32)).parse_options({})
+    return make_backend(GPUTarget("cuda", capability, 32)).parse_options({**_FUSED})
