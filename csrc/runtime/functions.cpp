@@ -156,7 +156,7 @@ PyObject* describe(const Callable& callable) {
     const Function* each = &first;
     for (int left = callable.instances; left; --left, each = each->next) takes_gaps &= each->parameters[i].array.strided;
     // torch's integers are signed, and only a Scalar holds the upper half of uint64_t.
-    const char* kind = parameter.kind == Kind::natural && parameter.bits == 64 ? "Scalar" : kinds[static_cast<int>(parameter.kind)];
+    const char* kind = first.words.uint64s >> i & 1 ? "Scalar" : kinds[static_cast<int>(parameter.kind)];
     const Ref entry(Py_BuildValue("(siiii)", kind, parameter.length != kNoSequence, parameter.is_optional, parameter.array.writable, takes_gaps));
     if (!entry || PyList_Append(parameters, entry)) return nullptr;
   }

@@ -10,6 +10,7 @@ import json
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -114,6 +115,8 @@ class _Kernel:
         self.computed = [i for i, p in enumerate(taken) if p.default is ... and i >= first]
         self.defaults = tuple(None if p.default is ... else p.default for p in taken)
         words = (_in_schema(p, i, has_default=i >= first) for i, p in enumerate(taken))
+        # An `outputs` that reuses its memory does so at once, so later calls pay for no check.
+        self._calls_to_watch, self._earlier = 16 if outputs else 0, weakref.WeakSet[Any]()
         results = ", ".join(["Tensor"] * len(self.results))
         self.schema = f"({', '.join(words)}) -> " + (
             "Tensor" if results == "Tensor" else f"({results})"
@@ -133,6 +136,8 @@ class _Kernel:
         if len(results) != len(self.results):
             raise TypeError(f"outputs of {self.name} must give {len(self.results)} new tensors")
         if not is_fake:
+            if self._calls_to_watch:
+                self._require_new(results)
             for i in self.computed:
                 arguments[i] = ... if arguments[i] is None else arguments[i]
             for i, result in zip(self.results, results, strict=False):
@@ -143,19 +148,30 @@ class _Kernel:
                     given[i].copy_(arguments[i])
         return results[0] if len(results) == 1 else results or None
 
+    def _require_new(self, results: Sequence[Any]) -> None:
+        storages = [result.untyped_storage() for result in results if result.numel()]
+        if any(storage in self._earlier for storage in storages):
+            raise ValueError(
+                f"outputs of {self.name} gives a tensor that shares memory with an earlier result"
+                "\n  fix: allocate each result, or pass the buffer to an operator with no outputs"
+            )
+        self._earlier.update(storages)
+        self._calls_to_watch = max(self._calls_to_watch - 1, 0)
+
     def _copy_those_with_gaps(self, arguments: list[Any], is_fake: bool) -> None:
-        """An array that is given twice has one copy."""
+        """An array that is given twice has one copy, also where a parameter takes its gaps."""
         if self.written and not is_fake:
             self.check_originals(*arguments)
-        copies: dict[object, Any] = {}
-        for i in (i for i in self.dense if arguments[i] is not None):
-            tensor = arguments[i]
-            view = (
-                i if is_fake else (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-            )
-            if view not in copies or tensor.is_neg() or tensor.is_conj():
-                copies[view] = tensor.contiguous()
-            arguments[i] = copies[view]
+        tensors = {i: each for i, each in enumerate(arguments) if isinstance(each, torch.Tensor)}
+        views = {i: i if is_fake else _view_of(tensor) for i, tensor in tensors.items()}
+        copies = {views[i]: tensors[i].contiguous() for i in self.dense if i in tensors}
+        for i, tensor in tensors.items():
+            arguments[i] = copies.get(views[i], tensor)
+
+
+def _view_of(tensor: Any) -> object:
+    layout = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    return (*layout, tensor.is_neg(), tensor.is_conj())
 
 
 def _by_keyword(setup_context: Function) -> Function:
@@ -194,6 +210,7 @@ class _Registration:
         if self._may_be_cached:
             self._may_be_cached = False
             _keep_out_of_autograds_cache(self.operator)
+            _key_inductors_cache_by_the_results(self.operator)
         self.was_traced = True
         return self.kernel.run(given, is_fake=True)
 
@@ -201,9 +218,12 @@ class _Registration:
         is_recorded = torch.is_grad_enabled() and any(map(_requires_grad, given))
         if is_recorded or (forward_ad._current_level >= 0 and any(map(_has_tangent, given))):
             if not self.kernel.outputs:
+                # In a backward, no_grad would lose the second derivative.
+                is_backward = threading.get_ident() in _watched_reads
                 raise RuntimeError(
-                    f"{self.kernel.name} writes in place, so autograd cannot follow it"
-                    "\n  fix: call it under torch.no_grad(), or give it outputs and a backward"
+                    f"{self.kernel.name} writes in place, so autograd cannot follow it\n  fix: "
+                    + ("" if is_backward else "call it under torch.no_grad(), or ")
+                    + "give it outputs and a backward"
                 )
             return self._differentiable.apply(*given, *self.kernel.defaults[len(given) :])
         if self._goes_straight_to_a_backend(keys):
@@ -291,6 +311,22 @@ def _keep_out_of_autograds_cache(operator: Any) -> None:
         check(node)
 
     autograd_cache.check_node_safe = checking
+
+
+def _key_inductors_cache_by_the_results(operator: Any) -> None:
+    """Its key has a graph's inputs, and misses an edit to the shapes that `outputs` gives."""
+    from torch._inductor.codecache import FxGraphHashDetails
+
+    describe = FxGraphHashDetails.__init__
+
+    def describing(self: Any, gm: Any, *others: Any, **keywords: Any) -> None:
+        describe(self, gm, *others, **keywords)
+        graphs = (each.graph for each in (gm.modules() if gm else ()) if hasattr(each, "graph"))
+        made = [n.meta.get("val") for graph in graphs for n in graph.nodes if n.target is operator]
+        if tensors := [t for t in torch.utils._pytree.tree_leaves(made) if t is not None]:
+            vars(self)[str(operator)] = str([(t.dtype, t.shape, t.stride()) for t in tensors])
+
+    FxGraphHashDetails.__init__ = describing
 
 
 def _requires_grad(value: Any) -> bool:

@@ -23,6 +23,10 @@ _NOT_NAMES = {
     *("const", "volatile", "auto", "decltype", "noexcept", "requires", "alignas", "sizeof"),
     *("__attribute__", "__launch_bounds__", "__restrict__", "static_assert", "operator"),
 }
+_NO_VARIABLE = {
+    *("using", "typedef", "namespace", "struct", "class", "enum", "union", "template"),
+    *("constexpr", "static_assert", "operator", "__shared__"),
+}
 _QUALIFIERS = {"const", "volatile", "struct", "enum", "typename"}
 
 
@@ -60,6 +64,7 @@ class FileDeclarations(NamedTuple):
     aliases: dict[str, tuple[str, ...]]  # of types
     used: list[str]  # what `using` brings into the global namespace, as in "a::f" or "a::*"
     words: set[str]
+    variables: list[str]  # the declarations of those that can change, and outlive a call
 
 
 def read_declarations(text: str) -> FileDeclarations:
@@ -74,10 +79,10 @@ class _Place(NamedTuple):
 
 class _Reader:
     def __init__(self) -> None:
-        self._found = FileDeclarations([], [], {}, [], set())
+        self._found = FileDeclarations([], [], {}, [], set(), [])
         self._scopes: tuple[Scope, ...] = ()
         self._statement: list[Token] = []
-        self._depth = 0
+        self._depth, self._previous = 0, ""
         self._is_divided = False
         self._branches: list[tuple[_Place, bool]] = []  # where each #if began; whether it is off
 
@@ -124,6 +129,9 @@ class _Reader:
         text = token.text
         self._found.words.add(text)
         if self._scopes and self._scopes[-1].kind == "body":
+            if self._previous == "static" and text not in ("constexpr", "const", "__shared__"):
+                self._found.variables.append(f"static {text}")
+            self._previous = text
             if text in ("{", "}"):
                 self._scopes = (*self._scopes, Scope("body")) if text == "{" else self._scopes[:-1]
         elif self._depth or text not in ("{", "}", ";"):
@@ -147,6 +155,8 @@ class _Reader:
         else:
             unknown = (f._replace(parameters=None) for f in functions)
             self._found.functions.extend(unknown if self._is_divided else functions)
+            if not functions and self._is_a_variable(words):
+                self._found.variables.append(" ".join(words))
             if ending == ";":
                 self._note_alias(words)
             elif named := re.search(
@@ -156,6 +166,12 @@ class _Reader:
             else:
                 self._scopes += (Scope("body"),)
         self._statement, self._is_divided = [], False
+
+    def _is_a_variable(self, words: list[str]) -> bool:
+        is_member = self._scopes and self._scopes[-1].kind == "class" and "static" not in words
+        head = words[: words.index("=")] if "=" in words else words
+        is_constant = "const" in head and "*" not in head
+        return len(head) > 1 and not (is_member or is_constant or _NO_VARIABLE.intersection(head))
 
     def _note_alias(self, words: list[str]) -> None:
         match words:

@@ -47,6 +47,7 @@ def _exposed(functions: Sequence[str], sources: Sequence[str], cwd: str) -> list
 def _bindings(exposed: Exposed) -> Iterator[str]:
     texts = (",".join(exposed.parameter_names), signatures.signature_of(exposed))
     words = ", ".join(map(_quoted, (exposed.name, *texts, signatures.comment_of(exposed))))
+    words += f", {sum(1 << position for position in signatures.spelled_as_uint64(exposed))}ull"
     holder, defaults = "cudabuild::detail::NoDefaults", signatures.repeatable_defaults(exposed)
     if defaults:
         holder, definition = _holder_of_defaults(exposed, defaults)

@@ -1,10 +1,11 @@
 """How Python sees an exposed function: its signature, and its part of a .pyi file."""
 
 import ast
+import ctypes
 import keyword
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cudabuild.engine.declarations import as_code, split_at_commas
@@ -78,6 +79,16 @@ def stub_of(functions: Sequence[Exposed]) -> str:
     return "".join(parts) + _AS_TORCH_OP * all(f.name != "as_torch_op" for f in functions)
 
 
+def spelled_as_uint64(exposed: Exposed) -> list[int]:
+    """By position. To the compiler size_t is the same type, but it holds a size."""
+    spelling = r"(?:std::optional<)?(?:(?:std::)?uint64_t|unsigned long long(?: int)?)>?"
+    return [
+        position
+        for position, parameter in enumerate(exposed.parameters or ())
+        if any(re.fullmatch(spelling, code) for code in _types(parameter.type, exposed))
+    ]
+
+
 def is_literal(default: Sequence[str]) -> bool:
     return _literal(as_code(default), "") != "..."
 
@@ -102,7 +113,10 @@ def _parameters(exposed: Exposed) -> list[_Shown]:
         name = parameter.name or f"arg{i + 1}"
         annotation = _annotation(parameter.type, exposed)
         default = "None" if annotation.endswith(" | None") else ""
-        default = _literal(as_code(defaults[i]), annotation) if i in defaults else default
+        if i in defaults:
+            code = as_code(defaults[i])
+            is_converted = any(_converts(code, each) for each in _types(parameter.type, exposed))
+            default = "..." if is_converted else _literal(code, annotation)
         # Python shows no default before a parameter that has none.
         default = default if all(p.default or p.name == "/" for p in shown) else ""
         shown += [_Shown("/", "", "")] if i == last_unnamed else []
@@ -128,9 +142,30 @@ def _literal(code: str, annotation: str) -> str:
     return "..."
 
 
+def _converts(literal: str, kind: str) -> bool:
+    """Whether C++ gives a parameter of this type another value than the digits say."""
+    if literal.startswith("-") and re.search(r"[uU]", literal):
+        return True
+    if re.search(r"unsigned|uint|\bsize_t", kind):
+        return literal.startswith("-")
+    real = re.fullmatch(r"(-?[\d.]+(?:[eE][-+]?\d+)?)[fF]", literal)
+    return bool(
+        real and "double" in kind and ctypes.c_float(float(real[1])).value != float(real[1])
+    )
+
+
 def _annotation(tokens: Sequence[str], exposed: Exposed) -> str:
-    kinds = dict.fromkeys(_python_type(tokens, names) for names in _meanings(exposed))
+    kinds = dict.fromkeys(map(_python_type, _types(tokens, exposed)))
     return "Any" if "Any" in kinds else " | ".join(kinds)
+
+
+def _types(tokens: Sequence[str], exposed: Exposed) -> Iterator[str]:
+    """As each instance has it, without aliases."""
+    for meanings in _meanings(exposed):
+        words = tokens
+        for _ in range(4):  # an alias may name another
+            words = [word for token in words for word in meanings.get(token) or (token,)]
+        yield as_code([word for word in words if word not in _SPECIFIERS])
 
 
 def _meanings(exposed: Exposed) -> Iterator[dict[str, tuple[str, ...]]]:
@@ -142,10 +177,7 @@ def _meanings(exposed: Exposed) -> Iterator[dict[str, tuple[str, ...]]]:
         yield exposed.aliases | dict(zip(names, map(tuple, given), strict=False))
 
 
-def _python_type(tokens: Sequence[str], meanings: Mapping[str, tuple[str, ...]]) -> str:
-    for _ in range(4):  # an alias may name another
-        tokens = [word for token in tokens for word in meanings.get(token) or (token,)]
-    code = as_code([token for token in tokens if token not in _SPECIFIERS])
+def _python_type(code: str) -> str:
     if optional := re.fullmatch(r"(?:\w+::)*optional<(.*)>", code):
         return f"{_of_code(optional[1])} | None"
     return _of_code(code)

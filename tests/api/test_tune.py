@@ -5,6 +5,7 @@ import pytest
 from support import REPOSITORY
 
 import cudabuild
+from cudabuild.api.tuning.batching import Batcher
 
 SOURCE = """#include <cudabuild/array.h>
 #include <stdexcept>
@@ -117,6 +118,50 @@ def test_a_macro_that_a_header_reads_reaches_it(project):
     assert [variant.function() for variant in tuned.variants] == [0, 1]
     assert [figures(v) for v in tuned.variants] == [plain(project, BIG=n) for n in (0, 1)]
     assert tuned.best is None
+
+
+HEAD = '#include <cmath>\n#include "own.h"\n__global__ void k(float* p) { *p = 1; }\n'
+
+
+@pytest.mark.parametrize(
+    ("header", "body", "values"),
+    [
+        ("", "int sqrt(int) { return 0; }\ndouble f() { return sqrt(0.25) * T; }", [0.5, 1]),
+        ("inline int first(int n) { static int kept = n; return kept; }", "int f() { return first(T); }", [1, 2]),
+    ],
+)  # fmt: skip
+def test_a_variant_means_what_it_means_alone(project, header, body, values):
+    project.write("own.h", header)
+    tuned = cudabuild.tune(project.write("k.cu", HEAD + body), "f", {"T": [1, 2]}, archs=["80"])
+    assert [variant.function() for variant in tuned.variants] == values
+
+
+@pytest.mark.parametrize(
+    ("text", "has_state"),
+    [
+        ("int calls;", True),
+        ("namespace a { __device__ float table[4] = {}; }", True),
+        ("struct S { static inline int n = 0; };", True),
+        ("const char* name = 0;", True),
+        ("inline int f() { static Pool pool(3); }", True),
+        ("constexpr int n = 1; const int m = 2; struct S; enum E { a }; using T = int;", False),
+        ("struct S { int n; static int f(); }; inline int g() { static const int n = 1; }", False),
+    ],
+)
+def test_variants_share_no_variable(text, has_state):
+    assert Batcher("", ["TILE"], "f").is_changed_by([text]) == has_state
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("#ifdef T\n#endif\nint f() { return 1; }", "never reads the value of T"),
+        ("#define T 3\nint f() { return T; }", "defines T itself"),
+    ],
+)
+def test_a_sweep_that_changes_nothing_is_refused(project, source, message):
+    with pytest.raises(cudabuild.CudabuildError, match=message):
+        cudabuild.tune(source, "f", {"T": [0, 1]}, archs=["80"])
 
 
 @pytest.mark.parametrize(

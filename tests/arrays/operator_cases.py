@@ -122,9 +122,12 @@ refuses(lambda: twins(x), "shares memory")
 refuses(lambda: bump(out[:, 1:], out[:, :-1]), "shares memory")
 for both in (torch.zeros(2).double(), torch.zeros(4).double()[::2]):
     bump(both, both[:])
-    assert both.tolist() == [11, 11]
-chance, memory = random.Random(0), torch.zeros(99, dtype=torch.double)
-outcomes = set()
+    kit.as_torch_op("mixed", "demo::mixed")(both, both)
+    assert both.tolist() == [22, 22]
+reusing = kit.as_torch_op("scale", "demo::reusing", outputs=lambda x, by: memory[:3])
+memory = torch.zeros(99, dtype=torch.double)
+refuses(lambda: reusing(x[0]) + reusing(x[1]), "an earlier result")
+chance, outcomes = random.Random(0), set()
 for _ in range(500):
     shape = chance.choices([1, 2, 3], k=chance.randint(1, 3))
     views = [
@@ -155,6 +158,9 @@ for seed in [(), (7 << 32,), (2**63 + (5 << 32),)][: 3 if torch.__version__ >= "
     seeded(one, *seed)
     assert one.item() == (seed[0] if seed else 2**64 - 1) >> 32
 refuses(lambda: seeded(one, -1), "range of uint64")
+# A size may be any kind of integer, and a default has the value that C++ gives it.
+kit.as_torch_op("sized", "demo::sized")(four := torch.zeros(4).double(), torch.tensor([1, 3]).max())
+assert four.tolist() == [3, 2**32 - 1, 2.0**64, torch.tensor(0.1).item()]
 
 if hasattr(torch.library, "register_autocast"):
     torch.library.register_autocast(scale, "cpu", torch.float16)
@@ -169,6 +175,11 @@ for factor in (2.0, 3.0):
     vector = torch.ones(3, dtype=torch.double, requires_grad=True)
     compiled(vector).backward(torch.ones_like(vector))
     assert vector.grad.tolist() == [factor] * 3
+
+# Nor does it keep the shape that an earlier `outputs` gave.
+for shape in [(6,), (2, 3)]:
+    shaped = kit.as_torch_op("scale", "demo::shaped", outputs=lambda x, by, s=shape: x.new_empty(s))
+    assert torch.compile(lambda x, f=shaped: f(x, 2.0))(torch.ones(6).double()).shape == shape
 
 refuses(lambda: kit.as_torch_op("at", "demo::at"), "make it return void")
 refuses(lambda: kit.as_torch_op("nope", "demo::nope"), "has no function")

@@ -18,7 +18,7 @@ FUNCTIONS = [
     *("scale<float>", "scale<double>", "scale<__half>", "scale<std::complex<float>>"),
     *("first_byte<__nv_fp8_e4m3>", "first_byte<__nv_fp8_e5m2>"),
     *("at", "rows", "lengths", "ops::mix", "nap", "small=tile<8>", "large=tile<64>", "made_by_macro"),
-    *("split<float>", "split<double>", "gather", "add", "bump", "seeded"),
+    *("split<float>", "split<double>", "gather", "add", "bump", "seeded", "sized", "mixed"),
 ]  # fmt: skip
 
 

@@ -31,6 +31,10 @@ void bump(host_array<double> a, host_array<double> b) {
   for (int64_t i = 0; i < a.size(); ++i) a[i] += 1, b[i] += 10;
 }
 void seeded(host_array<double> x, uint64_t seed = 18446744073709551615u) { x[0] = seed >> 32; }
+void sized(host_array<double> x, size_t n, long a = -1u, size_t b = -1, double c = 0.1f) { x[0] = n, x[1] = a, x[2] = b, x[3] = c; }
+void mixed(cudabuild::strided_host_array<double> a, host_array<double> b) {
+  for (int64_t i = 0; i < a.size(); ++i) a[i] += 1, b[i] += 10;
+}
 
 template <class T>
 float first_byte(host_array<const T> x) { return float(x[0]); }

@@ -41,6 +41,7 @@ struct Words {
   const char* parameters;  // their names, with commas between them
   const char* signature;   // as Python writes it
   const char* comment;
+  unsigned long long uint64s;  // a bit for each parameter that is written as one, and not as size_t
 };
 
 // Each links itself into the module's list as the module is loaded. Instances share a name.

@@ -6,9 +6,7 @@ A source is batched only where that cannot change its meaning.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
-from cudabuild._util.paths import CSRC, is_within
 from cudabuild.engine.declarations import read_declarations
 
 _NAMESPACE = "cudabuild_variant_"
@@ -35,12 +33,20 @@ def without_namespace(name: str) -> str:
 
 
 class Batcher:
-    def __init__(self, source: str, macros: Sequence[str]) -> None:
+    def __init__(self, source: str, macros: Sequence[str], entry: str) -> None:
         end = max((found.end() for found in _INCLUDE.finditer(source)), default=0)
         self._head, self._body = source[:end], source[end:]
         self._macro = re.compile(rf"\b(?:{'|'.join(map(re.escape, macros))})\b")
         self._macros = macros
-        self._functions = read_declarations(self._body).functions
+        # In a namespace, a function would hide others of its name, such as CUDA's max or exp.
+        self._hiding = sorted(
+            {
+                function.name
+                for function in read_declarations(self._body).functions
+                if not function.scopes and "__global__" not in function.result
+            }
+            - {entry}
+        )
 
     @property
     def can_batch(self) -> bool:
@@ -52,21 +58,17 @@ class Batcher:
             and self._head.count("{") == self._head.count("}")
             and "__global__" in self._body
             and not _NOT_IN_A_NAMESPACE.search(self._body)
+            and not read_declarations(self._head).variables
         )
 
-    def is_read_by_a_header(self, headers: Iterable[Path]) -> bool:
-        """A batch includes its headers before it defines the macros."""
-        own = (h for h in headers if not any(is_within(h, top) for top in (CSRC, "/usr/include")))
-        return any(self._macro.search(h.read_text(errors="replace")) for h in own if h.is_file())
+    def is_changed_by(self, headers: Iterable[str]) -> bool:
+        """A batch includes its headers before it defines the macros, and shares their variables."""
+        return any(self._macro.search(h) or read_declarations(h).variables for h in headers)
 
     def source_for(self, variants: Mapping[int, Mapping[str, str]]) -> str:
         """From each variant's number to its macros."""
         saved = sorted({*self._macros, *_DEFINED.findall(self._body)})
-        # In a namespace, a function would hide CUDA's own of that name, such as max or exp.
-        hiding = sorted(
-            {f.name for f in self._functions if "__device__" in f.result and not f.scopes}
-        )
-        lines = [self._head, "struct cudabuild_unused;"]
+        hiding, lines = self._hiding, [self._head, "struct cudabuild_unused;"]
         lines += (f"void {name}(cudabuild_unused&, cudabuild_unused&);" for name in hiding)
         for number, macros in variants.items():
             lines += (f'#pragma push_macro("{name}")' for name in saved)

@@ -1,6 +1,7 @@
 """Build every variant of a sweep: in batches where that is safe, and otherwise one by one."""
 
 import math
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +11,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from cudabuild._util import process
-from cudabuild._util.errors import CompileError, PolicyError
-from cudabuild._util.paths import absolute, is_within
+from cudabuild._util.errors import CompileError, CudabuildError, PolicyError
+from cudabuild._util.paths import CSRC, absolute, is_within
 from cudabuild.api.loading import importer
-from cudabuild.api.loading.builder import Inline, built
+from cudabuild.api.loading.builder import Built, Inline, built
 from cudabuild.api.loading.request import Request, request_from
 from cudabuild.api.tuning import batching
 from cudabuild.api.tuning.results import Value, Variant
@@ -24,6 +25,7 @@ from cudabuild.settings.config import Config
 
 # CUB adds this to every file that includes it.
 _IN_ANY_FILE = "::EmptyKernel<void>()"
+_TEST_OR_DEFINITION = re.compile(r"(?:#\s*(?:ifn?def|define|undef)|\bdefined)[\s(]+\w+")
 
 
 class VariantBuilder:
@@ -37,6 +39,7 @@ class VariantBuilder:
         self._request = request_from(name, {**keywords, "functions": list(functions)})
         self._jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
         self._warnings: list[str] = []
+        self._headers: dict[str, str] = {}
         # For each variant's position, what tells the memory that a call would write.
         self.footprints: dict[int, Any] = {}
 
@@ -51,13 +54,15 @@ class VariantBuilder:
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
                 group.stop()
+        if self.footprints:
+            self._require_an_effect(variants)
         for message in dict.fromkeys(map(batching.without_namespace, self._warnings)):
             warnings.warn(message, stacklevel=3)
 
     def _in_batches(self, variants: Mapping[int, Variant]) -> list[int]:
         """Returns those that are left. One that fails is left too, for an error of its own."""
         names, waiting = list(variants[0].config), dict(variants)
-        batcher = batching.Batcher(self._source, names)
+        batcher = batching.Batcher(self._source, names, self._entries[0].function)
         while len(waiting) > 1 and batcher.can_batch:
             try:
                 return sorted(variants.keys() - self._batch(batcher, waiting))
@@ -90,10 +95,7 @@ class VariantBuilder:
             kernels = [k for k in result.report.kernels if not k.name.endswith(_IN_ANY_FILE)]
             # A kernel from a header does not show which variant it belongs to.
             is_clear = all(len(batching.numbers_in(kernel.name)) == 1 for kernel in kernels)
-            read = {p for record in result.records for p in (*record.info.inputs, *record.outside)}
-            paths = (absolute(path, self._config.root_folder) for path in read)
-            headers = (Path(path) for path in paths if not is_within(path, result.folder))
-            if not is_clear or batcher.is_read_by_a_header(headers):
+            if not is_clear or batcher.is_changed_by(self._headers_of(result)):
                 return set()
             module = importer.import_library(result.library)
         self._warnings += result.listener.warnings
@@ -123,6 +125,7 @@ class VariantBuilder:
         try:
             strings = {".cu": Inline(self._source, macros)}
             with built(request, strings, self._config, is_quiet=True) as result:
+                self._headers_of(result)
                 module = importer.import_library(result.library)
         except (CompileError, PolicyError, importer.ImportFailure) as error:
             variant.error = str(error)
@@ -130,6 +133,39 @@ class VariantBuilder:
         self._warnings += result.listener.warnings
         variant.function, variant.kernels = getattr(module, self.name), result.report.kernels
         self.footprints[number] = module._cudabuild_functions[self.name][1]
+
+    def _headers_of(self, result: Built) -> list[str]:
+        """The text of those that are the user's."""
+        read = {p for record in result.records for p in (*record.info.inputs, *record.outside)}
+        paths = [absolute(path, self._config.root_folder) for path in read]
+        others = (result.folder, CSRC, "/usr/include")
+        for path in set(paths) - self._headers.keys():
+            if Path(path).is_file() and not any(is_within(path, top) for top in others):
+                self._headers[path] = Path(path).read_text(errors="replace")
+        return [self._headers[path] for path in paths if path in self._headers]
+
+    def _require_an_effect(self, variants: Sequence[Variant]) -> None:
+        """Or each row would run the same code, and one would still win."""
+        texts = (_TEST_OR_DEFINITION.sub("", t) for t in (self._source, *self._headers.values()))
+        read = set(re.findall(r"\w+", "\n".join(texts))).union(
+            *(
+                re.findall(r"\w+", str(value))
+                for each in variants
+                for value in each.config.values()
+            ),
+            re.findall(r"\w+", f"{self._entries} {self._request.extension}"),
+        )
+        for name in _macros(variants[0]):
+            if any(re.search(rf"[\"']{name}[\"'] (macro )?redefined", w) for w in self._warnings):
+                raise CudabuildError(
+                    f"the source defines {name} itself, so no variant has its own value",
+                    f"put that line between #ifndef {name} and #endif",
+                )
+            if name not in read and len({str(each.config[name]) for each in variants}) > 1:
+                raise CudabuildError(
+                    f"the source never reads the value of {name}",
+                    f"check its spelling, and write #if {name} for #ifdef {name}",
+                )
 
     def _with(self, **fields: Any) -> Request:
         return self._request._replace(extension=replace(self._request.extension, **fields))

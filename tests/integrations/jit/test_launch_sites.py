@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from cudabuild.integrations.jit.hooks import launch_sites, sources
+from cudabuild.integrations.jit.hooks.triton import tuned_names
 
 FILES = {
     "pkg/config.py": "SIZE = 128\nOTHER = 1\ndef rounded(n):\n    return n + 7\n",
@@ -32,8 +33,8 @@ def launch(x, least=16):
 }
 
 
-def fingerprint(folder, monkeypatch, old="", new=""):
-    for name, text in FILES.items():
+def fingerprint(folder, monkeypatch, old="", new="", files=FILES, launched_as="k"):
+    for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text.replace(old, new))
     monkeypatch.setattr(sources, "root", lambda: str(folder))
@@ -46,7 +47,7 @@ def fingerprint(folder, monkeypatch, old="", new=""):
         ],
         fn=SimpleNamespace(__code__=SimpleNamespace(co_filename=path)),
     )
-    return launch_sites.fingerprint(path, "k", kernel)[0]
+    return launch_sites.fingerprint(path, launched_as, kernel)
 
 
 @pytest.mark.parametrize(
@@ -70,5 +71,68 @@ def fingerprint(folder, monkeypatch, old="", new=""):
 )
 def test_only_what_can_reach_a_constant_counts(tmp_path, monkeypatch, old, new, outdates):
     assert any(old in text for text in FILES.values())
-    before = fingerprint(tmp_path / "a", monkeypatch)
-    assert (fingerprint(tmp_path / "b", monkeypatch, old, new) != before) == outdates
+    before = fingerprint(tmp_path / "a", monkeypatch).full
+    assert (fingerprint(tmp_path / "b", monkeypatch, old, new).full != before) == outdates
+
+
+LAUNCH = "k[(1,)](x, BLOCK=%s)"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"class M:\n def __init__(self): self.b = 128\n def f(self): {LAUNCH % 'self.b'}",
+        f"class M:\n B = 128\n def f(self): {LAUNCH % 'self.B'}",
+        f"class M:\n def b(self): return 128\n def f(self): {LAUNCH % 'self.b()'}",
+        f"from .config import Base\nclass M(Base):\n def f(self): {LAUNCH % 'self.b'}",
+        f"class Sizes:\n b: int = 128\ndef f(sizes): {LAUNCH % 'sizes.b'}",
+        f"import pkg.config\n{LAUNCH % 'pkg.config.SIZE'}",
+        f"from pkg.config import *\n{LAUNCH % 'SIZE'}",
+        f"from pkg import SIZE\n{LAUNCH % 'SIZE'}",
+        f"from . import config\n{LAUNCH % 'getattr(config, name)'}",
+        f"if x == 128: {LAUNCH % 1}",
+        f"match x:\n case 128: b = 1\n case _: b = 2\n{LAUNCH % 'b'}",
+        f"if b := 128: pass\n{LAUNCH % 'b'}",
+        f"with sized(128) as b: {LAUNCH % 'b'}",
+        f"b = 1\ndef start():\n global b\n b = 128\ndef f(): {LAUNCH % 'b'}",
+        LAUNCH % "json.load(open(HERE / 'sizes.json'))",
+        "launch = partial(k[(1,)], BLOCK=128)",
+        f"@triton.jit(debug=128)\ndef k(x, BLOCK): pass\n{LAUNCH % 1}",
+    ],
+)
+def test_a_constant_is_followed_beyond_plain_names(tmp_path, monkeypatch, code):
+    files = {
+        "pkg/__init__.py": "from .config import *",
+        "pkg/config.py": "SIZE = 128\nclass Base:\n b = 128",
+        "pkg/sizes.json": "128",
+        "pkg/ops.py": f"{code}\n# note",
+    }
+    before, edited, commented = (
+        fingerprint(tmp_path / new, monkeypatch, old, new, files).full
+        for old, new in [("note", "note"), ("128", "256"), ("note", "other")]
+    )
+    assert before == commented != edited
+
+
+def test_values_that_swap_their_branches_are_a_change(tmp_path, monkeypatch):
+    files = {"pkg/ops.py": f"if x: b = 1\nelse: b = 2\n{LAUNCH % 'b'}"}
+    before = fingerprint(tmp_path / "a", monkeypatch, files=files)
+    after = fingerprint(tmp_path / "b", monkeypatch, "1\nelse: b = 2", "2\nelse: b = 1", files)
+    assert before.full != after.full
+
+
+def test_the_fingerprint_in_a_file_of_an_earlier_release_still_holds(tmp_path, monkeypatch):
+    assert fingerprint(tmp_path, monkeypatch).of_names == "392492d016d22095868c"
+
+
+def padded(arguments):
+    return arguments["TILE"]
+
+
+def test_a_heuristic_is_derived_if_anything_it_calls_reads_a_tuned_name(monkeypatch):
+    monkeypatch.setattr(sources, "project_file", lambda path: path)
+    key = "TILE"
+    rules = {"A": lambda a: padded(a), "B": lambda a: a[key], "EVEN": lambda a: a["n"] % 2}
+    heuristics = SimpleNamespace(values=rules, fn=SimpleNamespace(params=[]))
+    tuner = SimpleNamespace(configs=[SimpleNamespace(all_kwargs=lambda: {key: 8})], fn=heuristics)
+    assert tuned_names(tuner) == {"num_warps", "TILE", "A", "B"}

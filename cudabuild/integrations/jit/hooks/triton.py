@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextvars import Context, ContextVar
+from types import FunctionType, ModuleType
 from typing import Any
 
 from . import launch_sites, sources, spool, triton_options, values
@@ -276,7 +277,7 @@ def _about(
 ) -> dict[str, Any]:
     path, tuner = function.fn.__code__.co_filename, _tuner.get()
     passed = (getattr(constant, "value", constant) for constant in constants)
-    home, is_generated = function.__globals__, function.__module__.startswith(_GENERATED)
+    home, is_generated = function.__globals__, str(function.__module__).startswith(_GENERATED)
     callers = sources.callers(sources.launching_frame(), "triton", "torch", "helion")
     if is_generated and (caller := next(callers, None)):
         home, path = caller.f_globals, caller.f_code.co_filename
@@ -319,9 +320,33 @@ def tuned_names(tuner: Any) -> set[str]:
     names = {"num_warps", *(name for config in tuner.configs for name in config.all_kwargs())}
     for layer in layers_of(tuner)[1:-1]:
         for name, rule in getattr(layer, "values", {}).items():
-            if not hasattr(rule, "__code__") or names.intersection(rule.__code__.co_consts):
+            if not hasattr(rule, "__code__") or names.intersection(_strings_of(rule, set())):
                 names.add(name)
     return names
+
+
+def _strings_of(value: Any, seen: set[int]) -> Iterator[str]:
+    """Those that a function can use as keys: its own, and those of what it names or holds."""
+    if isinstance(value, str):
+        yield value
+    elif id(value) not in seen:
+        seen.add(id(value))
+        for part in _parts_of(value):
+            yield from _strings_of(part, seen)
+
+
+def _parts_of(value: Any) -> list[Any]:
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, FunctionType) and sources.project_file(value.__code__.co_filename):
+        names = value.__code__.co_names
+        named = [value.__globals__.get(name) for name in names]
+        members = (vars(m).get(name) for m in named if isinstance(m, ModuleType) for name in names)
+        held = (cell.cell_contents for cell in value.__closure__ or ())
+        return [value.__code__, *named, *members, *held, *(value.__defaults__ or ())]
+    if isinstance(value, (tuple, list)):
+        return list(value)
+    return list(getattr(getattr(value, "__code__", value), "co_consts", ()))
 
 
 def _tuning_of(tuner: Any, function: Any, launch: dict[str, Any]) -> dict[str, Any]:
@@ -350,7 +375,7 @@ def _holder_of(tuner: Any, function: Any) -> str | None:
 def _site(function: Any) -> dict[str, Any]:
     frame = next(sources.callers(sources.launching_frame(), "triton"), None)
     if frame and (own := sources.project_file(path := frame.f_code.co_filename)):
-        name = launch_sites.name_at(path, frame.f_lineno) or function.__name__
-        chosen_by, _ = launch_sites.fingerprint(path, name, function)
+        name = launch_sites.name_at(path, frame.f_lineno)
+        chosen_by = launch_sites.fingerprint(path, name, function).full
         return {"launched_in": own, "launched_as": name, "chosen_by": chosen_by}
     return {}

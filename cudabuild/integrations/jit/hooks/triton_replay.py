@@ -72,9 +72,9 @@ def _require_the_same_site(function: Any, arguments: dict[str, Any]) -> None:
         path = os.path.join(sources.root(), source)
         if not os.path.exists(path):
             raise Outdated(f"{source}, which launched it, no longer exists")
-        now, files = launch_sites.fingerprint(path, arguments["launched_as"], function)
-        sources.launching_files.update(files)
-        if now != arguments["chosen_by"]:
+        now = launch_sites.fingerprint(path, arguments["launched_as"], function)
+        sources.launching_files.update(now.files)
+        if arguments["chosen_by"] not in (now.full, now.of_names):
             raise Outdated(f"{source} chooses its constants in another way")
 
 
