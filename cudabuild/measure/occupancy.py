@@ -23,7 +23,6 @@ _REGISTERS_PER_SM = 65536
 _PARTITIONS = 4
 _REGISTER_UNIT = 256
 _STATIC_SHARED_LIMIT = 48 * 1024
-_TENSOR_MEMORY_COLUMNS = 512
 
 
 class Multiprocessor(NamedTuple):
@@ -31,6 +30,8 @@ class Multiprocessor(NamedTuple):
     blocks: int
     shared_kib: int
     barriers: int | None = None  # a limit from sm_90 on
+    tensor_memory_columns: int = 512  # on the archs that have any
+    oversized_kib: int = 0  # for a block that needs more shared memory, at the cost of L1 cache
 
 
 MULTIPROCESSORS = {
@@ -46,7 +47,7 @@ MULTIPROCESSORS = {
     100: Multiprocessor(2048, 32, 228, 64),
     101: Multiprocessor(1536, 24, 228, 24),
     103: Multiprocessor(2048, 32, 228, 32),
-    107: Multiprocessor(1024, 16, 228, 16),
+    107: Multiprocessor(1024, 16, 228, 16, tensor_memory_columns=576, oversized_kib=328),
     110: Multiprocessor(1536, 24, 228, 24),
     120: Multiprocessor(1536, 24, 100, 24),
     121: Multiprocessor(1536, 24, 100, 24),
@@ -78,7 +79,8 @@ def occupancy(
     reserved, unit = _shared_rounding(capability)
     if allocated := _round_up(max(shared, 0) + dynamic + reserved, unit):
         fits = shared <= _STATIC_SHARED_LIMIT
-        limits["shared memory"] = sm.shared_kib * 1024 // allocated if fits else 0
+        kib = sm.shared_kib if allocated <= sm.shared_kib * 1024 else sm.oversized_kib
+        limits["shared memory"] = kib * 1024 // allocated if fits else 0
     if sm.barriers and barriers > 0:
         limits["barriers"] = sm.barriers // barriers
     blocks = min(limits.values())
@@ -122,16 +124,16 @@ def lacking_for_launch(kernel: Kernel, gpu: int) -> str | None:
     """Why one block, as it is known to be launched, does not fit a GPU."""
     if (sm := MULTIPROCESSORS.get(gpu)) is None:
         return None
-    available = sm.shared_kib * 1024 - _shared_rounding(gpu)[0]
+    available = max(sm.shared_kib, sm.oversized_kib) * 1024 - _shared_rounding(gpu)[0]
     if _all_shared(kernel) > available:
         return (
             f"it needs {_all_shared(kernel):,} bytes of shared memory, "
             f"and a block can have {available:,} on sm_{gpu}"
         )
-    if kernel.jit and kernel.jit.tensor_memory_columns > _TENSOR_MEMORY_COLUMNS:
-        columns = kernel.jit.tensor_memory_columns
+    if kernel.jit and kernel.jit.tensor_memory_columns > sm.tensor_memory_columns:
         return (
-            f"it needs {columns} columns of tensor memory, and there are {_TENSOR_MEMORY_COLUMNS}"
+            f"it needs {kernel.jit.tensor_memory_columns} columns of tensor memory, "
+            f"and there are {sm.tensor_memory_columns}"
         )
     threads = kernel.block_size or 0
     if kernel.block_size_from != "default" and threads > largest_block(kernel.registers or 0):

@@ -4,8 +4,10 @@ import itertools
 
 import pytest
 from support import NVCC
+from support.rows import row
 
 from cudabuild.measure import occupancy
+from cudabuild.report.model import Jit
 from cudabuild.toolchain.toolkit import identify
 
 CALCULATOR = """
@@ -91,6 +93,23 @@ def test_it_equals_cuda_occupancy_h(project):
     assert [occupancy.occupancy(*point).blocks for point in grid] == expected
     for (_, registers, shared, barriers, block), blocks in zip(grid, expected, strict=True):
         assert (block <= occupancy.largest_block(registers)) == (blocks > 0), (shared, barriers)
+
+
+@pytest.mark.parametrize("gpu, columns, kib", [(100, 512, 227), (103, 512, 227), (107, 576, 327)])
+def test_the_most_that_a_block_can_have(gpu, columns, kib):
+    """The columns are those that Triton allows. The KiB are the largest carve-out, less one."""
+
+    def lacking(columns, shared):
+        jit = Jit(compiler="triton", tensor_memory_columns=columns)
+        return occupancy.lacking_for_launch(row(jit=jit, dynamic_shared_bytes=shared), gpu)
+
+    assert lacking(columns, kib * 1024) is None
+    assert lacking(columns + 32, 0).endswith(f"tensor memory, and there are {columns}")
+    assert f"a block can have {kib * 1024:,}" in lacking(0, kib * 1024 + 1)
+    assert [occupancy.occupancy(gpu, 32, 0, 0, 128, kib * 1024 + n).blocks for n in (0, 1)] == [
+        1,
+        0,
+    ]
 
 
 def test_threads_per_multiprocessor_equal_ptxass(project):
