@@ -3,29 +3,56 @@
 import csv
 import io
 
-from cudabuild.report.model import Kernel, Report
+from cudabuild.report.model import Callee, Kernel, Report
 from cudabuild.report.reports import worst_first
+from cudabuild.report.traits import Traits
 
 _PLACE = ("source", "target", "arch", "virtual_arch")
 _FIGURES = (
     *("registers", "spill_store_bytes", "spill_load_bytes", "stack_bytes", "shared_bytes"),
     *("constant_bytes", "barriers", "occupancy", "block_size", "max_block_size"),
 )
+_BITS = (8, 16, 32, 64, 128, 256)
 # New columns go last, so that a reader by position keeps working.
-_LAST = ("mangled", "shared_spill_bytes", "code_bytes")
+_COLUMNS = (
+    *("name", "kind", "caller", *_PLACE, *_FIGURES, "mangled", "shared_spill_bytes", "code_bytes"),
+    *("variant", "dynamic_shared_bytes", "fp64_instructions", "local_bytes", "mma_instructions"),
+    *("serialized_mma", "stub", "device_calls"),
+    *(f"global_{way}_{bits}" for way in ("loads", "stores") for bits in _BITS),
+)
 
 
 def report(report: Report) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    writer.writerow(("name", "kind", "caller", *_PLACE, *_FIGURES, *_LAST))
+    writer.writerow(_COLUMNS)
     for row in worst_first(report.rows):
-        own = (row, "kernel" if isinstance(row, Kernel) else "function", "")
-        for part, kind, caller in (own, *((callee, "callee", row.name) for callee in row.callees)):
-            place = (getattr(row, name) for name in _PLACE)
-            figures = (getattr(part, name, None) for name in (*_FIGURES, *_LAST))
-            writer.writerow(map(_inert, (part.name, kind, caller, *place, *figures)))
+        place = {name: getattr(row, name) for name in (*_PLACE, "variant")}
+        kind = "kernel" if isinstance(row, Kernel) else "function"
+        writer.writerow(_cells(row, {"kind": kind, **place, **_traits(row.traits)}))
+        for callee in row.callees:
+            writer.writerow(_cells(callee, {"kind": "callee", "caller": row.name, **place}))
     return buffer.getvalue()
+
+
+def _cells(part: Callee, given: dict[str, object]) -> list[object]:
+    """A cell is empty where the figure is unknown, or belongs to another kind of row."""
+    return [_inert(given.get(name, getattr(part, name, None))) for name in _COLUMNS]
+
+
+def _traits(traits: Traits | None) -> dict[str, object]:
+    if traits is None:
+        return {}
+    return {
+        "fp64_instructions": traits.fp64_instructions,
+        "local_bytes": traits.local_bytes,
+        "mma_instructions": traits.mma_instructions,
+        "serialized_mma": int(traits.serialized_mma),
+        "stub": int(traits.stub),
+        "device_calls": " ".join(traits.device_calls),
+        **{f"global_loads_{bits}": traits.global_loads.get(bits, 0) for bits in _BITS},
+        **{f"global_stores_{bits}": traits.global_stores.get(bits, 0) for bits in _BITS},
+    }
 
 
 def _inert(value: object) -> object:

@@ -9,6 +9,7 @@ from support import DATA
 from support.rows import judge, report, row
 
 from cudabuild.render import cells, ci, markdown, spreadsheet, text
+from cudabuild.report.traits import Traits
 
 pytestmark = pytest.mark.matrix
 
@@ -33,6 +34,34 @@ def test_markdown_stays_within_one_comment():
     ):
         assert len(page.encode()) < 65_536 and re.search(r"and \d+ more", page)
     assert "| 2999 | 2999 |" in markdown.report(report(*many))
+
+
+def test_csv_tells_variants_apart_and_keeps_its_released_columns():
+    traits = Traits(
+        fp64_instructions=3,
+        local_bytes=None,
+        global_loads={128: 2},
+        device_calls=["assert", "printf"],
+    )
+    rows = report(
+        row(
+            stores=8, variant="-DN=1", dynamic_shared_bytes=64, traits=traits, callees=[("f()", 4)]
+        ),
+        row(variant="N=2", traits=None),
+    )
+    table = csv.DictReader(io.StringIO(spreadsheet.report(rows)))
+    assert ",".join(table.fieldnames).startswith(
+        "name,kind,caller,source,target,arch,virtual_arch,registers,spill_store_bytes,"
+        "spill_load_bytes,stack_bytes,shared_bytes,constant_bytes,barriers,occupancy,block_size,"
+        "max_block_size,mangled,shared_spill_bytes,code_bytes,variant,"
+    )
+    names = ("kind", "variant", "dynamic_shared_bytes", "fp64_instructions", "local_bytes", "stub")
+    names += ("device_calls", "global_loads_32", "global_loads_128")
+    assert [[line[name] for name in names] for line in table] == [
+        ["kernel", "'-DN=1", "64", "3", "", "0", "assert printf", "0", "2"],
+        ["callee", "'-DN=1", "", "", "", "", "", "", ""],
+        ["kernel", "N=2", "", "", "", "", "", "", ""],
+    ]
 
 
 def test_names_and_paths_stay_text_in_every_format():
