@@ -1,7 +1,11 @@
 import re
 
 import pytest
-from support import FIGURES, NVCC, kernel
+from support import CUDA12_BIN, FIGURES, NVCC, kernel, tool
+from support.binaries import answer as answer_of
+from support.binaries import said as said_by
+
+from cudabuild.tools import machine_code
 
 
 def files_of(project):
@@ -79,6 +83,36 @@ def test_a_register_cap_a_callee_and_plain_stack(project):
     ambiguous = project.cudabuild("explain", "s(", status=2)
     assert "matches 2 kernels" in ambiguous and "indexes(float*, int)" in ambiguous
     assert "did you mean indexes" in project.cudabuild("explain", "indexs", status=2)
+
+
+def test_spills_do_not_depend_on_the_marks_that_nvdisasm_prints(project, monkeypatch):
+    """nvdisasm 13.0 and 13.1 print none for CUDA 12's code, and none marks saved registers."""
+    script = f'#!/bin/sh\n{machine_code.find_nvdisasm()} "$@" | sed s/SpillRefill//'
+    (nvdisasm := project.write("bin/nvdisasm", script)).chmod(0o755)
+    monkeypatch.setattr(machine_code, "find_nvdisasm", lambda: str(nvdisasm))
+    project.write(
+        "k.cu",
+        kernel(40)
+        + "__device__ __noinline__ void saves(float* p) { float x = p[1]; free(p); p[2] = x; }",
+    )
+    flags = ("-arch=sm_90", "-rdc=true", "-lineinfo", "-w", "-Xptxas=-v", "-cubin")
+    log = project.run(tool("nvcc", CUDA12_BIN), *flags, "k.cu")
+    for name, symbol in (("k(*", "_Z1kPfi"), ("saves", "_Z5savesPf")):
+        printed = re.search(rf"for {symbol}\n.* (\d+) bytes spill stores, (\d+) bytes", log)
+        answer = answer_of(project, "explain", name, "k.cubin")
+        ours = [sum(line[way] for line in answer["lines"]) for way in ("store_bytes", "load_bytes")]
+        assert ours == [int(printed[1]), int(printed[2])] != [0, 0]
+        assert not answer["stack_lines"]
+
+
+def test_code_without_marks_is_not_said_to_be_free_of_spills(project, capsys):
+    ptxas = tool("ptxas", ".tools/old-ptxas/nvidia/cuda_nvcc/bin")
+    project.write("k.cu", kernel(40))
+    project.run(tool("nvcc", CUDA12_BIN), "-arch=sm_80", "-ptx", "k.cu")
+    project.edit("k.ptx", ".version 8.8", ".version 8.4")
+    project.run(ptxas, "-arch=sm_80", "k.ptx", "-o", "k.cubin")
+    said = said_by(capsys, "explain", "k", "k.cubin")
+    assert "Stack use, which may be spills" in said and "Nothing spills" not in said
 
 
 def test_it_says_what_to_install(project):

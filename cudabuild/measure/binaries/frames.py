@@ -22,6 +22,11 @@ class Frame(NamedTuple):
     saving: list[int]  # those that keep a caller's registers
 
     @property
+    def spills(self) -> list[int]:
+        """The instructions that ptxas counts as spills."""
+        return [*self.marked, *self.saving]
+
+    @property
     def name(self) -> str:
         """A callee's symbol starts with its kernel's name."""
         name = self.symbol.name

@@ -9,7 +9,7 @@ import msgspec
 from cudabuild.gate import cures
 from cudabuild.gate.slowdowns import CURES, KEEP_WGMMA_IN_FLIGHT
 from cudabuild.render import cells, text
-from cudabuild.report.model import Kernel
+from cudabuild.report.model import Function, Kernel
 from cudabuild.tools.explain.disassembly import Line
 from cudabuild.tools.explain.explanation import Explanation
 
@@ -37,9 +37,13 @@ def as_text(explanation: Explanation) -> str:
             + ("." if room is None else f"; {_before_it_drops(room)}.")
             + (f" {cures.next_level(row)}" if row.occupancy < 1 and not row.worst_spill else "")
         )
-    nothing = "Nothing spills to local memory." if row.shared_spill else "Nothing spills."
-    lines += _lines("Lines that spill", explanation.lines) or ["", nothing]
-    lines += _lines("Plain stack use, not spills (an indexed array, say)", explanation.stack_lines)
+    lines += _lines("Lines that spill", explanation.lines) or ["", _without_lines(row)]
+    lines += _lines(
+        "Plain stack use, not spills (an indexed array, say)"
+        if explanation.lines or _is_free_of_spills(row)
+        else "Stack use, which may be spills",
+        explanation.stack_lines,
+    )
     if row.traits and row.traits.local_bytes and explanation.stack_lines:
         lines.append(f"  usual cure: {CURES['local-memory']}")
     lines += _trait_lines(explanation)
@@ -70,6 +74,18 @@ def as_text(explanation: Explanation) -> str:
             lines.append(f'  print(cudabuild.tune(Path({file}), "FUNCTION", {values}, args=(...)))')
     lines += [f"note: {note}" for note in explanation.notes]
     return "".join(f"{cells.one_line(line)}\n" for line in lines)
+
+
+def _is_free_of_spills(row: Function) -> bool:
+    is_known = all(part.spill_store_bytes is not None for part in (row, *row.callees))
+    return is_known and not row.local_spill
+
+
+def _without_lines(row: Function) -> str:
+    """Only the figures can say that nothing spills."""
+    if not _is_free_of_spills(row):
+        return "Its code does not show which instructions spill."
+    return "Nothing spills to local memory." if row.shared_spill else "Nothing spills."
 
 
 def _before_it_drops(room: int) -> str:

@@ -13,7 +13,7 @@ from cudabuild.measure.binaries.own_code import own_code
 from cudabuild.tools.machine_code import Located
 
 _LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')
-_ACCESS = re.compile(r"\*/\s+(?:@!?U?P\w+ )?(ST|LD)([LS])((?:\.\w+)*)\s")
+_ACCESS = re.compile(r"\*/[\s{]+(?:@!?U?P\w+ )?(ST|LD)([LS])((?:\.\w+)*)\s")
 _ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
 _SUBROUTINE = re.compile(r"\$[^$]+\$(.+):$")
 _WIDTHS = {"128": 16, "64": 8, "U16": 2, "S16": 2, "U8": 1, "S8": 1}
@@ -41,7 +41,8 @@ def lines_by_kind(
     places: list[tuple[str, int]] = []  # from the innermost
     inside = fresh = False
     function = symbol = located.routine.symbol.name
-    trait_at, top = _traits_by_address(located), os.path.realpath(toolkit_top)
+    kind_at = _traits_by_address(located) | dict.fromkeys(_spill_addresses(located), "spill")
+    top = os.path.realpath(toolkit_top)
     for text in listing.splitlines():
         if text.startswith(".text."):
             inside, function, places = text == f".text.{symbol}:", symbol, []
@@ -54,7 +55,7 @@ def lines_by_kind(
         elif subroutine := _SUBROUTINE.match(text):
             function = subroutine[1]
         elif (address := _ADDRESS.match(text)) and (
-            kind := _kind(text, trait_at.get(int(address[1], 16)))
+            kind := kind_at.get(int(address[1], 16)) or _stack_use(text)
         ):
             own = [place for place in places if not is_within(os.path.realpath(place[0]), top)]
             (file, number), *outer = own or places or [("", 0)]
@@ -79,10 +80,13 @@ def of_traits(lines: dict[str, list[Line]]) -> dict[str, list[Line]]:
     return {kind: found for kind, found in lines.items() if kind not in ("spill", "stack")}
 
 
-def _kind(text: str, trait: str | None) -> str | None:
-    if not (access := _ACCESS.search(text)):
-        return trait
-    return "spill" if "SpillRefill" in text else "stack" if access[2] == "L" else None
+def _stack_use(text: str) -> str | None:
+    return "stack" if (access := _ACCESS.search(text)) and access[2] == "L" else None
+
+
+def _spill_addresses(located: Located) -> list[int]:
+    """As the report counts them. nvdisasm does not print the marks of every ptxas."""
+    return [at for frame in frames.frames_of(*located) for at in frame.spills]
 
 
 def _traits_by_address(located: Located) -> dict[int, str]:

@@ -13,6 +13,7 @@ from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.engine import capacity
 from cudabuild.measure import patterns
+from cudabuild.measure.binaries import frames
 from cudabuild.measure.binaries.cubin import Cubin
 from cudabuild.measure.occupancy import kernel_with_occupancy
 from cudabuild.render import labels
@@ -118,11 +119,11 @@ def explain(
     notes = _notes(recorded, row, record)
     if row.shared_spill:
         notes.append(f"{row.shared_spill} bytes of its shared memory hold spilled registers")
-    if row.local_spill and not lines["spill"]:
+    if row.local_spill and not frames.marks_spills(*located):
         notes.append(
             "this toolkit does not mark spills, so these lines may include plain stack use"
         )
-        lines |= {"spill": lines["stack"], "stack": []}
+        lines |= {"spill": lines["stack"] + lines["spill"], "stack": []}
     distinct = [found for found in measured if found and _cost(found.row) != _cost(row)]
     return Explanation(
         row=row,

@@ -1,7 +1,7 @@
 """What a compiled file says about a kernel, with no source to compile again."""
 
 from cudabuild.measure import occupancy
-from cudabuild.measure.binaries import blocks, cubin
+from cudabuild.measure.binaries import blocks, cubin, frames
 from cudabuild.report.model import Function
 from cudabuild.tools import machine_code
 from cudabuild.tools.explain import disassembly
@@ -22,8 +22,8 @@ def explain_binary(row: Function, located: machine_code.Located, root: str) -> E
         notes.append("it has no line tables; a build with -lineinfo names the lines")
     if not row.optimized:
         notes.append("it was built without optimisation, which hides spills")
-    if row.spill_store_bytes is None:
-        notes.append("its ptxas marked no spills, so any of the plain stack use may be one")
+    if lines["stack"] and not frames.marks_spills(*located):
+        notes.append("its ptxas marked no spills; CUDA 12.8 and newer do")
     return Explanation(
         row=row,
         cap=_cap(located.routine),
