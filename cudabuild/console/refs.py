@@ -19,6 +19,7 @@ from cudabuild.console import checkout_leaks, messages, pinned_nvcc, ref_history
 from cudabuild.console.quiet_build import QuietBuild
 from cudabuild.engine.project_measure import OWN_TREE, WITHOUT_CONCLUSION, measure_project
 from cudabuild.engine.reporting import read_folder
+from cudabuild.freshness.store import REVISION
 from cudabuild.measure.assemble import with_derived
 from cudabuild.report.model import PREBUILT, Report
 from cudabuild.report.records import Record
@@ -100,7 +101,9 @@ class Ref:
         if not (inside := ref_history.folder_in(self._commit, self._top, self._config.root)):
             messages.say(f"{self.label}, does not have this package, so all its kernels are new")
             return None
-        with holding(user_cache() / "refs" / files.digest(self._commit, str(inside))) as home:
+        # Make would keep its objects, and with them the records of an earlier revision.
+        key = files.digest(self._commit, str(inside), str(REVISION))
+        with holding(user_cache() / "refs" / key) as home:
             self._root = home / "tree" / inside
             chosen = self._chosen_by_variables(like, records)
             try:
