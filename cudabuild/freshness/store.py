@@ -10,7 +10,7 @@ from cudabuild.freshness.fingerprint import Fingerprint
 from cudabuild.report.records import Record
 
 # Raise this when the same compile would give other records, which are kept with its object.
-REVISION = 5
+REVISION = 6
 
 
 class Cost(Struct, frozen=True):

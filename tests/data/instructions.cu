@@ -25,6 +25,13 @@ template <class In, class Sum, int M, int N, int K> __device__ void product(cons
 }
 KERNEL(half_product, __half* p, float* out) { product<__half, float, 16, 16, 16>(p, out); }
 
+#if __CUDA_ARCH__ < 800
+KERNEL(volta_product, int* p) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f16.f16.f16.f16 {%0, %1, %2, %3}, {%4, %4}, {%4, %4}, {%0, %1, %2, %3};"
+      : "+r"(p[0]), "+r"(p[1]), "+r"(p[2]), "+r"(p[3]) : "r"(p[4]));
+}
+#endif
+
 #if __CUDA_ARCH__ >= 750
 KERNEL(integer_product, signed char* p, int* out) { product<signed char, int, 16, 16, 16>(p, out); }
 KERNEL(bit_product, int* p) {

@@ -28,7 +28,7 @@ def figures_of(code: Cubin, arch: str) -> Figures:
     # With separate functions in it, a kernel's stack is the device link's total.
     is_linked = not code.is_relocatable and not all(r.is_kernel for r in code.routines)
     for routine in (r for r in code.routines if r.symbol.name != _PLACEHOLDER):
-        own, *inner = _blocks(code, routine)
+        own, *inner = _blocks(code, routine, reader)
         own.fields |= unprinted(code, routine, reader)
         own.callees = [block for block in inner if not block.mangled.startswith(_HELPER)]
         listed = [b for b in inner if b.mangled.startswith(_HELPER) and _spills(b)]
@@ -72,12 +72,12 @@ def unoptimized_by(code: Cubin, options_of_its_ptx: str) -> str | None:
     return "-G" if is_debug else next(filter(None, map(policy.unoptimized_by, commands)), None)
 
 
-def _blocks(code: Cubin, routine: Routine) -> Iterator[Block]:
+def _blocks(code: Cubin, routine: Routine, reader: traits.Reader) -> Iterator[Block]:
     """The routine's own, then one for each function inside its section."""
     text, is_marked = code.elf.content(routine.text), frames.marks_spills(code, routine)
     is_wide = code.arch >= instructions.FIRST_WIDE_ARCH
-    for frame in frames.frames_of(code, routine):
-        spills = instructions.marked_spills(text, [*frame.marked, *frame.saving], code.arch)
+    for frame in reader.frames_of(routine):
+        spills = instructions.marked_spills(text, frame.spills, code.arch)
         may_save = frame.size and (frame.start or not routine.is_kernel)
         if (not is_marked and (frame.size or routine.first(cubin.FRAME))) or (
             may_save and not is_wide

@@ -94,6 +94,9 @@ class Cubin:
                     reached.append(callee)
         return reached
 
+    def kernels_reaching(self, routine: Routine) -> list[Routine]:
+        return self._kernels_reaching[routine.number]
+
     def outside_callees(self, routine: Routine) -> set[str]:
         """The functions that the driver or a later device link must supply."""
         numbers = {*routine.attributes.get(EXTERNS, ()), *self._calls[routine.number]}
@@ -149,6 +152,14 @@ class Cubin:
     @cached_property
     def _by_number(self) -> dict[int, Routine]:
         return {routine.number: routine for routine in self.routines}
+
+    @cached_property
+    def _kernels_reaching(self) -> dict[int, list[Routine]]:
+        kernels = defaultdict(list)
+        for kernel in (routine for routine in self.routines if routine.is_kernel):
+            for callee in self.reached_from(kernel):
+                kernels[callee.number].append(kernel)
+        return kernels
 
     @cached_property
     def _calls(self) -> dict[int, set[int]]:

@@ -12,7 +12,7 @@ INERT = (
 )
 BRANCH, ABSOLUTE_CALL, RELATIVE_CALL = b"b", b"c", b"C"
 CALLS = ABSOLUTE_CALL + RELATIVE_CALL
-DOUBLE, DOUBLE_PRODUCT, DOUBLE_MMA = b"d", b"p", b"D"
+DOUBLE, DOUBLE_PRODUCT, DOUBLE_COMPARISON, DOUBLE_MMA = b"d", b"p", b"q", b"D"
 MMA, WGMMA, WARPGROUP = b"m", b"w", b"W"
 LOCAL_LOAD, LOCAL_STORE = b"l", b"s"
 LOAD, STORE, GENERIC_LOAD, GENERIC_STORE = b"L", b"S", b"G", b"H"
@@ -25,12 +25,13 @@ _OPCODES = {
         *(0x002, 0x005, 0x007, 0x00C, 0x010, 0x011, 0x012, 0x016, 0x019, 0x01C, 0x024, 0x025),
         *(0x02D, 0x02E, 0x02F, 0x031, 0x035, 0x036, 0x082, 0x087, 0x08C, 0x090, 0x091, 0x092),
         *(0x097, 0x099, 0x09C, 0x0A4, 0x0A5, 0x0B9, 0x0CA, 0x118, 0x119, 0x141, 0x145, 0x146),
-        *(0x148, 0x14D, 0x14E, 0x150, 0x15C, 0x182, 0x1AC, 0x1C3),
+        *(0x148, 0x14D, 0x14E, 0x150, 0x155, 0x156, 0x15C, 0x182, 0x1AC, 0x1C3),
     ),
     BRANCH: (0x147,),
     ABSOLUTE_CALL: (0x143,),
     RELATIVE_CALL: (0x144,),
-    DOUBLE: (0x029, 0x02A, 0x02B, 0x113),  # DADD, DSETP, DFMA, FRND.F64
+    DOUBLE: (0x029, 0x02B, 0x113),  # DADD, DFMA, FRND.F64
+    DOUBLE_COMPARISON: (0x02A,),
     DOUBLE_PRODUCT: (0x028,),
     DOUBLE_MMA: (0x03F,),
     MMA: (0x037, 0x03C, 0x03D, 0x07A, 0x07F, 0x1EA),  # IMMA, HMMA, BMMA, QMMA, OMMA, UTC*MMA
@@ -50,7 +51,7 @@ _OPCODES = {
     BULK_COPY: (0x1BA,),
 }
 _KINDS = {opcode: kind[0] for kind, opcodes in _OPCODES.items() for opcode in opcodes}
-_FIRST_AFTER_VOLTA, _VOLTA_HMMA = 75, 0x036
+_FIRST_WITHOUT_HMMA_884, _HMMA_884 = 80, 0x036  # later archs use its opcode for an addition
 _FIRST_WITH_SPLIT_OFFSETS = 90
 _NINTH_BIT = bytes(0xFF * (value & 1) for value in range(256))
 
@@ -60,7 +61,7 @@ def _tables(kinds: dict[int, int]) -> tuple[bytes, bytes]:
     return table[:256], table[256:]
 
 
-_TABLES, _VOLTA_TABLES = _tables(_KINDS), _tables(_KINDS | {_VOLTA_HMMA: MMA[0]})
+_TABLES, _OLD_TABLES = _tables(_KINDS), _tables(_KINDS | {_HMMA_884: MMA[0]})
 
 
 class Code:
@@ -68,7 +69,7 @@ class Code:
 
     def __init__(self, text: memoryview, arch: int) -> None:
         self.arch, self.text = arch, bytes(text[: len(text) - len(text) % BYTES])
-        low, high = _VOLTA_TABLES if arch < _FIRST_AFTER_VOLTA else _TABLES
+        low, high = _OLD_TABLES if arch < _FIRST_WITHOUT_HMMA_884 else _TABLES
         # As long integers, all instructions are sorted at once. A loop would take 50 times as long.
         column = self.column(0)
         is_high = int.from_bytes(self.column(1).translate(_NINTH_BIT))

@@ -3,18 +3,23 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cudabuild.measure.binaries import instructions, math_library, opcodes
+from cudabuild.measure.binaries import instructions, math_library, opcodes, printf_buffers
 from cudabuild.measure.binaries.cubin import Cubin, Routine
 from cudabuild.measure.binaries.frames import Frame
 from cudabuild.measure.binaries.instructions import BYTES
+from cudabuild.measure.binaries.literals import Literals
 from cudabuild.measure.binaries.opcodes import Code
+from cudabuild.measure.binaries.tracing import Tracer
 
 _LIBRARY = ("__cuda_", "__internal_")  # the functions of ptxas and of the math library
 _LOCAL = opcodes.LOCAL_LOAD + opcodes.LOCAL_STORE
 _GENERIC = opcodes.GENERIC_LOAD + opcodes.GENERIC_STORE
+_READERS = opcodes.LOCAL_LOAD + opcodes.GENERIC_LOAD
 _MEMORY = _LOCAL + _GENERIC + opcodes.LOAD + opcodes.STORE
 _WITHOUT_MEMORY = bytes.maketrans(_MEMORY, opcodes.OTHER * len(_MEMORY))
 _PADDING, _SMALLEST_OBJECT = 16, 4
+# Under -ftz and --use_fast_math, a conversion to float compares the double with this one.
+_FLUSH_LIMIT = 0x380FFFFFF0000000
 
 
 class Own(NamedTuple):
@@ -33,7 +38,7 @@ def own_code(image: Cubin, routine: Routine, frames: Sequence[Frame]) -> Own:
 
     data_bytes = 0
     for frame in frames:
-        leave_out(at // BYTES for at in (*frame.marked, *frame.saving))
+        leave_out(at // BYTES for at in frame.spills)
         if not frame.name.startswith(_LIBRARY):
             data_bytes += _below_the_spills(code, frame)
             continue
@@ -41,21 +46,28 @@ def own_code(image: Cubin, routine: Routine, frames: Sequence[Frame]) -> Own:
         kinds[body] = kinds[body].translate(_WITHOUT_MEMORY)
         if math_library.DOUBLE_SLOW_PATH in frame.name and not frame.size:
             data_bytes -= math_library.DOUBLE_ARRAY_BYTES
+    tracer = Tracer(code)
+    literals = Literals(tracer, image, routine)
+    leave_out(literals.users(opcodes.DOUBLE_COMPARISON, _FLUSH_LIMIT))
     references = image.references(routine)
-    if any(math_library.FLOAT_TABLE in label for _, label in references):
-        constants = image.content(f".nv.constant2.{routine.symbol.name}")
-        paths = list(math_library.Tracer(code).slow_paths(constants))
-        # They all share one array, unless ptxas has found registers for it.
-        if any(opcodes.LOCAL_LOAD in kinds[path.start : path.stop] for path in paths):
-            data_bytes -= math_library.FLOAT_ARRAY_BYTES
-        for path in paths:
-            kinds[path.start : path.stop] = opcodes.OTHER * len(path)
-    if table := {at // BYTES for at, label in references if math_library.COEFFICIENTS in label}:
-        leave_out(math_library.Tracer(code).loads_from(table))
+    paths = list(math_library.slow_paths(tracer, literals))
+    if table := _naming(references, math_library.FLOAT_TABLE):
+        paths += list(math_library.remnants(tracer, table, paths))
+    if paths:
+        data_bytes -= math_library.FLOAT_ARRAY_BYTES * _count_arrays(tracer, frames, paths)
+    for path in paths:
+        kinds[path.start : path.stop] = opcodes.OTHER * len(path)
+    if table := _naming(references, math_library.COEFFICIENTS):
+        leave_out(math_library.loads_from(tracer, table))
     if "vprintf" in image.outside_callees(routine):
-        buffers = [_arguments(code, kinds, call) for call in code.find(opcodes.ABSOLUTE_CALL)]
-        data_bytes -= max((_extent(code, stores) for stores in buffers), default=0)
-        leave_out(store for stores in buffers for store in stores)
+        others = {at // BYTES for at, label in references if label != "vprintf"}
+        calls = (call for call in code.find(opcodes.ABSOLUTE_CALL) if call not in others)
+        buffers = printf_buffers.find(tracer, bytes(kinds), calls)
+        data_bytes -= buffers.size
+        leave_out(buffers.stores)
+        # A spilled address hides its stores. If nothing else can read them, they are printf's too.
+        if not any(kind in kinds for kind in _READERS) and not _calls_a_user(image, routine):
+            leave_out(code.find(opcodes.LOCAL_STORE))
     if any(kind in kinds for kind in _LOCAL):
         return Own(code, bytes(kinds), max(data_bytes, _SMALLEST_OBJECT))
     # A pointer that may lead anywhere reaches the stack with other instructions.
@@ -65,24 +77,27 @@ def own_code(image: Cubin, routine: Routine, frames: Sequence[Frame]) -> Own:
 
 def _below_the_spills(code: Code, frame: Frame) -> int:
     """ptxas puts spills and saved registers above the data."""
-    spills = (at // BYTES for at in (*frame.marked, *frame.saving))
+    spills = (at // BYTES for at in frame.spills)
     local = (index for index in spills if code.kinds[index : index + 1] == opcodes.LOCAL_STORE)
     return min([frame.size, *(instructions.offset_of(code.word(index)) for index in local)])
 
 
-def _arguments(code: Code, kinds: bytearray, call: int) -> list[int]:
-    """printf takes them in a buffer on the stack, which is filled just before the call."""
-    ends = (opcodes.BRANCH, opcodes.RELATIVE_CALL, opcodes.ABSOLUTE_CALL)
-    start = max(code.kinds.rfind(kind, 0, call) for kind in ends) + 1
-    stores = [i for i in code.find(opcodes.LOCAL_STORE, start, call) if kinds[i] == code.kinds[i]]
-    return [i for i in stores if _base(code, i) == _base(code, stores[-1])]
+def _naming(references: Iterable[tuple[int, str]], symbol: str) -> set[int]:
+    return {at // BYTES for at, label in references if symbol in label}
 
 
-def _base(code: Code, access: int) -> int:
-    return code.word(access) >> 24 & 0xFF
+def _calls_a_user(image: Cubin, routine: Routine) -> bool:
+    """Such a function may be given a pointer into the caller's frame."""
+    callees = image.reached_from(routine)[1:]
+    return any(not callee.symbol.name.startswith(_LIBRARY) for callee in callees)
 
 
-def _extent(code: Code, accesses: Sequence[int]) -> int:
-    words = [code.word(access) for access in accesses]
-    ends = (instructions.offset_of(word) + instructions.width_of(word) for word in words)
-    return max(ends, default=0) - min(map(instructions.offset_of, words), default=0)
+def _count_arrays(tracer: Tracer, frames: Sequence[Frame], paths: Sequence[range]) -> int:
+    """Slow paths may share an array, and ptxas may have found registers for it."""
+    spills = {at for frame in frames for at in frame.spills}
+    last_slots: set[int | None] = set()
+    for path in paths:
+        stores = tracer.code.find(opcodes.LOCAL_STORE, path.start, path.stop)
+        if slots := [tracer.slot(store) for store in stores if store * BYTES not in spills]:
+            last_slots.add(max((slot for slot in slots if slot is not None), default=None))
+    return len(last_slots - {None}) or len(last_slots)

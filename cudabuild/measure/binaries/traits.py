@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cudabuild.measure.binaries import access_widths, frames, instructions, opcodes
 from cudabuild.measure.binaries.cubin import Cubin, Routine
+from cudabuild.measure.binaries.frames import Frame
 from cudabuild.measure.binaries.opcodes import Code
 from cudabuild.measure.binaries.own_code import own_code
 from cudabuild.report.traits import DeviceCall, Traits
@@ -17,11 +18,12 @@ DEVICE_CALLS: dict[str, DeviceCall] = {
     "malloc": "malloc",
     "__cuda_syscall_aligned_malloc": "malloc",
 }
-DOUBLES = opcodes.DOUBLE + opcodes.DOUBLE_PRODUCT + opcodes.DOUBLE_MMA
+DOUBLES = opcodes.DOUBLE + opcodes.DOUBLE_PRODUCT + opcodes.DOUBLE_COMPARISON + opcodes.DOUBLE_MMA
 MMAS = opcodes.MMA + opcodes.WGMMA + opcodes.DOUBLE_MMA
 
 _OF_THE_DRIVER = ("__cuda_", "free", *DEVICE_CALLS)
 _IN_A_STUB = opcodes.INERT + opcodes.BRANCH + opcodes.LOCAL_STORE + opcodes.CALLS
+_NEVER = 0xF  # the predicate @!PT
 _WAITS, _GROUPS_LEFT = 1 << 47, 0x3F << 72  # in a WARPGROUP instruction
 
 
@@ -30,6 +32,13 @@ class Reader:
         """Before CUDA 12.8, only ptxas's output says which routines are `free_of_spills`."""
         self._image, self._free_of_spills = image, free_of_spills
         self._alone: dict[int, Traits] = {}
+        self._frames: dict[int, list[Frame]] = {}
+
+    def frames_of(self, routine: Routine) -> list[Frame]:
+        """The spill figures need them too, and they are slow to find."""
+        if routine.number not in self._frames:
+            self._frames[routine.number] = frames.frames_of(self._image, routine)
+        return self._frames[routine.number]
 
     def traits(self, routine: Routine) -> Traits | None:
         """None where some of the code that it runs cannot be read."""
@@ -49,7 +58,7 @@ class Reader:
 
     def _of_section(self, routine: Routine) -> Traits:
         image = self._image
-        own = own_code(image, routine, frames.frames_of(image, routine))
+        own = own_code(image, routine, self.frames_of(routine))
         is_exact = (
             frames.marks_spills(image, routine) or routine.symbol.name in self._free_of_spills
         )
@@ -64,8 +73,7 @@ class Reader:
             global_loads={b: widths[k] for k, b in access_widths.LOADS.items() if k in widths},
             global_stores={b: widths[k] for k, b in access_widths.STORES.items() if k in widths},
             device_calls=calls,
-            stub=not own.code.kinds.translate(None, _IN_A_STUB)
-            and not self._calls_for_an_effect(routine, own.code),
+            stub=_does_nothing(own.code) and not self._calls_for_an_effect(routine, own.code),
         )
 
     def _calls_for_an_effect(self, routine: Routine, code: Code) -> bool:
@@ -74,6 +82,14 @@ class Reader:
         is_named = outside or len(self._image.reached_from(routine)) > 1
         by_pointer = opcodes.ABSOLUTE_CALL in code.kinds and not is_named
         return by_pointer or not outside <= {"printf", "assert"}
+
+
+def _does_nothing(code: Code) -> bool:
+    """A loop is a body, as in a wait on the clock. sm_70 starts with a shuffle that never runs."""
+    others = (index for index, kind in enumerate(code.kinds) if kind not in _IN_A_STUB)
+    if any(code.word(index) >> 12 & 0xF != _NEVER for index in others):
+        return False
+    return all(code.target(branch) >= branch for branch in code.find(opcodes.BRANCH))
 
 
 def _is_serialized(code: Code) -> bool:
