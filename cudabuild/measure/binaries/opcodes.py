@@ -56,12 +56,12 @@ _FIRST_WITH_SPLIT_OFFSETS = 90
 _NINTH_BIT = bytes(0xFF * (value & 1) for value in range(256))
 
 
-def _tables(kinds: dict[int, int]) -> tuple[bytes, bytes]:
-    table = bytes(kinds.get(opcode, OTHER[0]) for opcode in range(512))
-    return table[:256], table[256:]
+def table_of(values: dict[int, int], default: int) -> bytes:
+    """A byte for each opcode."""
+    return bytes(values.get(opcode, default) for opcode in range(512))
 
 
-_TABLES, _OLD_TABLES = _tables(_KINDS), _tables(_KINDS | {_HMMA_884: MMA[0]})
+_TABLE, _OLD_TABLE = table_of(_KINDS, OTHER[0]), table_of(_KINDS | {_HMMA_884: MMA[0]}, OTHER[0])
 
 
 class Code:
@@ -69,12 +69,15 @@ class Code:
 
     def __init__(self, text: memoryview, arch: int) -> None:
         self.arch, self.text = arch, bytes(text[: len(text) - len(text) % BYTES])
-        low, high = _OLD_TABLES if arch < _FIRST_WITHOUT_HMMA_884 else _TABLES
+        self.kinds = self.by_opcode(_OLD_TABLE if arch < _FIRST_WITHOUT_HMMA_884 else _TABLE)
+
+    def by_opcode(self, table: bytes) -> bytes:
+        """The table's byte for each instruction."""
         # As long integers, all instructions are sorted at once. A loop would take 50 times as long.
         column = self.column(0)
         is_high = int.from_bytes(self.column(1).translate(_NINTH_BIT))
-        if_low, if_high = (int.from_bytes(column.translate(table)) for table in (low, high))
-        self.kinds = (if_low ^ (if_low ^ if_high) & is_high).to_bytes(len(column))
+        low, high = (int.from_bytes(column.translate(half)) for half in (table[:256], table[256:]))
+        return (low ^ (low ^ high) & is_high).to_bytes(len(column))
 
     def column(self, byte: int) -> bytes:
         return self.text[byte::BYTES]

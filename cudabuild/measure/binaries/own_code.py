@@ -97,7 +97,10 @@ def _count_arrays(tracer: Tracer, frames: Sequence[Frame], paths: Sequence[range
     spills = {at for frame in frames for at in frame.spills}
     last_slots: set[int | None] = set()
     for path in paths:
-        stores = tracer.code.find(opcodes.LOCAL_STORE, path.start, path.stop)
-        if slots := [tracer.slot(store) for store in stores if store * BYTES not in spills]:
+        found = tracer.code.find(opcodes.LOCAL_STORE, path.start, path.stop)
+        if stores := [store for store in found if store * BYTES not in spills]:
+            # A pointer is slow to trace, and the last element is mostly stored without one.
+            direct = [store for store in stores if tracer.is_direct(store)]
+            slots = (tracer.slot(store) for store in direct or stores[-1:])
             last_slots.add(max((slot for slot in slots if slot is not None), default=None))
     return len(last_slots - {None}) or len(last_slots)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from cudabuild.measure.binaries import instructions
-from cudabuild.measure.binaries.opcodes import Code
+from cudabuild.measure.binaries.opcodes import Code, table_of
 
 # Operand forms. In each of these the field at bit 32 holds that kind of operand.
 _REGISTER_FORM, _NUMBER_FORMS, CONSTANT_FORMS, _UNIFORM_FORMS = 1, (2, 4), (3, 5), (6, 7)
@@ -27,6 +27,11 @@ _WRITERS = (_ADDRESSING | _LOADS) - _UNIFORM_WRITERS | {
 }
 _ZERO_REGISTER = 255
 _MOST_STEPS = 6
+# For plain and for uniform registers: all writers, and the loads. Other instructions write RZ.
+_MASKS = [
+    [table_of(dict.fromkeys(some, 0), _ZERO_REGISTER) for some in (writers, writers & _LOADS)]
+    for writers in (_WRITERS, _UNIFORM_WRITERS)
+]
 
 
 class Register(NamedTuple):
@@ -41,16 +46,17 @@ class Tracer:
     """A `user` is the index of the instruction that reads the register."""
 
     def __init__(self, code: Code) -> None:
-        self.code, self._destinations = code, code.column(2)
+        self.code = code
+        self._destinations: dict[bytes, bytes] = {}
 
     def writer(self, user: int, register: Register) -> int | None:
-        number, writers = register.number, _UNIFORM_WRITERS if register.is_uniform else _WRITERS
+        number, (writers, loads) = register.number, _MASKS[register.is_uniform]
         if number >= _ZERO_REGISTER:
             return None
         last = next(self._naming(number, writers, 0, user), None)
         # A load of 128 bits names only the first of its four registers.
-        loads = self._naming(number & ~3, writers & _LOADS, last or 0, user) if number & 3 else ()
-        return next((at for at in loads if instructions.width_of(self.code.word(at)) == 16), last)
+        nearer = self._naming(number & ~3, loads, last or 0, user) if number & 3 else ()
+        return next((at for at in nearer if instructions.width_of(self.code.word(at)) == 16), last)
 
     def origin(self, user: int, register: Register) -> int | None:
         """The instruction that made the value, before any copies."""
@@ -107,11 +113,18 @@ class Tracer:
                 return offset + instructions.offset_of(word)
         return None
 
-    def _naming(self, number: int, opcodes: set[int], start: int, end: int) -> Iterator[int]:
-        """From the nearest upwards."""
-        while (end := self._destinations.rfind(number, start, end)) >= 0:
-            if self.code.word(end) & 0x1FF in opcodes:
-                yield end
+    def is_direct(self, access: int) -> bool:
+        """Whether a local load or store names the stack pointer itself."""
+        return self.code.word(access) >> 24 & 0xFF == _STACK_POINTER.number
+
+    def _naming(self, number: int, mask: bytes, start: int, end: int) -> Iterator[int]:
+        """The instructions that the mask lets through and that write it, the nearest first."""
+        if mask not in self._destinations:
+            column = self.code.column(2)
+            masked = int.from_bytes(column) | int.from_bytes(self.code.by_opcode(mask))
+            self._destinations[mask] = masked.to_bytes(len(column))
+        while (end := self._destinations[mask].rfind(number, start, end)) >= 0:
+            yield end
 
 
 def operands(word: int, is_uniform: bool = False) -> list[Register]:
