@@ -269,6 +269,8 @@ def _against_its_partner(match: Match, arch: str) -> Iterator[TraitChange]:
             skipped.add("tensor-cores")
     if likeness.has_gone_over_to_double(old.entry.name, now.entry.name, (old.item.name, now.name)):
         skipped.add("fp64")
+    if kinship == "guess" and now.name.doubles:  # as a new kernel, which it may well be
+        skipped.add("fp64")
     if not is_same_gpu(old.arch, arch):
         skipped.add("occupancy")
     yield from (c for c in slowdowns.between(old.entry, now.entry) if c.kind not in skipped)

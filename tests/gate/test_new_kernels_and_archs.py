@@ -68,6 +68,8 @@ def test_a_new_kernel(old, old_traits, new, traits, source, expected):
             {"k<1>()": PLAIN, "k<128>()": MMA, "k<256>()": PLAIN},
             ["tensor-cores"],
         ),
+        ({"fill_sym(double*)": PLAIN}, {"dfill(double*, int)": DOUBLE}, []),
+        ({"fill_sym(float*)": PLAIN}, {"dfill(float*, int)": DOUBLE}, ["fp64"]),
         ({"k<A>()": DOUBLE, "k<B>()": PLAIN}, {"k<C>()": DOUBLE}, ["fp64"]),
         ({"gemm(int)": MMA}, {"gemm_mainloop(int)": MMA, "gemm_init(char)": PLAIN}, []),
         (

@@ -43,20 +43,6 @@ def banner(report: Report, verdict: Verdict | None) -> str:
 def changes(verdict: Verdict | None, table: KernelTable) -> str:
     if not verdict:
         return "<p>There is no baseline to compare with.</p>"
-    return _findings(verdict, table) + _changed_code(verdict)
-
-
-def _changed_code(verdict: Verdict) -> str:
-    if not (listed := cells.changed_kernels(verdict, _MOST_FINDINGS, _LONGEST_NAME)):
-        return ""
-    items = [f"<li><code>{escape(name)}</code> {escape(where)}</li>" for name, where in listed]
-    if rest := len(verdict.changed) - len(listed):
-        items.append(f"<li>and {rest} more</li>")
-    title = f"The code of {cells.count(len(verdict.changed), 'kernel')} changed"
-    return f"<details><summary>{title}</summary><ul>{''.join(items)}</ul></details>"
-
-
-def _findings(verdict: Verdict, table: KernelTable) -> str:
     findings = cells.gravest_first(verdict)
     if not findings:
         return "<p>Nothing that the gate watches has changed.</p>"
@@ -94,7 +80,18 @@ def steps(verdict: Verdict | None, commands: Commands, table: KernelTable) -> st
         f"<li>{escape(purpose)}{f':<pre>{escape(command)}</pre>' if command else '.'}</li>"
         for purpose, command in listed
     )
-    return f"<ul>{''.join(items)}</ul>" if listed else "<p>Nothing.</p>"
+    to_time = _changed_code(verdict) if verdict else ""
+    return (f"<ul>{''.join(items)}</ul>" * bool(listed) + to_time) or "<p>Nothing.</p>"
+
+
+def _changed_code(verdict: Verdict) -> str:
+    if not (listed := cells.changed_kernels(verdict, _MOST_FINDINGS, _LONGEST_NAME)):
+        return ""
+    items = [f"<li><code>{escape(name)}</code> {escape(where)}</li>" for name, where in listed]
+    if rest := len(verdict.changed) - len(listed):
+        items.append(f"<li>and {rest} more</li>")
+    title = f"Time the {cells.count(len(verdict.changed), 'kernel')} whose code changed"
+    return f"<details><summary>{title}</summary><ul>{''.join(items)}</ul></details>"
 
 
 def _because(verdict: Verdict | None) -> str:

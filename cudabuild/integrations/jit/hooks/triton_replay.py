@@ -13,6 +13,7 @@ from unittest.mock import patch
 from . import launch_sites, sources, triton_options, values
 from . import triton as hook
 from .replay import Outdated, cache_for
+from .triton_tuners import config_of, layers_of, tuned_names
 
 
 def compile_again(
@@ -21,12 +22,12 @@ def compile_again(
     """`launches` are one variant, or the configurations that an autotuner tries for one."""
     home, _, name = (saved.get("tuner") or f"{saved['module']}:{saved['name']}").partition(":")
     held = _held(module if home == saved["module"] else import_module(home), name)
-    function = hook.layers_of(held)[-1]
+    function = layers_of(held)[-1]
     if (now := hook.parameters_of(function)) != saved.get("parameters", ""):
         raise Outdated(_difference(saved.get("parameters", ""), now))
     for launch in launches:
         _require_the_same_site(function, launch["arguments"])
-    tuner = next((layer for layer in hook.layers_of(held) if hasattr(layer, "configs")), None)
+    tuner = next((layer for layer in layers_of(held) if hasattr(layer, "configs")), None)
     if not launches[0].get("tuned_for"):
         for launch in launches:
             _compile(function, launch["arguments"], capability)
@@ -54,7 +55,7 @@ def compile_again(
 def _held(module: ModuleType, name: str) -> Any:
     try:
         held = reduce(getattr, name.split("."), module)
-        hook.layers_of(held)
+        layers_of(held)
     except AttributeError:
         raise Outdated("the file has no Triton kernel of that name") from None
     return held
@@ -81,9 +82,9 @@ def _require_the_same_site(function: Any, arguments: dict[str, Any]) -> None:
 def _of_todays_configs(
     tuner: Any, saved: dict[str, Any], launches: list[dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
-    before, configs = saved.get("configs", []), list(map(hook.config_of, tuner.configs))
+    before, configs = saved.get("configs", []), list(map(config_of, tuner.configs))
     prunes = tuner.early_config_prune or tuner.perf_model
-    derived = hook.tuned_names(tuner) - {"num_warps", *(n for config in configs for n in config)}
+    derived = tuned_names(tuner) - {"num_warps", *(n for config in configs for n in config)}
     for config in configs:
         if known := [launch for launch in launches if launch.get("config") == config]:
             # The choice was made among the configurations of that day.
