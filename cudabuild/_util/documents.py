@@ -54,7 +54,7 @@ def load_document(
 
 
 def _parse(data: bytes, path: Path, fix: str) -> Any:
-    if not data.strip():
+    if not data or data.isspace():
         raise CudabuildError(f"{path} is empty", fix)
     try:
         return json.loads(data, object_pairs_hook=_without_duplicate_keys)

@@ -118,11 +118,6 @@ def entries_of(rows: Sequence[Function], *, with_code: bool = False) -> list[Ent
 def entry_of(row: Function, *, with_code: bool = False) -> Entry:
     stores, loads = row.spills
     is_kernel = isinstance(row, Kernel)
-    callees = [
-        Spills(name=identity(c.name), spill_store_bytes=c.spills[0], spill_load_bytes=c.spills[1])
-        for c in row.callees
-        if any(c.spills)
-    ]
     make = partial(EntryWithCode, code_hash=row.code_hash) if with_code else Entry
     return make(
         name=identity(row.name),
@@ -135,9 +130,18 @@ def entry_of(row: Function, *, with_code: bool = False) -> Entry:
         tuned_for=row.jit.tuned_for if row.jit else "",
         discarded=row.discarded,
         max_block_size=getattr(row, "max_block_size", None) or MAX_BLOCK_SIZE,
-        callees=sorted(callees, key=_order),
+        callees=_spilling_callees(row) if row.callees else [],
         traits=key_traits(row),
     )
+
+
+def _spilling_callees(row: Function) -> list[Spills]:
+    callees = (
+        Spills(name=identity(c.name), spill_store_bytes=c.spills[0], spill_load_bytes=c.spills[1])
+        for c in row.callees
+        if any(c.spills)
+    )
+    return sorted(callees, key=_order)
 
 
 def key_traits(row: Function) -> KeyTraits | None:

@@ -31,9 +31,8 @@ def lent_to(
     own = before.get(arch, ())
     if not now or len(before.keys() - {arch}) == 0:
         return []
-    names = Counter(item.entry.name for item in now)
-    lacking = names - Counter(old.entry.name for old in own)
-    if not lacking:
+    names, own_names = [item.entry.name for item in now], [old.entry.name for old in own]
+    if names == own_names or not (lacking := Counter(names) - Counter(own_names)):
         return []
     names_anywhere = {item.entry.name for item in anywhere}
     elsewhere = {item.place.origin for item in anywhere} - {item.place.origin for item in now}

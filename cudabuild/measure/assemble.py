@@ -104,8 +104,9 @@ def _kernel(
     dropped: set[int],
 ) -> Kernel:
     arch = place["arch"] or ""
-    known = (_bounds(source, arch, block) for source in (record, *links))
-    bounds = next((threads for threads in known if threads is not None), None)
+    bounds = _bounds(record, arch, block)
+    for link in links:
+        bounds = _bounds(link, arch, block) if bounds is None else bounds
     kernel = rows.kernel_row(block, place, provisional=record.relocatable, launch_bounds=bounds)
     linked = [final for link in links if (final := finals.get((id(link), arch, block.mangled)))]
     kernel = replace(kernel, discarded=True) if id(block) in dropped else kernel
@@ -176,7 +177,8 @@ def _lto_rows(link: Record, members: Sequence[Record]) -> Iterator[Function]:
 
 
 def _bounds(record: Record, arch: str, block: Block) -> int | None:
-    return record.launch_bounds.get(completion.bounds_key(arch, block.mangled))
+    known = record.launch_bounds
+    return known.get(completion.bounds_key(arch, block.mangled)) if known else None
 
 
 def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> rows.Origin:
