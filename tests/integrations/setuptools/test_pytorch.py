@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -103,6 +104,7 @@ def test_cmake(stable):
         "CMakeLists.txt", f"{HEAD}{script}target_compile_definitions(_core PRIVATE {TARGET})"
     )
     configure(stable)
+    stable.write(f"out/_core{sysconfig.get_config_var('EXT_SUFFIX')}", "an earlier build")
     build(stable)
     call = "import torch, _core; print(torch.ops.tiny.twice(21), _core.__file__[-8:])"
     assert python(stable, call, cwd="out").endswith("42 .abi3.so\n")
