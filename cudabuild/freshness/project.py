@@ -39,11 +39,14 @@ class ProjectTree(Tree):
         self.is_deleted: Callable[[str], bool] = cache(
             lambda source: bool(source) and is_deleted(source, config.root)
         )
+        self._words_in: Callable[[Path], set[bytes] | None] = cache(
+            lambda path: set(re.findall(rb"\w+", path.read_bytes())) if path.is_file() else None
+        )
 
     def mentions(self, source: str, word: str) -> bool:
         """True where the file is not the project's, or is not there to be read."""
-        path = self._root / source
-        return not path.is_file() or word.encode() in re.findall(rb"\w+", path.read_bytes())
+        words = self._words_in(self._root / source)
+        return words is None or word.encode() in words
 
     def since_build(self, report: Report) -> list[Difference]:
         then = Fingerprint(settings={_RECIPE: report.recipe or self._recipe}, inputs=report.inputs)

@@ -7,7 +7,13 @@ from typing import NamedTuple
 from cudabuild._util.paths import some_of
 from cudabuild.gate.match import Account
 from cudabuild.gate.verdict import Finding, Severity, cannot_judge
-from cudabuild.measure.coverage import GpuLimits, LoadedCode, ShippedKernel, libraries_of
+from cudabuild.measure.coverage import (
+    GpuLimits,
+    LoadedCode,
+    ShippedKernel,
+    ShippedLibrary,
+    libraries_of,
+)
 from cudabuild.measure.occupancy import lacking_for_launch
 from cudabuild.report.model import Report
 from cudabuild.report.reports import Selection
@@ -48,12 +54,17 @@ def findings(
                 source=kernel.source,
                 target=kernel.objects[0].target if kernel.objects else None,
             )
+    libraries = libraries_of(report)
     for number in gpu_numbers(settings.gpus, "gpus"):
-        yield from _not_judged(number, report, settings, selection)
+        yield from _not_judged(number, report, libraries, settings, selection)
 
 
 def _not_judged(
-    gpu: int, report: Report, settings: Settings, selection: Selection
+    gpu: int,
+    report: Report,
+    libraries: Sequence[ShippedLibrary],
+    settings: Settings,
+    selection: Selection,
 ) -> Iterator[Finding]:
     def finding(severity: Severity, why: str, fix: str = "") -> Finding:
         message = f"the supported GPU {gpu_name(gpu)} is not judged{why}"
@@ -66,7 +77,7 @@ def _not_judged(
     limits = GpuLimits(settings.limits)
     from_ptx = [
         kernel
-        for library in libraries_of(report)
+        for library in libraries
         for kernel in library.kernels
         if kernel.on(gpu).support == "PTX"
         and limits.is_meant_for(kernel, gpu)
