@@ -214,10 +214,10 @@ class Accountant:
             holders[name].add(old.place)
         short = {(names[o], olds[o].place.module) for o in pairing.unpaired()}
         seen = set()
-        for new, link in zip(now, pairing.links, strict=True):
-            if not link or not link.takes_its_place:
+        for new, partner in zip(now, pairing.partners(), strict=True):
+            if partner is None:
                 continue
-            (place, entry), name = olds[link.old], names[link.old]
+            (place, entry), name = olds[partner], names[partner]
             is_telling = len(holders[name]) == 1 or (
                 place.module
                 and place.module == new.place.module

@@ -70,6 +70,19 @@ class Entry(Spills, frozen=True, kw_only=True):
     def spills_anywhere(self) -> bool:
         return bool(any(self.spills) or self.shared_spill_bytes or self.callees)
 
+    @property
+    def is_stub(self) -> bool:
+        return bool(self.traits and self.traits.stub)
+
+    @property
+    def has_fp64(self) -> bool:
+        return bool(self.traits and self.traits.fp64)
+
+    @property
+    def is_empty_on_purpose(self) -> bool:
+        """With no parameters, as those that CUB and benchmarks launch."""
+        return self.is_stub and self.name.endswith("()")
+
 
 class EntryWithCode(Entry, frozen=True, kw_only=True):
     """Where two builds are compared. A file has no hashes, since each edit would change it."""

@@ -177,7 +177,7 @@ class Comparison:
         self, match: Match, arch: str, limits: Sequence[Limit], peers: Peers
     ) -> Iterator[Finding]:
         row, now, old, kinship, _ = match
-        has_a_new_body = _was_a_stub(old) and not (now.entry.traits and now.entry.traits.stub)
+        has_a_new_body = old and old.entry.is_stub and not now.entry.is_stub
         new = peers.slowdowns_of(now) if kinship in _MAY_BE_NEW or has_a_new_body else iter(())
         if new is None or not now.entry.traits or (old and not old.entry.traits):
             self._count_without_traits(match)
@@ -238,10 +238,6 @@ class Comparison:
             )
 
 
-def _was_a_stub(old: Old | None) -> bool:
-    return bool(old and old.entry.traits and old.entry.traits.stub)
-
-
 def _is_changed(match: Match, old: Old) -> bool:
     if match.is_changed is not None:
         return match.is_changed
@@ -258,7 +254,7 @@ def _is_changed(match: Match, old: Old) -> bool:
 def _against_its_partner(match: Match, arch: str) -> Iterator[TraitChange]:
     """Without what must differ between two instances, two configurations or two GPUs."""
     _, now, old, kinship, _ = match
-    if not old or _was_a_stub(old) or old.entry.traits == now.entry.traits:
+    if not old or old.entry.is_stub or old.entry.traits == now.entry.traits:
         return
     skipped: set[Slowdown] = set()
     if kinship in ("sibling", "relative", "retuned"):

@@ -21,8 +21,8 @@ T = TypeVar("T")
 _Function = tuple[str, str]  # its source and its name
 _WORSE: dict[str, Callable[[Entry], int]] = {
     "spills": lambda entry: entry.total,
-    "fp64": lambda entry: bool(entry.traits and entry.traits.fp64),
-    "stub": lambda entry: bool(entry.traits and entry.traits.stub),
+    "fp64": lambda entry: entry.has_fp64,
+    "stub": lambda entry: entry.is_stub,
     "local_bytes": lambda entry: (entry.traits and entry.traits.local_bytes) or 0,
 }
 

@@ -90,8 +90,8 @@ def _pairs(
     names = same_modules(*({item.place.module for item in side} for side in (old, new)))
     old = [Item(p._replace(module=names.get(p.module, p.module)), entry) for p, entry in old]
     pairing = Pairing(old, new)
-    for row, link in zip(after, pairing.links, strict=True):
-        yield before[link.old] if link and link.takes_its_place else None, row
+    for row, partner in zip(after, pairing.partners(), strict=True):
+        yield None if partner is None else before[partner], row
     yield from ((before[index], None) for index in pairing.unpaired())
 
 

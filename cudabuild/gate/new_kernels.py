@@ -25,7 +25,7 @@ class Peers:
             return None
         worst, in_double = summary
         fp64 = traits.fp64 and self._expects_double(new, in_double)
-        stub = worst.stub or _is_empty_on_purpose(new)
+        stub = worst.stub or new.entry.is_empty_on_purpose
         reference = KeyTraits(
             fp64=fp64,
             local_bytes=worst.local_bytes,
@@ -43,7 +43,7 @@ class Peers:
             # k<double> beside k<float> does not show that a file computes in double.
             generic = {
                 new.family,
-                *(p.family for p in self._peers(new) if p.outline[:1] != (True,)),
+                *(p.family for p in self._peers(new) if not p.entry.has_fp64),
             }
             return any(peer.family not in generic or not peer.name.doubles for peer in in_double)
         # A struct or a lambda hides its types, so the habit of the whole package must tell.
@@ -51,7 +51,7 @@ class Peers:
 
     def _peers(self, new: Item) -> list[Item]:
         peers = self._by_origin.get(new.place.origin, [])
-        return [old.item for old in peers if not _is_empty_on_purpose(old.item)]
+        return [old.item for old in peers if not old.entry.is_empty_on_purpose]
 
     def _summary(self, peers: list[Item]) -> tuple[KeyTraits, list[Item]] | None:
         """The worst of their traits, and those that compute in double."""
@@ -65,7 +65,7 @@ class Peers:
             device_calls=tuple({call for traits in known for call in traits.device_calls}),
             stub=any(traits.stub for traits in known),
         )
-        return worst, [peer for peer in peers if peer.entry.traits and peer.entry.traits.fp64]
+        return worst, [peer for peer in peers if peer.entry.has_fp64]
 
     @cached_property
     def _by_origin(self) -> dict[str, list[Old]]:
@@ -90,12 +90,6 @@ class Peers:
     @cached_property
     def _mostly_computes_in_double(self) -> bool:
         """By template, so that one with many instances does not decide alone."""
-        opaque = [old.item for old in self._kernels if not _is_empty_on_purpose(old.item)]
-        in_double = {each.family for each in opaque if each.entry.traits and each.entry.traits.fp64}
+        opaque = [old.item for old in self._kernels if not old.entry.is_empty_on_purpose]
+        in_double = {each.family for each in opaque if each.entry.has_fp64}
         return 2 * len(in_double) > len({each.family for each in opaque})
-
-
-def _is_empty_on_purpose(item: Item) -> bool:
-    """With no parameters, as those that CUB and benchmarks launch."""
-    traits = item.entry.traits
-    return bool(traits and traits.stub) and item.entry.name.endswith("()")

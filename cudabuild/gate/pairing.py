@@ -67,6 +67,10 @@ class Pairing:
         self._by_accepted_spill(self._waiting())
         self._by_renamed_family(self.unpaired(), is_guess=False)
 
+    def partners(self) -> list[int | None]:
+        """For each row, the old entry whose place it takes."""
+        return [link.old if link and link.takes_its_place else None for link in self.links]
+
     def unpaired(self) -> list[int]:
         return [o for o in range(len(self._before)) if o not in self._heirs]
 
@@ -85,7 +89,7 @@ class Pairing:
                 self._link(n, olds.pop())
 
     def _waiting(self) -> list[int]:
-        return [n for n, link in enumerate(self.links) if not (link and link.takes_its_place)]
+        return list(filter(self._is_waiting, range(len(self.links))))
 
     def _is_waiting(self, n: int) -> bool:
         return not ((link := self.links[n]) and link.takes_its_place)
@@ -158,7 +162,7 @@ class Pairing:
         """All stubs have the same code, so theirs says nothing."""
         before, now = self._before, self._now
         rows = _grouped(
-            (n for n in self._waiting() if now[n].code and not _is_stub(now[n])),
+            (n for n in self._waiting() if now[n].code and not now[n].entry.is_stub),
             lambda n: now[n].code,
         )
         olds = _grouped(self.unpaired() if rows else (), lambda o: before[o].code)
@@ -232,7 +236,7 @@ class Pairing:
             self._link(rows[0], olds[0])
             return
         rows.sort(key=lambda n: costliest_first(now[n]))
-        self._join(rows, olds, lambda item: item.code if not _is_stub(item) else None)
+        self._join(rows, olds, lambda item: item.code if not item.entry.is_stub else None)
         if Counter(before[o].figures for o in olds) <= Counter(now[n].figures for n in rows):
             self._join(rows, olds, lambda item: item.figures)
         self._join(rows, olds, _spill_figures)
@@ -298,10 +302,6 @@ def _changed_parameter(old: list[Item], new: list[Item]) -> likeness.Cut:
         return all(item.is_unchanged_from(origin) for item, origin in pairs if origin)
 
     return next(filter(fits, cuts if cuts[1:] else ()), cuts[0])
-
-
-def _is_stub(item: Item) -> bool:
-    return bool(item.entry.traits and item.entry.traits.stub)
 
 
 def _spill_figures(item: Item) -> Hashable:

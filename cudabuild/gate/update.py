@@ -212,7 +212,7 @@ def describe_changes(old: Baseline | None, new: Baseline) -> Iterator[str]:
 
 def _changes(before: list[Item], now: list[Item]) -> Iterator[str]:
     pairing = Pairing(before, now)
-    partners = [link.old if link and link.takes_its_place else None for link in pairing.links]
+    partners = pairing.partners()
     added = moved = 0
     for item, partner in zip(now, partners, strict=True):
         entry, old = item.entry, None if partner is None else before[partner].entry
