@@ -15,7 +15,7 @@ import msgspec
 
 from cudabuild.diagnosis.table import SECTIONS, diagnose, plain
 from cudabuild.gate.baseline_file import BaselineFile
-from cudabuild.report.model import Report
+from cudabuild.model.report import Report
 from cudabuild.settings.model import Settings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"

@@ -14,7 +14,7 @@ from cudabuild.engine.strings import OPTIONS_ORIGIN, measure_with_nvcc, measure_
 from cudabuild.flags import policy
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.measure.assemble import with_derived
-from cudabuild.report.model import Report
+from cudabuild.model.report import Report
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, shell_args
 from cudabuild.settings.model import ArchList

@@ -8,7 +8,7 @@ import msgspec
 
 from cudabuild._util import files
 from cudabuild._util.documents import as_json
-from cudabuild.report.model import Function, Kernel, Report
+from cudabuild.model.report import Function, Kernel, Report
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.cli.main import COMMANDS
 from cudabuild.cli.output import output_path, refuse_to_overwrite
 from cudabuild.console import messages
-from cudabuild.report.model import Report
-from cudabuild.report.reports import Selection, missing_archs
+from cudabuild.model.operations import Selection, missing_archs
+from cudabuild.model.report import Report
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import Override, load_config
 from cudabuild.toolchain.archs import sm_names

@@ -4,7 +4,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.console import gating
 from cudabuild.console.inputs import read_inputs
-from cudabuild.report.reports import select
+from cudabuild.model.operations import select
 
 
 def main(argv: list[str]) -> int:

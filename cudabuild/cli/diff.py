@@ -11,9 +11,9 @@ from cudabuild.cli import arguments
 from cudabuild.console import after_build, gating, messages, refs
 from cudabuild.console.inputs import Inputs
 from cudabuild.gate.diff import Change, Diff, change_of, diff, paired
+from cudabuild.model.operations import Selection, select
+from cudabuild.model.report import Function, Report
 from cudabuild.render import ci, diff_text, markdown
-from cudabuild.report.model import Function, Report
-from cudabuild.report.reports import Selection, select
 from cudabuild.tools import machine_code
 from cudabuild.tools.explain.explanation import rows_named
 

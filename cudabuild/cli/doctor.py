@@ -12,8 +12,8 @@ from cudabuild.console.inputs import read_inputs
 from cudabuild.flags.command import parse_command
 from cudabuild.measure import coverage
 from cudabuild.measure.binaries import containers
+from cudabuild.model.report import Report
 from cudabuild.render import cells, coverage_table
-from cudabuild.report.model import Report
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import gpu_numbers

@@ -7,8 +7,8 @@ from cudabuild.console import messages
 from cudabuild.console.inputs import Inputs
 from cudabuild.engine.reporting import NOTHING_BUILT
 from cudabuild.measure.variants import variant_names
-from cudabuild.report.model import Function
-from cudabuild.report.reports import select
+from cudabuild.model.operations import select
+from cudabuild.model.report import Function
 from cudabuild.settings.config import Config
 from cudabuild.tools.explain import answer
 from cudabuild.tools.explain.explanation import Explanation, choose_row, explain

@@ -5,7 +5,7 @@ from pathlib import Path
 from cudabuild._util.errors import CudabuildError
 from cudabuild.gate.baseline_file import BASELINE_FORMAT
 from cudabuild.measure.binaries.containers import is_binary
-from cudabuild.report.storage import REPORT_JSON, ReportFolder
+from cudabuild.model.report_folder import REPORT_JSON, ReportFolder
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
 _SOURCE_ENDINGS = (

@@ -8,9 +8,9 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.console import after_build, messages, verdict_page
 from cudabuild.console.inputs import read_inputs
+from cudabuild.model.operations import files_selected, select
+from cudabuild.model.timing import slowest_in
 from cudabuild.render import cells, markdown, spreadsheet, text
-from cudabuild.report.reports import files_selected, select
-from cudabuild.report.timing import slowest_in
 
 
 def main(argv: list[str]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cudabuild.flags.command import Command
 from cudabuild.flags.policy import register_caps
 from cudabuild.measure.attribution import Attributed
-from cudabuild.report.records import SHARED_SPILL
+from cudabuild.model.records import SHARED_SPILL
 from cudabuild.settings.model import Settings
 
 # ptxas raises a lower cap to this, and says so itself.

@@ -13,9 +13,9 @@ from cudabuild.compilers.step import LinkStep
 from cudabuild.freshness.link_inputs import with_thin_members
 from cudabuild.measure.binaries import containers, reading
 from cudabuild.measure.binaries.containers import Unit
-from cudabuild.report.model import PREBUILT, Gap, ObjectInfo
-from cudabuild.report.naming import Naming
-from cudabuild.report.records import Record
+from cudabuild.model.naming import Naming
+from cudabuild.model.records import Record
+from cudabuild.model.report import PREBUILT, Gap, ObjectInfo
 from cudabuild.settings.config import Config
 
 _RUNTIMES = ("libcudart", "libcudadevrt", "libculibos")

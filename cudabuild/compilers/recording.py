@@ -20,9 +20,9 @@ from cudabuild.freshness.lookups import Lookups, with_passed_over
 from cudabuild.measure import completion, names, ptxas, rows
 from cudabuild.measure.attribution import Attributed
 from cudabuild.measure.binaries.fatbin import fatbins_in
-from cudabuild.report.model import Gap, HeaderSearch, ObjectInfo
-from cudabuild.report.naming import Naming, real_source
-from cudabuild.report.records import SHARED_SPILL, Figures, Record, Replay
+from cudabuild.model.naming import Naming, real_source
+from cudabuild.model.records import SHARED_SPILL, Figures, Record, Replay
+from cudabuild.model.report import Gap, HeaderSearch, ObjectInfo
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import torch
 from cudabuild.toolchain.trace import Trace

@@ -7,9 +7,9 @@ from msgspec import Struct
 from cudabuild._util.errors import Advice
 from cudabuild.flags.command import Command
 from cudabuild.flags.host import HostCommand
-from cudabuild.report.model import HeaderSearch
-from cudabuild.report.naming import STANDS_IN
-from cudabuild.report.records import Record
+from cudabuild.model.naming import STANDS_IN
+from cudabuild.model.records import Record
+from cudabuild.model.report import HeaderSearch
 
 
 class _Step(Struct, frozen=True, kw_only=True):

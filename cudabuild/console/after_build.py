@@ -10,11 +10,11 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.console import gating, messages, verdict_page
 from cudabuild.gate.options import Options
+from cudabuild.model.operations import Selection
+from cudabuild.model.report import Report
+from cudabuild.model.report_folder import ReportFolder
+from cudabuild.model.timing import slowest_in
 from cudabuild.render import cells, markdown, text
-from cudabuild.report.model import Report
-from cudabuild.report.reports import Selection
-from cudabuild.report.storage import ReportFolder
-from cudabuild.report.timing import slowest_in
 from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import arch_choice, compatibility, gpus

@@ -13,10 +13,10 @@ from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict
+from cudabuild.model.operations import Selection, select
+from cudabuild.model.report import Function, Gap, Report
 from cudabuild.records import saved_kernels
 from cudabuild.records.store import Store
-from cudabuild.report.model import Function, Gap, Report
-from cudabuild.report.reports import Selection, select
 from cudabuild.settings.config import Config
 from cudabuild.settings.model import Settings
 

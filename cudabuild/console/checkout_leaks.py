@@ -10,8 +10,8 @@ from typing import NamedTuple
 from cudabuild._util import files, read_log
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CSRC, PACKAGE, is_within, shown, split_installed
+from cudabuild.model.report import PREBUILT, Report
 from cudabuild.records.store import Store
-from cudabuild.report.model import PREBUILT, Report
 from cudabuild.settings.config import Config
 
 _METADATA = re.compile(r"/(?:\.git|[^/]+\.(?:egg|dist)-info)(?:/|$)")

@@ -17,10 +17,10 @@ from cudabuild.gate.baseline_file import encode_baseline, load_baseline
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict, cannot_judge
 from cudabuild.measure.binaries.containers import is_binary
+from cudabuild.model.operations import EVERYTHING, Selection
+from cudabuild.model.report import Report
+from cudabuild.model.report_folder import REPORT_JSON, ReportFolder
 from cudabuild.render import cells, ci, markdown, text
-from cudabuild.report.model import Report
-from cudabuild.report.reports import EVERYTHING, Selection
-from cudabuild.report.storage import REPORT_JSON, ReportFolder
 from cudabuild.settings.config import Config
 
 _MOST_CHANGES_SHOWN = 100

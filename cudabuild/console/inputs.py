@@ -21,11 +21,11 @@ from cudabuild.measure.binaries import containers
 from cudabuild.measure.binaries.containers import Unit
 from cudabuild.measure.binaries.reading import WantsArch, read_binaries
 from cudabuild.measure.logs import read_log
+from cudabuild.model.operations import merge
+from cudabuild.model.records import Record
+from cudabuild.model.report import Report
+from cudabuild.model.report_folder import REPORT_JSON, ReportFolder, load_report
 from cudabuild.records.current import current_bundles
-from cudabuild.report.model import Report
-from cudabuild.report.records import Record
-from cudabuild.report.reports import merge
-from cudabuild.report.storage import REPORT_JSON, ReportFolder, load_report
 from cudabuild.settings.config import Config
 
 KINDS = "a report folder, a report.json, a wheel, a compiled file, a build log or a .cu file"

@@ -21,8 +21,8 @@ from cudabuild.engine.project_measure import OWN_TREE, WITHOUT_CONCLUSION, measu
 from cudabuild.engine.reporting import read_folder
 from cudabuild.freshness.store import REVISION
 from cudabuild.measure.assemble import with_derived
-from cudabuild.report.model import PREBUILT, Report
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
+from cudabuild.model.report import PREBUILT, Report
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, build_requires_in, load_config
 from cudabuild.settings.model import Settings

@@ -13,10 +13,10 @@ from cudabuild._util.paths import is_within
 from cudabuild.console import gating, messages
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict, cannot_judge
-from cudabuild.report.model import Report
-from cudabuild.report.reports import Selection, select
-from cudabuild.report.storage import ReportFolder
-from cudabuild.report.timing import times_in
+from cudabuild.model.operations import Selection, select
+from cudabuild.model.report import Report
+from cudabuild.model.report_folder import ReportFolder
+from cudabuild.model.timing import times_in
 from cudabuild.settings.config import Config
 
 

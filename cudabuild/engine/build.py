@@ -26,9 +26,9 @@ from cudabuild.freshness import project
 from cudabuild.freshness.scripts import hash_scripts
 from cudabuild.freshness.store import load_history
 from cudabuild.freshness.tree import Tree, watched_by
-from cudabuild.report.model import Gap, Report
-from cudabuild.report.naming import Naming, real_source
-from cudabuild.report.records import UNVERIFIED, Record
+from cudabuild.model.naming import Naming, real_source
+from cudabuild.model.records import UNVERIFIED, Record
+from cudabuild.model.report import Gap, Report
 from cudabuild.settings.config import Config, matching_files
 
 _SLOWEST_NAMED = 3

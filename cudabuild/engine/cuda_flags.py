@@ -13,7 +13,7 @@ from cudabuild.flags.arch_flags import archs_of, by_origin, without_archs
 from cudabuild.flags.command import Command, parse_command, require_values
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.gate.baseline_file import load_baseline
-from cudabuild.report.model import PREBUILT, UNKNOWN, release_name
+from cudabuild.model.report import PREBUILT, UNKNOWN, release_name
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain import arch_choice, libraries

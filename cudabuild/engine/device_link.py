@@ -11,7 +11,7 @@ from cudabuild.engine.planning import Plan
 from cudabuild.flags import additions
 from cudabuild.flags.command import parse_flags
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
 from cudabuild.settings.config import args_from
 
 

@@ -13,7 +13,7 @@ from cudabuild.engine import signatures
 from cudabuild.engine.declarations import as_code
 from cudabuild.engine.exposed import Exposed, Sources
 from cudabuild.flags.quoting import require_plain_paths
-from cudabuild.report.naming import STANDS_IN, real_source
+from cudabuild.model.naming import STANDS_IN, real_source
 
 
 def with_bindings(

@@ -17,9 +17,9 @@ from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
 from cudabuild.flags.for_clangd import as_clang_command
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.measure import names
-from cudabuild.report.naming import Naming, real_source
-from cudabuild.report.storage import ReportFolder
-from cudabuild.report.timing import TRACE_JSON, StepTimes, Timed, as_trace
+from cudabuild.model.naming import Naming, real_source
+from cudabuild.model.report_folder import ReportFolder
+from cudabuild.model.timing import TRACE_JSON, StepTimes, Timed, as_trace
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.toolkit import identify
 

@@ -11,7 +11,7 @@ from cudabuild.engine.cuda_flags import CudaPlan
 from cudabuild.engine.planning import Plan
 from cudabuild.flags.host import parse_host_command
 from cudabuild.freshness.link_inputs import static_libraries
-from cudabuild.report.naming import real_source
+from cudabuild.model.naming import real_source
 from cudabuild.toolchain import libraries
 
 _TORCH_LOADS = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse", "nvrtc")

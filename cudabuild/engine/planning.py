@@ -24,7 +24,7 @@ from cudabuild.flags.additions import is_relocatable
 from cudabuild.flags.arch_flags import with_source_archs
 from cudabuild.flags.host import parse_host_command
 from cudabuild.freshness.stable_paths import StablePaths
-from cudabuild.report.naming import real_source
+from cudabuild.model.naming import real_source
 from cudabuild.settings.config import Config, args_from, expand_sources
 from cudabuild.toolchain import torch as pytorch
 from cudabuild.toolchain import zig

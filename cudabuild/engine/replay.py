@@ -6,8 +6,8 @@ from cudabuild._util.argv import PATH_ARGUMENT
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CSRC, installed, split_installed
 from cudabuild.flags.command import parse_command
-from cudabuild.report.model import release_name
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
+from cudabuild.model.report import release_name
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain import discovery
 from cudabuild.toolchain.toolkit import Toolkit, identify

@@ -13,15 +13,15 @@ from cudabuild._util.paths import shown
 from cudabuild.engine import journal
 from cudabuild.freshness.project import without_removed_inputs
 from cudabuild.measure.assemble import assemble, with_derived
+from cudabuild.model.operations import incomplete
+from cudabuild.model.records import Bundle, Record
+from cudabuild.model.report import Gap, Report
+from cudabuild.model.report_folder import REPORT_JSON, ReportFolder, load_report
 from cudabuild.records import pruning
 from cudabuild.records.current import counted, current_bundles
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import Kind, Manifest, this_host
 from cudabuild.records.store import Store, name_of
-from cudabuild.report.model import Gap, Report
-from cudabuild.report.records import Bundle, Record
-from cudabuild.report.reports import incomplete
-from cudabuild.report.storage import REPORT_JSON, ReportFolder, load_report
 from cudabuild.settings.config import Config
 
 UNFINISHED = Gap(

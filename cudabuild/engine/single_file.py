@@ -17,10 +17,10 @@ from cudabuild.engine.steps import perform
 from cudabuild.flags.command import Command
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.measure.assemble import assemble
+from cudabuild.model.records import Bundle, Record
+from cudabuild.model.report import Report
 from cudabuild.records.current import current_bundles
 from cudabuild.records.ledger import Ledger
-from cudabuild.report.model import Report
-from cudabuild.report.records import Bundle, Record
 from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain.arch_choice import resolve_archs

@@ -26,7 +26,7 @@ from cudabuild.freshness.link_inputs import with_thin_members
 from cudabuild.freshness.lookups import with_passed_over
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.freshness.tree import Tree, digests_since, probe
-from cudabuild.report.records import UNVERIFIED
+from cudabuild.model.records import UNVERIFIED
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import toolkit, variables
 

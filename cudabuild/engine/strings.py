@@ -18,8 +18,8 @@ from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.measure import completion
 from cudabuild.measure.assemble import assemble
 from cudabuild.measure.attribution import one_run
-from cudabuild.report.model import ObjectInfo, Report
-from cudabuild.report.records import Bundle, Figures, Record
+from cudabuild.model.records import Bundle, Figures, Record
+from cudabuild.model.report import ObjectInfo, Report
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.model import ArchList
 from cudabuild.toolchain import arch_choice

@@ -9,7 +9,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.flags import additions
 from cudabuild.flags.command import Command, Flag
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.report.naming import real_source
+from cudabuild.model.naming import real_source
 from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.toolchain.archs import Arch, gencode_flags, merge_archs, parse_arch, split_archs
 

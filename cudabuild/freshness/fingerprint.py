@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from cudabuild._util.paths import some_of
-from cudabuild.report.model import HeaderSearch
+from cudabuild.model.report import HeaderSearch
 
 
 class Fingerprint(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from cudabuild._util.paths import absolute
-from cudabuild.report.model import HeaderSearch
+from cudabuild.model.report import HeaderSearch
 
 
 class HeaderFinder:

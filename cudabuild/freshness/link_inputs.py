@@ -8,7 +8,7 @@ from pathlib import Path
 from cudabuild._util import archives, elf, files
 from cudabuild._util.argv import files_named_by, linker_words, values_of
 from cudabuild.flags.host import HostCommand, with_response_files
-from cudabuild.report.model import HeaderSearch
+from cudabuild.model.report import HeaderSearch
 
 _NAME_AN_OUTPUT = ("-o", "-Map", "--Map", "--dependency-file")
 _LARGEST_SCRIPT = 1 << 20

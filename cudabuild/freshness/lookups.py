@@ -13,7 +13,7 @@ from cudabuild._util.paths import split_installed
 from cudabuild.freshness import unlisted
 from cudabuild.freshness.header_search import HeaderFinder
 from cudabuild.freshness.tree import is_settled
-from cudabuild.report.model import HeaderSearch
+from cudabuild.model.report import HeaderSearch
 from cudabuild.toolchain.variables import HEADER_PATH_VARIABLES
 
 _BUILT_IN_FOLDERS = ("/usr/local/include", "/usr/include")

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from cudabuild._util import files, git
 from cudabuild.freshness.fingerprint import Cause, Difference, Fingerprint, why_stale
 from cudabuild.freshness.tree import Tree
-from cudabuild.report.model import ObjectInfo, Report, is_deleted
-from cudabuild.report.records import UNVERIFIED, Bundle
+from cudabuild.model.records import UNVERIFIED, Bundle
+from cudabuild.model.report import ObjectInfo, Report, is_deleted
 from cudabuild.settings.config import Config, matching_files
 from cudabuild.settings.model import Extension
 

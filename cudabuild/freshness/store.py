@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cudabuild._util import files
 from cudabuild.freshness.fingerprint import Fingerprint
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
 
 # Raise this when the same compile would give other records, which are kept with its object.
 REVISION = 6

@@ -17,8 +17,8 @@ from cudabuild._util import files, process
 from cudabuild._util.paths import split_installed
 from cudabuild.freshness.fingerprint import Fingerprint, why_stale
 from cudabuild.freshness.header_search import HeaderFinder
-from cudabuild.report.model import HeaderSearch
-from cudabuild.report.records import UNVERIFIED
+from cudabuild.model.records import UNVERIFIED
+from cudabuild.model.report import HeaderSearch
 from cudabuild.toolchain.toolkit import program_stamp
 
 _LARGE_LIBRARY_BYTES = 1 << 26

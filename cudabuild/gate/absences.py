@@ -11,7 +11,7 @@ from cudabuild.gate.options import Options
 from cudabuild.gate.other_archs import is_same_gpu
 from cudabuild.gate.places import is_jit
 from cudabuild.gate.verdict import Finding, cannot_judge
-from cudabuild.report.model import UNKNOWN, Report
+from cudabuild.model.report import UNKNOWN, Report
 
 _COMPILE_OR_PRUNE = (
     "run `cudabuild measure`, or the tests under `cudabuild run`; "

@@ -21,7 +21,7 @@ from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import Place, is_jit, module_of, same_modules, toolkit_of
 from cudabuild.gate.sections import toolkits_by_origin
 from cudabuild.measure.names import identity, without_parameters
-from cudabuild.report.model import UNKNOWN, Function, Gap, ObjectInfo, Report
+from cudabuild.model.report import UNKNOWN, Function, Gap, ObjectInfo, Report
 
 T = TypeVar("T")
 _ByArch = dict[str, list[T]]

@@ -9,7 +9,7 @@ from cudabuild.gate import limits, slowdowns, spills
 from cudabuild.gate.baseline import Entry, entry_of
 from cudabuild.gate.match import Match
 from cudabuild.gate.verdict import Finding
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 from cudabuild.settings.model import SURE_SLOWDOWNS
 
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from cudabuild.gate.places import is_jit, module_of, toolkit_of
 from cudabuild.measure.names import identity
 from cudabuild.measure.occupancy import MAX_BLOCK_SIZE
-from cudabuild.report.model import UNKNOWN, Function, Gap, Kernel
-from cudabuild.report.traits import DeviceCall
+from cudabuild.model.report import UNKNOWN, Function, Gap, Kernel
+from cudabuild.model.traits import DeviceCall
 
 BASELINE_VERSION = 4
 NO_SOURCE = ""  # rows from a log or a binary

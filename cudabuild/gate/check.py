@@ -14,8 +14,8 @@ from cudabuild.gate.match import Account
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import ChangedKernel, Finding, RowState, Verdict, cannot_judge
 from cudabuild.measure.limit_table import LimitTable
-from cudabuild.report.model import UNKNOWN, Function, Report
-from cudabuild.report.reports import Selection, select
+from cudabuild.model.operations import Selection, select
+from cudabuild.model.report import UNKNOWN, Function, Report
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import arch_order
 

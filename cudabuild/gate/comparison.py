@@ -18,7 +18,7 @@ from cudabuild.gate.places import is_jit, module_of, toolkit_label
 from cudabuild.gate.slowdowns import TraitChange
 from cudabuild.gate.verdict import Finding, RowState, Severity, about, cannot_judge
 from cudabuild.measure.limit_table import LimitTable
-from cudabuild.report.model import Function, Report
+from cudabuild.model.report import Function, Report
 from cudabuild.settings.model import Limit, Settings, Slowdown
 from cudabuild.toolchain.archs import arch_order, gpu_numbers
 

@@ -1,7 +1,7 @@
 """What would cure a finding, with the present value and one that works."""
 
 from cudabuild.measure import occupancy
-from cudabuild.report.model import Function, Kernel
+from cudabuild.model.report import Function, Kernel
 
 _MOST = occupancy.MAX_REGISTERS
 _FEWER_VALUES = "keep fewer values live, as by unrolling less or with a smaller tile"

@@ -10,8 +10,8 @@ from cudabuild.gate.items import Item, items_of_rows
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import same_modules
 from cudabuild.measure.names import identity
-from cudabuild.report.growth import Growth, growth
-from cudabuild.report.model import Callee, Function, Report
+from cudabuild.model.growth import Growth, growth
+from cudabuild.model.report import Callee, Function, Report
 from cudabuild.toolchain.archs import arch_order
 
 Figure = int | float | None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cudabuild.gate import likeness
 from cudabuild.gate.baseline import RANK, Entry, EntryWithCode, Section, entries_of
 from cudabuild.gate.places import Place, is_jit, toolkit_of
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 
 
 class Item(NamedTuple):

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from cudabuild.gate.autotuning import is_rejected
-from cudabuild.report.model import EXTERNAL, INSTALLED, Function, Gap, ObjectInfo, Report
+from cudabuild.model.report import EXTERNAL, INSTALLED, Function, Gap, ObjectInfo, Report
 from cudabuild.settings.model import Settings
 
 

@@ -6,7 +6,7 @@ from cudabuild.gate import cures
 from cudabuild.gate.verdict import Finding, about, cannot_judge
 from cudabuild.measure.limit_table import LimitTable, Stated
 from cudabuild.measure.occupancy import LAUNCH_KEYS, lacking_for_launch, largest_block
-from cudabuild.report.model import Function, Kernel, Report
+from cudabuild.model.report import Function, Kernel, Report
 from cudabuild.toolchain.archs import arch_order
 
 SPILL_KEY = "max-spill-bytes"

@@ -6,7 +6,7 @@ from cudabuild.gate.baseline import Entry
 from cudabuild.gate.items import Item
 from cudabuild.gate.pairing import Kinship
 from cudabuild.gate.places import Place
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 
 
 class Old(NamedTuple):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from cudabuild.gate.verdict import Severity
-from cudabuild.report.reports import Selection
+from cudabuild.model.operations import Selection
 
 
 class Options(Struct, frozen=True, kw_only=True):

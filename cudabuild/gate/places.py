@@ -6,7 +6,7 @@ from collections.abc import Iterable, Set
 from functools import cache
 from typing import NamedTuple
 
-from cudabuild.report.model import PREBUILT, UNKNOWN, Function, Gap, ObjectInfo, release_name
+from cudabuild.model.report import PREBUILT, UNKNOWN, Function, Gap, ObjectInfo, release_name
 
 _PARTS_OF_A_MODULE = (".o", ".cubin", ".fatbin")
 _WHEEL = re.compile(r"^.*\.whl/|^[^/]*\.data/\w+/")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from cudabuild.gate.baseline import Entry, KeyTraits, key_traits
 from cudabuild.gate.verdict import Finding, about
-from cudabuild.report.model import Function, Kernel
-from cudabuild.report.traits import keeps_more_on_the_stack
+from cudabuild.model.report import Function, Kernel
+from cudabuild.model.traits import keeps_more_on_the_stack
 from cudabuild.settings.model import Forbidden, Limit, Required, Slowdown
 
 CURES: dict[Slowdown, str] = {

@@ -8,7 +8,7 @@ from cudabuild.gate import cures
 from cudabuild.gate.baseline import Entry, Spills
 from cudabuild.gate.likeness import leaf_of
 from cudabuild.gate.verdict import Finding, Kind, about
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 
 _LIKEST_CALLEE_FIRST: tuple[Callable[[Spills], Hashable], ...] = (
     lambda callee: (callee.name, callee.spills),

@@ -15,8 +15,8 @@ from cudabuild.measure.coverage import (
     libraries_of,
 )
 from cudabuild.measure.occupancy import lacking_for_launch
-from cudabuild.report.model import Report
-from cudabuild.report.reports import Selection
+from cudabuild.model.operations import Selection
+from cudabuild.model.report import Report
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import arch_order, gpu_name, gpu_numbers
 from cudabuild.toolchain.compatibility import code_for

@@ -22,8 +22,8 @@ from cudabuild.gate.items import Item
 from cudabuild.gate.match import Account, Old
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import is_jit, toolkit_label, toolkit_of
-from cudabuild.report.model import Function, Report
-from cudabuild.report.reports import EVERYTHING, Selection
+from cudabuild.model.operations import EVERYTHING, Selection
+from cudabuild.model.report import Function, Report
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import KEYWORDS, arch_order, gpu_numbers, parse_arch, split_archs
 

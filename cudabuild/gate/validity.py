@@ -9,8 +9,8 @@ from cudabuild.freshness.fingerprint import Cause, Difference
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.verdict import Finding, cannot_judge
-from cudabuild.report.model import Function, ObjectInfo, Report
-from cudabuild.report.reports import Selection, files_selected, missing_archs
+from cudabuild.model.operations import Selection, files_selected, missing_archs
+from cudabuild.model.report import Function, ObjectInfo, Report
 from cudabuild.settings.model import Settings
 
 _UNNAMED_FLAG = "its flags"

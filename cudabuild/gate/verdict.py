@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cudabuild.report.model import Function, Report
+from cudabuild.model.report import Function, Report
 from cudabuild.settings.model import Slowdown
 
 Severity = Literal["failure", "cannot-judge", "warning", "note"]

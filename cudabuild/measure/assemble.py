@@ -9,7 +9,9 @@ from cudabuild.measure import completion, rows
 from cudabuild.measure.discarding import discarded_blocks
 from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.measure.variants import variant_names
-from cudabuild.report.model import (
+from cudabuild.model.operations import agreed, agreed_inputs, normalised
+from cudabuild.model.records import Block, Bundle, Figures, Record
+from cudabuild.model.report import (
     Function,
     Gap,
     Kernel,
@@ -18,9 +20,7 @@ from cudabuild.report.model import (
     ToolkitInfo,
     release_name,
 )
-from cudabuild.report.records import Block, Bundle, Figures, Record
-from cudabuild.report.reports import agreed, agreed_inputs, normalised
-from cudabuild.report.size import size_of, summed
+from cudabuild.model.size import size_of, summed
 from cudabuild.settings.model import Settings
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from cudabuild.measure.ptxas import Parsed, PtxasRun, parse
-from cudabuild.report.records import Block, Figures
+from cudabuild.model.records import Block, Figures
 from cudabuild.toolchain.trace import Assembly, Trace, TranslationUnit
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from cudabuild._util.elf import Damaged, Elf
 from cudabuild.measure.binaries import blocks, fatbin, sizes, traits
 from cudabuild.measure.binaries.cubin import REGISTERS, Cubin
-from cudabuild.report.model import ImageSize
-from cudabuild.report.records import Block, Figures
+from cudabuild.model.records import Block, Figures
+from cudabuild.model.report import ImageSize
 from cudabuild.toolchain.archs import arch_order
 
 _SYMBOL = re.compile(rb"(?<![^\0])[A-Za-z_$][\w$]*(?=\0)")

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cudabuild.measure.patterns import Patterns
-from cudabuild.report.model import Kernel, ObjectInfo, Report
-from cudabuild.report.size import family_of
+from cudabuild.model.report import Kernel, ObjectInfo, Report
+from cudabuild.model.size import family_of
 from cudabuild.settings.model import Limit
 from cudabuild.toolchain.archs import Arch, arch_order, gpu_name, gpu_numbers, sm_names
 from cudabuild.toolchain.compatibility import code_for

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from cudabuild.report.records import CODE_BYTES, Block, Figures, Record
+from cudabuild.model.records import CODE_BYTES, Block, Figures, Record
 
 
 def discarded_blocks(links: Iterable[tuple[Record, Sequence[Record]]]) -> set[int]:

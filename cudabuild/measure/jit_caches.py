@@ -15,8 +15,8 @@ from cudabuild._util.paths import is_within, split_installed
 from cudabuild.measure.assemble import assemble
 from cudabuild.measure.binaries.reading import WantsArch
 from cudabuild.measure.jit_kernels import JitKernel, jit_records
-from cudabuild.report.model import CACHED, INSTALLED, Jit, Report
-from cudabuild.report.records import Bundle, Specialization
+from cudabuild.model.records import Bundle, Specialization
+from cudabuild.model.report import CACHED, INSTALLED, Jit, Report
 
 _CUPY_NAME = re.compile(r"[0-9a-f]{32,40}(?:_\d)?\.cubin")
 _CUPY_HASH_LENGTH = 40

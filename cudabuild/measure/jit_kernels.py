@@ -12,9 +12,9 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.measure.binaries import containers
 from cudabuild.measure.binaries.reading import WantsArch, record_of
 from cudabuild.measure.names import stable_mangled
-from cudabuild.report.model import Gap, ObjectInfo
-from cudabuild.report.records import Record, Specialization
-from cudabuild.report.reports import agreed_inputs
+from cudabuild.model.operations import agreed_inputs
+from cudabuild.model.records import Record, Specialization
+from cudabuild.model.report import Gap, ObjectInfo
 
 
 class JitKernel(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from cudabuild.measure.patterns import Patterns
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 from cudabuild.settings.model import Limit
 from cudabuild.toolchain.archs import sm_names
 

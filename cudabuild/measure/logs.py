@@ -14,7 +14,9 @@ from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import policy
 from cudabuild.measure import ptxas, rows
-from cudabuild.report.model import (
+from cudabuild.model.operations import normalised
+from cudabuild.model.records import Block
+from cudabuild.model.report import (
     Function,
     Gap,
     Kernel,
@@ -23,8 +25,6 @@ from cudabuild.report.model import (
     ToolkitInfo,
     release_name,
 )
-from cudabuild.report.records import Block
-from cudabuild.report.reports import normalised
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.trace import version_in, words_of
 

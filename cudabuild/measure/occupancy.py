@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cudabuild.measure.limit_table import LimitTable, Stated
-from cudabuild.report.model import BlockOrigin, Kernel, Report
+from cudabuild.model.report import BlockOrigin, Kernel, Report
 from cudabuild.settings.model import Limit, Settings
 from cudabuild.toolchain.archs import arch_order
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from cudabuild.report.records import UNKNOWN_STACK, Block
+from cudabuild.model.records import UNKNOWN_STACK, Block
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\u200b\ufeff]")
 _QUOTE = r"""['"`\u2018\u2019\u201c\u201d]"""

@@ -5,8 +5,7 @@ from typing import TypedDict, TypeVar
 from msgspec.structs import replace
 
 from cudabuild.measure import names, trait_fields
-from cudabuild.report.model import Callee, Function, Kernel, release_name
-from cudabuild.report.records import (
+from cudabuild.model.records import (
     CODE_BYTES,
     CODE_HASH,
     SHARED_SPILL,
@@ -14,7 +13,8 @@ from cudabuild.report.records import (
     Block,
     Specialization,
 )
-from cudabuild.report.traits import Traits
+from cudabuild.model.report import Callee, Function, Kernel, release_name
+from cudabuild.model.traits import Traits
 from cudabuild.toolchain.archs import arch_order
 
 Row = TypeVar("Row", bound=Function)

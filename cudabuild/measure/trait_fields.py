@@ -6,7 +6,7 @@ Of several device links, the highest of each field counts, so an unknown figure 
 from collections.abc import Mapping
 from typing import get_args
 
-from cudabuild.report.traits import DeviceCall, Traits
+from cudabuild.model.traits import DeviceCall, Traits
 
 _READ, _UNKNOWN_LOCAL = "traits", "unknown local bytes"
 _FP64, _LOCAL, _MMA = "fp64 instructions", "local bytes", "mma instructions"

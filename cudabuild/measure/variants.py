@@ -4,8 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cudabuild.report.model import PREBUILT
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
+from cudabuild.model.report import PREBUILT
 
 
 def variant_names(records: Sequence[Record]) -> list[str | None]:

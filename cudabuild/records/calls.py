@@ -12,17 +12,17 @@ from cudabuild.flags import additions
 from cudabuild.flags.command import Command
 from cudabuild.flags.options import BOOKKEEPING
 from cudabuild.freshness import project, scripts
+from cudabuild.model.naming import Naming
+from cudabuild.model.operations import incomplete
+from cudabuild.model.records import Record
+from cudabuild.model.report import Gap
+from cudabuild.model.report_folder import REPORT_JSON, ReportFolder
 from cudabuild.records.counting import code_of
 from cudabuild.records.current import files_that_hold
 from cudabuild.records.ledger import Ledger, call_name
 from cudabuild.records.manifest import FinishedFile, Manifest, portable, this_host
 from cudabuild.records.matching import hashes_of
 from cudabuild.records.store import Store, name_of
-from cudabuild.report.model import Gap
-from cudabuild.report.naming import Naming
-from cudabuild.report.records import Record
-from cudabuild.report.reports import incomplete
-from cudabuild.report.storage import REPORT_JSON, ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import variables
 

@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from cudabuild.compilers import prebuilt
 from cudabuild.measure.assemble import assemble
 from cudabuild.measure.binaries.cubin import steady_name
+from cudabuild.model.records import Block, Bundle, Figures, Record
+from cudabuild.model.report import PREBUILT, Gap
 from cudabuild.records.manifest import FinishedFile, Manifest
 from cudabuild.records.matching import DEVICE_RUNTIME, Holdings, code_key, code_keys, hashes_of
-from cudabuild.report.model import PREBUILT, Gap
-from cudabuild.report.records import Block, Bundle, Figures, Record
 from cudabuild.settings.config import Config
 
 _PYTHON_TAG = re.compile(r"\.(?:cpython-[\w-]+|abi3)(?=\.so$)")

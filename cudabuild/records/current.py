@@ -10,14 +10,14 @@ from cudabuild._util.context import enclosing_run_id
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown, some_of
 from cudabuild.freshness.project import ProjectTree, recipe, settings_digest
+from cudabuild.model.records import Bundle, Record
+from cudabuild.model.report import Gap, is_deleted
 from cudabuild.records import pruning, saved_kernels
 from cudabuild.records.counting import Counted, count, is_older
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import FinishedFile, Manifest, located, this_host
 from cudabuild.records.matching import Holdings
 from cudabuild.records.search import Search
-from cudabuild.report.model import Gap, is_deleted
-from cudabuild.report.records import Bundle, Record
 from cudabuild.settings.config import Config
 
 

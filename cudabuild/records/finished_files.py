@@ -11,10 +11,10 @@ from cudabuild.compilers.prebuilt import fatbin_digest
 from cudabuild.measure import completion
 from cudabuild.measure.binaries import containers, fatbin, reading
 from cudabuild.measure.binaries.containers import Unit
+from cudabuild.model.records import Record
+from cudabuild.model.report import Gap
 from cudabuild.records.manifest import FinishedFile
 from cudabuild.records.matching import DEVICE_RUNTIME
-from cudabuild.report.model import Gap
-from cudabuild.report.records import Record
 
 _MAGICS = (elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC, fatbin.MAGIC)
 # A build that bundles these has not made them, and some hold gigabytes of code.

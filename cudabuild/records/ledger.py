@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within
+from cudabuild.model.records import Record
+from cudabuild.model.report import Gap
 from cudabuild.records import finished_files
 from cudabuild.records.manifest import FinishedFile, Manifest, located, portable
 from cudabuild.records.matching import Holdings, hashes_of
 from cudabuild.records.store import Store, name_of
-from cudabuild.report.model import Gap
-from cudabuild.report.records import Record
 from cudabuild.settings.config import Config
 
 

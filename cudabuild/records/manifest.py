@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from cudabuild._util import files
 from cudabuild._util.paths import is_within
-from cudabuild.report.model import Gap
-from cudabuild.report.records import Bundle, Record
+from cudabuild.model.records import Bundle, Record
+from cudabuild.model.report import Gap
 from cudabuild.settings.config import Config
 
 FORMAT, VERSION = "cudabuild-records", 2

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from cudabuild._util import files
 from cudabuild.measure.binaries.cubin import steady_name
+from cudabuild.model.records import CODE_HASH, Block, Figures, Record
 from cudabuild.records.manifest import FinishedFile
-from cudabuild.report.records import CODE_HASH, Block, Figures, Record
 
 # In the names of the kernels that libcudadevrt adds to a device link.
 DEVICE_RUNTIME = "cuda_device_runtime"

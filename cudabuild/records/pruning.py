@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
 from cudabuild.freshness.project import ProjectTree, is_generated
+from cudabuild.model.records import Record
+from cudabuild.model.report import is_deleted
 from cudabuild.records import build_trees
 from cudabuild.records.counting import code_of, is_older
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import Manifest, located
 from cudabuild.records.matching import Holdings, code_keys, hashes_of
-from cudabuild.report.model import is_deleted
-from cudabuild.report.records import Record
 
 
 def of_deleted_sources(ledger: Ledger, *, only_built_here: bool = False) -> list[Record]:

@@ -12,13 +12,13 @@ from cudabuild._util.paths import some_of
 from cudabuild.freshness.project import ProjectTree, without_removed_inputs
 from cudabuild.freshness.scripts import hash_scripts, scripts_above
 from cudabuild.measure.assemble import assemble
+from cudabuild.model.report import Gap
 from cudabuild.records import build_trees, pruning
 from cudabuild.records.counting import count
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import FinishedFile, Manifest, located, portable
 from cudabuild.records.matching import hashes_of
 from cudabuild.records.search import Search, stamp
-from cudabuild.report.model import Gap
 
 _CLEAN = "clean the build, and run it again"
 

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from cudabuild._util import context, files
 from cudabuild.freshness.project import ProjectTree, recipe, settings_digest
+from cudabuild.model.records import Record
+from cudabuild.model.report import Gap, Report
 from cudabuild.records.manifest import Manifest, this_host
 from cudabuild.records.store import Store, name_of
-from cudabuild.report.model import Gap, Report
-from cudabuild.report.records import Record
 from cudabuild.settings.config import Config
 
 _ASKING_FOR_ROWS = ("CUDABUILD_REPORT", "CUDABUILD_REPORT_DIR")

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from cudabuild._util import files
 from cudabuild._util.documents import load_document
 from cudabuild._util.errors import CudabuildError
+from cudabuild.model.report_folder import MANIFEST_NAME, ReportFolder
 from cudabuild.records.manifest import FORMAT, VERSION, Kind, Manifest
 from cudabuild.records.migration import Version1, from_version_1
-from cudabuild.report.storage import MANIFEST_NAME, ReportFolder
 
 _INDEX = "index.json"
 

@@ -11,9 +11,9 @@ from cudabuild._util.paths import some_of
 from cudabuild.gate.diff import Change
 from cudabuild.gate.verdict import ChangedKernel, Finding, Kind, Verdict
 from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
+from cudabuild.model.report import Callee, Function, PartSize, Report, Size
+from cudabuild.model.timing import Slow, Timed
 from cudabuild.render.labels import handle, labels
-from cudabuild.report.model import Callee, Function, PartSize, Report, Size
-from cudabuild.report.timing import Slow, Timed
 from cudabuild.toolchain.archs import arch_order
 
 HEADINGS = ("arch", "regs", "stores", "loads", "stack", "smem", "occ")

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cudabuild.gate.diff import Change, Diff
+from cudabuild.model.growth import FileGrowth, Growth, Pair, PartGrowth, change
 from cudabuild.render.cells import count, figure, percent, size
 from cudabuild.render.labels import labels
-from cudabuild.report.growth import FileGrowth, Growth, Pair, PartGrowth, change
 
 _CALLEE_FIGURE = re.compile(r"callee (.+?)((?: #\d+)? \w+)")
 _KEY_FIGURES = re.compile(r"spill_(?:store|load)_bytes|shared_spill_bytes|registers|occupancy")

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from cudabuild.gate.diff import Change, Diff
+from cudabuild.model.size import family_of
 from cudabuild.render import cells, changes
 from cudabuild.render.labels import labels
 from cudabuild.render.summary import worst_families
 from cudabuild.render.text import WIDTH, at_most, wrapped
-from cudabuild.report.size import family_of
 
 _SHORT_DIFF = 50  # lines; one this short is shown whole
 _MOST_PARTS = 4

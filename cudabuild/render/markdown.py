@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from cudabuild.gate.diff import Diff
 from cudabuild.gate.verdict import Verdict
+from cudabuild.model.operations import worst_first
+from cudabuild.model.report import Report
+from cudabuild.model.report_folder import MARK
 from cudabuild.render import cells, changes
 from cudabuild.render.labels import labels
-from cudabuild.report.model import Report
-from cudabuild.report.reports import worst_first
-from cudabuild.report.storage import MARK
 
 MAX_TABLE_BYTES = 45_000
 _LONGEST_NAME = 120

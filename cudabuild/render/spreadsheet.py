@@ -3,9 +3,9 @@
 import csv
 import io
 
-from cudabuild.report.model import Callee, Kernel, Report
-from cudabuild.report.reports import worst_first
-from cudabuild.report.traits import Traits
+from cudabuild.model.operations import worst_first
+from cudabuild.model.report import Callee, Kernel, Report
+from cudabuild.model.traits import Traits
 
 _PLACE = ("source", "target", "arch", "virtual_arch")
 _FIGURES = (

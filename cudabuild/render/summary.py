@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from cudabuild.report.size import family_of
+from cudabuild.model.size import family_of
 
 T = TypeVar("T")
 

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cudabuild.gate.verdict import Verdict
+from cudabuild.model.operations import worst_first
+from cudabuild.model.report import Function, Kernel, Report
+from cudabuild.model.timing import Slowest
 from cudabuild.render import cells
 from cudabuild.render.labels import labels, tag
 from cudabuild.render.summary import ShownFamily, worst_families
-from cudabuild.report.model import Function, Kernel, Report
-from cudabuild.report.reports import worst_first
-from cudabuild.report.timing import Slowest
 
 WIDTH = 80
 _WORTH_SPLITTING_SECONDS = 30

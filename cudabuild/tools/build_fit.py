@@ -7,8 +7,8 @@ from typing import NamedTuple
 from cudabuild._util.paths import some_of
 from cudabuild.measure.coverage import GpuLimits, ShippedKernel, ShippedLibrary
 from cudabuild.measure.logs import FOR_FIGURES, WHOLE_LOG
-from cudabuild.report.model import ObjectInfo, Report
-from cudabuild.report.size import family_of
+from cudabuild.model.report import ObjectInfo, Report
+from cudabuild.model.size import family_of
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import gpu_numbers

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cudabuild._util.paths import some_of
 from cudabuild.measure.occupancy import lacking_for_launch
-from cudabuild.report.model import Kernel, Report
+from cudabuild.model.report import Kernel, Report
 from cudabuild.toolchain.archs import arch_order
 from cudabuild.tools.doctor import Check
 

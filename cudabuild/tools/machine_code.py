@@ -14,7 +14,7 @@ from cudabuild.measure import completion
 from cudabuild.measure.binaries import containers
 from cudabuild.measure.binaries.containers import Unit
 from cudabuild.measure.binaries.cubin import Cubin, Routine, steady_name
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 
 _INSTRUCTION = re.compile(r"\s+/\*([0-9a-f]{4,})\*/\s+(.*)")
 _LABEL = re.compile(r"\.L_x?_?\d+")

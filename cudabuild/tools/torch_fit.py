@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cudabuild.measure.binaries import containers
-from cudabuild.report.model import Report
+from cudabuild.model.report import Report
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.torch import find_torch
 from cudabuild.tools.doctor import Check

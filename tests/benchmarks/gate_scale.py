@@ -10,11 +10,11 @@ from pathlib import Path
 
 from cudabuild.measure import ptxas
 from cudabuild.measure.assemble import assemble
+from cudabuild.model.records import Figures, Record
+from cudabuild.model.report import ObjectInfo
+from cudabuild.model.report_folder import ReportFolder
 from cudabuild.records.manifest import Manifest
 from cudabuild.records.store import Store, name_of
-from cudabuild.report.model import ObjectInfo
-from cudabuild.report.records import Figures, Record
-from cudabuild.report.storage import ReportFolder
 
 CUDABUILD = Path(sys.executable).with_name("cudabuild")
 ARCHS = ("sm_80", "sm_90")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from support import NVCC, compiled_sources, figures_in_report, kernel
 
 from cudabuild._util import files, job_slots
-from cudabuild.report import timing
+from cudabuild.model import timing
 
 ALONE = """
 import pathlib, sys

@@ -4,8 +4,8 @@ import pytest
 from support.rows import baseline_of, judge, kinds, row
 
 from cudabuild.gate.baseline_file import encode_baseline, load_baseline
-from cudabuild.report.model import Jit
-from cudabuild.report.traits import Traits
+from cudabuild.model.report import Jit
+from cudabuild.model.traits import Traits
 
 DOUBLE = Traits(fp64_instructions=1)
 

@@ -8,8 +8,8 @@ from cudabuild.gate.baseline_file import encode_baseline
 from cudabuild.gate.diff import diff
 from cudabuild.gate.update import describe_changes, updated
 from cudabuild.measure.patterns import Patterns, matches
-from cudabuild.report.reports import Selection, merge
-from cudabuild.report.traits import Traits
+from cudabuild.model.operations import Selection, merge
+from cudabuild.model.traits import Traits
 from cudabuild.settings.model import Settings
 
 pytestmark = pytest.mark.matrix

@@ -9,10 +9,10 @@ from support.rows import baseline_of, judge, kinds, report, row, tree
 
 from cudabuild.gate.update import describe_changes, updated
 from cudabuild.gate.verdict import Kind
+from cudabuild.model.operations import Selection
+from cudabuild.model.traits import Traits
 from cudabuild.render import cells, ci, markdown, text
 from cudabuild.render.html import page
-from cudabuild.report.reports import Selection
-from cudabuild.report.traits import Traits
 from cudabuild.settings.model import Settings
 
 PLAIN, STUB = Traits(), Traits(stub=True)

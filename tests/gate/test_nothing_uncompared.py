@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import pytest
 from support.rows import judge, row
 
-from cudabuild.report.traits import Traits
+from cudabuild.model.traits import Traits
 
 WORDS = ["scan", "gemm", "norm", "sort", "blur", "pack", "fold", "hash", "rope", "mask", "gate"]
 WORDS += ["clip", "pool", "swap", "trim", "warp", "zoom", "fill", "copy", "join", "rank", "tile"]

@@ -9,7 +9,7 @@ from support import DATA, NVCC, kernel
 from support.binaries import answer, said
 from support.rows import judge, kinds, row
 
-from cudabuild.report.traits import Traits
+from cudabuild.model.traits import Traits
 
 KINDS = [
     "fp64",

@@ -7,7 +7,7 @@ from support import NVCC
 from support.rows import row
 
 from cudabuild.measure import occupancy
-from cudabuild.report.model import Jit
+from cudabuild.model.report import Jit
 from cudabuild.toolchain.toolkit import identify
 
 CALCULATOR = """

@@ -9,8 +9,8 @@ from support import NVCC, kernel, tool
 from support.binaries import said
 from support.rows import judge, report, row
 
+from cudabuild.model.report import ObjectInfo
 from cudabuild.render.html import page as html
-from cudabuild.report.model import ObjectInfo
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & $rows \''
 LONG_PATH = "third_party/" + "deeply/nested/" * 12 + "k.cu"

@@ -8,8 +8,8 @@ import pytest
 from support import DATA
 from support.rows import judge, report, row
 
+from cudabuild.model.traits import Traits
 from cudabuild.render import cells, ci, markdown, spreadsheet, text
-from cudabuild.report.traits import Traits
 
 pytestmark = pytest.mark.matrix
 

@@ -13,8 +13,8 @@ from support.rows import judge, report, row
 
 from cudabuild._util.documents import as_json
 from cudabuild.gate.diff import diff
+from cudabuild.model.report import Gap
 from cudabuild.render import cells, diff_text
-from cudabuild.report.model import Gap
 
 LONG = "ns::detail::Policy<ns::detail::Shape<128, 64>, ns::detail::RowMajor>, " * 3
 

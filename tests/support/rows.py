@@ -8,8 +8,8 @@ from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.options import Options
 from cudabuild.measure.occupancy import with_occupancy
-from cudabuild.report.model import Callee, Kernel, Report
-from cudabuild.report.traits import Traits
+from cudabuild.model.report import Callee, Kernel, Report
+from cudabuild.model.traits import Traits
 from cudabuild.settings.loading import load_config
 from cudabuild.settings.model import Settings
 

@@ -25,9 +25,9 @@ from cudabuild.engine.functions import stand_in_for
 from cudabuild.engine.target import HostTools, Target
 from cudabuild.engine.torch_drop_in import as_torch_builds
 from cudabuild.freshness.store import load_history
-from cudabuild.report.model import Report
-from cudabuild.report.naming import STANDS_IN
-from cudabuild.report.records import Record
+from cudabuild.model.naming import STANDS_IN
+from cudabuild.model.records import Record
+from cudabuild.model.report import Report
 from cudabuild.settings.config import Config, expand_sources
 from cudabuild.settings.loading import shell_args
 from cudabuild.toolchain.gpus import capabilities_here

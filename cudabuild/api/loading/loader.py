@@ -18,7 +18,7 @@ from cudabuild.api.result import inspection_of
 from cudabuild.engine.exposed import entry_of
 from cudabuild.gate import limits, slowdowns
 from cudabuild.measure.limit_table import LimitTable
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import Override, load_config
 

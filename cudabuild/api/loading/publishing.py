@@ -12,9 +12,9 @@ from cudabuild._util.user_cache import holding_lock
 from cudabuild.api.loading.builder import Built
 from cudabuild.engine.reporting import current_report
 from cudabuild.freshness.scripts import hash_scripts
+from cudabuild.model.report_folder import ReportFolder
 from cudabuild.records import runtime
 from cudabuild.records.search import Search
-from cudabuild.report.storage import ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
 

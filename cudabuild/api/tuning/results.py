@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
+from cudabuild.model.report import Kernel
 from cudabuild.render import cells
-from cudabuild.report.model import Kernel
 
 Value = str | int | float | bool
 _HEADINGS = ("time", "spread", "regs", "stores", "loads", "smem", "occ")

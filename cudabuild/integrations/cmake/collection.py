@@ -10,10 +10,10 @@ from cudabuild.integrations.cmake.installed_files import installed_files
 from cudabuild.integrations.cmake.package_files import copied_binaries
 from cudabuild.integrations.cmake.progress import Began, Progress
 from cudabuild.integrations.cmake.project import CMakeTarget, Project, Workspace
+from cudabuild.model.naming import Naming
+from cudabuild.model.records import Record
+from cudabuild.model.report import Gap
 from cudabuild.records.finished_files import is_compiled
-from cudabuild.report.model import Gap
-from cudabuild.report.naming import Naming
-from cudabuild.report.records import Record
 from cudabuild.settings.config import Config
 
 

@@ -19,7 +19,7 @@ from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.integrations.cmake.modules import Answers, cuda_headers, module_needs
 from cudabuild.integrations.cmake.progress import Progress
 from cudabuild.integrations.cmake.project import Project, Workspace
-from cudabuild.report.model import Gap
+from cudabuild.model.report import Gap
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import PREFIX, ROOT_VARIABLE, shell_args
 from cudabuild.toolchain import arch_choice, discovery, mirror

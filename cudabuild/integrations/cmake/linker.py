@@ -28,7 +28,7 @@ from cudabuild.freshness.store import load_history
 from cudabuild.integrations.cmake import collection, response_files
 from cudabuild.integrations.cmake.progress import Progress, building
 from cudabuild.integrations.cmake.project import Project, Workspace
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain import libraries
 from cudabuild.toolchain.discovery import real_nvcc

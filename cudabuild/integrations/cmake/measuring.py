@@ -22,8 +22,8 @@ from cudabuild.integrations.cmake import collection, other_targets
 from cudabuild.integrations.cmake.launcher import step_of
 from cudabuild.integrations.cmake.progress import Progress
 from cudabuild.integrations.cmake.project import CMakeTarget, Project, Workspace
-from cudabuild.report.model import Gap
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
+from cudabuild.model.report import Gap
 from cudabuild.settings.config import Config
 
 

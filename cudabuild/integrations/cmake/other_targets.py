@@ -9,7 +9,7 @@ from cudabuild._util.paths import is_within
 from cudabuild.engine.target import HEADER_SUFFIXES
 from cudabuild.integrations.cmake.installed_files import installed_files
 from cudabuild.integrations.cmake.project import CMakeTarget, Project
-from cudabuild.report.model import PREBUILT, Gap
+from cudabuild.model.report import PREBUILT, Gap
 
 _LOOSE_CODE = (".cubin", ".fatbin")
 _CUDA_FILE = re.compile(r"""(/[^\s"':|]+\.cuh?)(?![\w./-])""")

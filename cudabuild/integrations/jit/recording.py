@@ -18,11 +18,11 @@ from cudabuild._util.paths import STARTUP_DIR
 from cudabuild._util.user_cache import holding_lock
 from cudabuild.integrations.jit.hooks.spool import INTACT, SETTINGS
 from cudabuild.measure.jit_kernels import JitKernel, jit_records
+from cudabuild.model.records import CODE_HASH, Specialization
+from cudabuild.model.report import Gap, Jit
+from cudabuild.model.report_folder import ReportFolder
 from cudabuild.records import runtime
 from cudabuild.records.store import Store
-from cudabuild.report.model import Gap, Jit
-from cudabuild.report.records import CODE_HASH, Specialization
-from cudabuild.report.storage import ReportFolder
 from cudabuild.settings.config import Config
 
 _LOST = Gap(

@@ -25,7 +25,7 @@ from cudabuild.integrations.setuptools import sdist, shipped_files, stubs, trans
 from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
 from cudabuild.integrations.setuptools.limited_api import tag_the_wheel
 from cudabuild.integrations.setuptools.shipped_files import track_modules
-from cudabuild.report.model import Gap
+from cudabuild.model.report import Gap
 from cudabuild.settings.config import Config, expand_sources
 from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config, load_report_place
 

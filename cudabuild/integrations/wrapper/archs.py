@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from cudabuild._util.paths import some_of
-from cudabuild.report.records import Bundle
+from cudabuild.model.records import Bundle
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.arch_choice import resolve_archs
 from cudabuild.toolchain.archs import Arch, arch_order, cmake_architectures, torch_arch_list

@@ -15,12 +15,12 @@ from cudabuild.integrations.jit.recording import spooling
 from cudabuild.integrations.jit.saving import save_kernels
 from cudabuild.integrations.wrapper import archs, stand_in
 from cudabuild.integrations.wrapper.modules import import_warnings
+from cudabuild.model.report import Gap
 from cudabuild.records import runs, runtime, saved_kernels
 from cudabuild.records.calls import asked_of_nvcc
 from cudabuild.records.counting import count
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.store import Store
-from cudabuild.report.model import Gap
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_config, load_report_place
 from cudabuild.toolchain.selection import select_toolkit

@@ -7,7 +7,7 @@ from cudabuild.flags import policy
 from cudabuild.measure import trait_fields
 from cudabuild.measure.binaries import cubin, frames, instructions, traits
 from cudabuild.measure.binaries.cubin import Cubin, Routine
-from cudabuild.report.records import (
+from cudabuild.model.records import (
     CODE_BYTES,
     CODE_HASH,
     SHARED_SPILL,

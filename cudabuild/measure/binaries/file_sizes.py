@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path, PurePosixPath
 
 from cudabuild.measure.binaries import containers
-from cudabuild.report.model import FileSize
+from cudabuild.model.report import FileSize
 
 OTHER_FILES = "files that are not compiled"
 

@@ -17,9 +17,9 @@ from cudabuild.measure.binaries.cubin import Cubin
 from cudabuild.measure.binaries.fatbin import Image
 from cudabuild.measure.binaries.file_sizes import file_sizes
 from cudabuild.measure.names import stable_mangled
-from cudabuild.report.model import Gap, ObjectInfo, Report
-from cudabuild.report.records import Bundle, Figures, Record
-from cudabuild.report.size import summed
+from cudabuild.model.records import Bundle, Figures, Record
+from cudabuild.model.report import Gap, ObjectInfo, Report
+from cudabuild.model.size import summed
 from cudabuild.toolchain.archs import arch_order
 
 WantsArch = Callable[[str], bool]

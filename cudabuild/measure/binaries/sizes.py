@@ -8,8 +8,8 @@ from itertools import accumulate
 from cudabuild.measure.binaries import containers
 from cudabuild.measure.binaries.containers import Unit
 from cudabuild.measure.binaries.fatbin import Image
-from cudabuild.report.model import ImageSize
-from cudabuild.report.size import summed
+from cudabuild.model.report import ImageSize
+from cudabuild.model.size import summed
 
 # nvcc's own level is 30 times as slow, for images that are about a tenth smaller.
 _ZSTD_LEVEL = 6

@@ -10,7 +10,7 @@ from cudabuild.measure.binaries.cubin import Cubin, Routine
 from cudabuild.measure.binaries.frames import Frame
 from cudabuild.measure.binaries.opcodes import Code
 from cudabuild.measure.binaries.own_code import own_code
-from cudabuild.report.traits import DeviceCall, Traits
+from cudabuild.model.traits import DeviceCall, Traits
 
 DEVICE_CALLS: dict[str, DeviceCall] = {
     "vprintf": "printf",

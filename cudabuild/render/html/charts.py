@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
+from cudabuild.model.report import PartSize, Size
+from cudabuild.model.timing import Slow, Timed, Times
 from cudabuild.render import cells
-from cudabuild.report.model import PartSize, Size
-from cudabuild.report.timing import Slow, Timed, Times
 
 _MOST_BARS = 10
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from string import Template
 
 from cudabuild.gate.verdict import Verdict
+from cudabuild.model.report import ObjectInfo, Report
+from cudabuild.model.report_folder import MARK
+from cudabuild.model.timing import Times
 from cudabuild.render import cells
 from cudabuild.render.html import charts, verdict_section
 from cudabuild.render.html.table import PAGE_ROWS, KernelTable
-from cudabuild.report.model import ObjectInfo, Report
-from cudabuild.report.storage import MARK
-from cudabuild.report.timing import Times
 
 _HERE = Path(__file__).parent
 

@@ -8,10 +8,10 @@ from cudabuild._util.files import digest
 from cudabuild.gate import cures
 from cudabuild.gate.verdict import Finding, Verdict
 from cudabuild.measure.occupancy import next_level, registers_curve
+from cudabuild.model.operations import worst_first
+from cudabuild.model.report import Function, Kernel, Report
 from cudabuild.render import cells
 from cudabuild.render.labels import labels
-from cudabuild.report.model import Function, Kernel, Report
-from cudabuild.report.reports import worst_first
 
 PAGE_ROWS = 200
 PLAIN_ROWS = 1000

@@ -6,9 +6,9 @@ from html import escape
 from typing import NamedTuple
 
 from cudabuild.gate.verdict import Finding, Kind, Verdict
+from cudabuild.model.report import Report
 from cudabuild.render import cells
 from cudabuild.render.html.table import KernelTable
-from cudabuild.report.model import Report
 
 _OPEN_FINDINGS, _MOST_FINDINGS = 3, 200
 _MOST_CAVEATS = 5

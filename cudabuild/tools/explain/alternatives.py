@@ -11,7 +11,7 @@ from cudabuild.flags.command import Command
 from cudabuild.flags.policy import register_caps
 from cudabuild.gate.likeness import template_of
 from cudabuild.measure import occupancy
-from cudabuild.report.model import Function, Kernel
+from cudabuild.model.report import Function, Kernel
 from cudabuild.toolchain.archs import arch_order
 
 SMEM_PRAGMA = r'asm volatile(".pragma \"enable_smem_spilling\";");'

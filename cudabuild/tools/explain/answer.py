@@ -8,8 +8,8 @@ import msgspec
 
 from cudabuild.gate import cures
 from cudabuild.gate.slowdowns import CURES, KEEP_WGMMA_IN_FLIGHT
+from cudabuild.model.report import Function, Kernel
 from cudabuild.render import cells, text
-from cudabuild.report.model import Function, Kernel
 from cudabuild.tools.explain.disassembly import Line
 from cudabuild.tools.explain.explanation import Explanation
 

@@ -16,11 +16,11 @@ from cudabuild.measure import patterns
 from cudabuild.measure.binaries import frames
 from cudabuild.measure.binaries.cubin import Cubin
 from cudabuild.measure.occupancy import kernel_with_occupancy
+from cudabuild.model.operations import worst_first
+from cudabuild.model.records import Record
+from cudabuild.model.report import Function, Kernel
+from cudabuild.model.size import family_of
 from cudabuild.render import labels
-from cudabuild.report.model import Function, Kernel
-from cudabuild.report.records import Record
-from cudabuild.report.reports import worst_first
-from cudabuild.report.size import family_of
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import suggest
 from cudabuild.toolchain.archs import arch_order

@@ -2,7 +2,7 @@
 
 from cudabuild.measure import occupancy
 from cudabuild.measure.binaries import blocks, cubin, frames
-from cudabuild.report.model import Function
+from cudabuild.model.report import Function
 from cudabuild.tools import machine_code
 from cudabuild.tools.explain import disassembly
 from cudabuild.tools.explain.alternatives import Cap

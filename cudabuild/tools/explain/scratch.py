@@ -14,8 +14,8 @@ from cudabuild.engine.replay import Replayed
 from cudabuild.flags.command import parse_command
 from cudabuild.measure import completion, names, rows
 from cudabuild.measure.attribution import one_run
-from cudabuild.report.model import Function, release_name
-from cudabuild.report.records import Record
+from cudabuild.model.records import Record
+from cudabuild.model.report import Function, release_name
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from . import STARTED, imported_at, spool
 
-UNVERIFIED = "unverified"  # as in report/records.py
+UNVERIFIED = "unverified"  # as in model/records.py
 
 _INSTALLED = re.compile(r"^(.*/(?:site|dist)-packages)/(.+)$", re.DOTALL)
 _SOURCE_FOLDERS = ("", "src", "python", "lib")

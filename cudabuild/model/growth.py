@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from cudabuild.report.model import FileSize, PartSize, Report
+from cudabuild.model.report import FileSize, PartSize, Report
 
 Pair = tuple[int, int]  # before and after
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from cudabuild._util import files
 from cudabuild._util.documents import as_json, load_document
 from cudabuild._util.errors import CudabuildError
-from cudabuild.report.model import REPORT_FORMAT, REPORT_VERSION, Report
+from cudabuild.model.report import REPORT_FORMAT, REPORT_VERSION, Report
 
 REPORT_JSON = "report.json"
 RENDERINGS = ("report.md", "report.html")

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from cudabuild.report.model import ArchSize, ImageSize, PartSize, Repeated, Report, Size
+from cudabuild.model.report import ArchSize, ImageSize, PartSize, Repeated, Report, Size
 from cudabuild.toolchain.archs import arch_order
 
 _WORTH_NAMING_BYTES = 1024  # CUB puts a tiny kernel into every file

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from cudabuild.report.traits import Traits
+from cudabuild.model.traits import Traits
 
 REPORT_FORMAT = "cudabuild-report"
 REPORT_VERSION = 1

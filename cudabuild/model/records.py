@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cudabuild.report.model import Gap, Jit, ObjectInfo, Threads
+from cudabuild.model.report import Gap, Jit, ObjectInfo, Threads
 
 # Stands in for the hash of a file that we cannot find, or that was edited during the compile.
 # It equals no hash, so the object is never reused and never judged.

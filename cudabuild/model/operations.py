@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from cudabuild._util.errors import Advice
-from cudabuild.report.model import Function, Gap, ObjectInfo, Report
-from cudabuild.report.size import size_of
+from cudabuild.model.report import Function, Gap, ObjectInfo, Report
+from cudabuild.model.size import size_of
 from cudabuild.toolchain.archs import arch_order
 
 T = TypeVar("T")
