@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from cudabuild._util.arguments import plain
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis.assemble import with_derived
 from cudabuild.api.result import Inspection
 from cudabuild.compilers import nvrtc
 from cudabuild.engine.strings import OPTIONS_ORIGIN, measure_with_nvcc, measure_with_nvrtc
 from cudabuild.flags import policy
 from cudabuild.flags.command import Command, parse_command
-from cudabuild.measure.assemble import with_derived
 from cudabuild.model.report import Report
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, shell_args

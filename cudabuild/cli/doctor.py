@@ -6,12 +6,12 @@ from pathlib import Path
 
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis import coverage
+from cudabuild.analysis.binaries import containers
 from cudabuild.cli import arguments
 from cudabuild.console import messages
 from cudabuild.console.inputs import read_inputs
 from cudabuild.flags.command import parse_command
-from cudabuild.measure import coverage
-from cudabuild.measure.binaries import containers
 from cudabuild.model.report import Report
 from cudabuild.render import cells, coverage_table
 from cudabuild.settings.config import Config

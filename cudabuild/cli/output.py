@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis.binaries.containers import is_binary
 from cudabuild.gate.baseline_file import BASELINE_FORMAT
-from cudabuild.measure.binaries.containers import is_binary
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout")

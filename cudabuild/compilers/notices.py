@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from cudabuild.analysis.attribution import Attributed
 from cudabuild.flags.command import Command
 from cudabuild.flags.policy import register_caps
-from cudabuild.measure.attribution import Attributed
 from cudabuild.model.records import SHARED_SPILL
 from cudabuild.settings.model import Settings
 

@@ -14,6 +14,8 @@ from cudabuild._util import process, progress
 from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.job_slots import StepSlots
 from cudabuild._util.paths import user_cache
+from cudabuild.analysis import ptxas
+from cudabuild.analysis.attribution import Attributed, attribute
 from cudabuild.compilers import arch_trials, caches, notices
 from cudabuild.compilers.header_list import HeaderList, depfile_flags
 from cudabuild.compilers.recording import Recorder
@@ -28,8 +30,6 @@ from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.freshness.tree import digests_since, is_settled
-from cudabuild.measure import ptxas
-from cudabuild.measure.attribution import Attributed, attribute
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import mirror, toolkit
 from cudabuild.toolchain.trace import Trace, is_expanded, parse_trace

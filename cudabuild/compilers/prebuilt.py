@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis.binaries import containers, reading
+from cudabuild.analysis.binaries.containers import Unit
 from cudabuild.compilers.step import LinkStep
 from cudabuild.freshness.link_inputs import with_thin_members
-from cudabuild.measure.binaries import containers, reading
-from cudabuild.measure.binaries.containers import Unit
 from cudabuild.model.naming import Naming
 from cudabuild.model.records import Record
 from cudabuild.model.report import PREBUILT, Gap, ObjectInfo

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from cudabuild._util import files
 from cudabuild._util.elf import Damaged
 from cudabuild._util.paths import absolute
+from cudabuild.analysis import completion, names, ptxas, rows
+from cudabuild.analysis.attribution import Attributed
+from cudabuild.analysis.binaries.fatbin import fatbins_in
 from cudabuild.compilers.step import NvccStep
 from cudabuild.flags import additions
 from cudabuild.flags.command import Command
 from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PER_SOURCE_PHASES, PHASES
 from cudabuild.freshness import link_inputs
 from cudabuild.freshness.lookups import Lookups, with_passed_over
-from cudabuild.measure import completion, names, ptxas, rows
-from cudabuild.measure.attribution import Attributed
-from cudabuild.measure.binaries.fatbin import fatbins_in
 from cudabuild.model.naming import Naming, real_source
 from cudabuild.model.records import SHARED_SPILL, Figures, Record, Replay
 from cudabuild.model.report import Gap, HeaderSearch, ObjectInfo

@@ -9,6 +9,7 @@ from pathlib import Path
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within, shown
+from cudabuild.analysis.binaries.containers import is_binary
 from cudabuild.console import messages
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
@@ -16,7 +17,6 @@ from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.baseline_file import encode_baseline, load_baseline
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict, cannot_judge
-from cudabuild.measure.binaries.containers import is_binary
 from cudabuild.model.operations import EVERYTHING, Selection
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder

@@ -11,16 +11,16 @@ from msgspec.structs import replace
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis import jit_caches
+from cudabuild.analysis.assemble import with_derived
+from cudabuild.analysis.binaries import containers
+from cudabuild.analysis.binaries.containers import Unit
+from cudabuild.analysis.binaries.reading import WantsArch, read_binaries
+from cudabuild.analysis.logs import read_log
 from cudabuild.console import messages
 from cudabuild.engine.reporting import read_folder
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
-from cudabuild.measure import jit_caches
-from cudabuild.measure.assemble import with_derived
-from cudabuild.measure.binaries import containers
-from cudabuild.measure.binaries.containers import Unit
-from cudabuild.measure.binaries.reading import WantsArch, read_binaries
-from cudabuild.measure.logs import read_log
 from cudabuild.model.operations import merge
 from cudabuild.model.records import Record
 from cudabuild.model.report import Report

@@ -13,10 +13,10 @@ from cudabuild._util import files
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import absolute
+from cudabuild.analysis import names
 from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
 from cudabuild.flags.for_clangd import as_clang_command
 from cudabuild.freshness.stable_paths import StablePaths
-from cudabuild.measure import names
 from cudabuild.model.naming import Naming, real_source
 from cudabuild.model.report_folder import ReportFolder
 from cudabuild.model.timing import TRACE_JSON, StepTimes, Timed, as_trace

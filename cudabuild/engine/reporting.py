@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from cudabuild._util.context import enclosing_run_id
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
+from cudabuild.analysis.assemble import assemble, with_derived
 from cudabuild.engine import journal
 from cudabuild.freshness.project import without_removed_inputs
-from cudabuild.measure.assemble import assemble, with_derived
 from cudabuild.model.operations import incomplete
 from cudabuild.model.records import Bundle, Record
 from cudabuild.model.report import Gap, Report

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cudabuild._util import context
 from cudabuild._util.errors import CompileError
+from cudabuild.analysis.assemble import assemble
 from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.engine import project_measure
 from cudabuild.engine.cuda_flags import plan_cuda
@@ -16,7 +17,6 @@ from cudabuild.engine.replay import Replayed
 from cudabuild.engine.steps import perform
 from cudabuild.flags.command import Command
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.measure.assemble import assemble
 from cudabuild.model.records import Bundle, Record
 from cudabuild.model.report import Report
 from cudabuild.records.current import current_bundles

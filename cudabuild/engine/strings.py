@@ -9,15 +9,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis import completion
+from cudabuild.analysis.assemble import assemble
+from cudabuild.analysis.attribution import one_run
 from cudabuild.compilers import nvrtc
 from cudabuild.compilers.step import NvccStep
 from cudabuild.engine.single_file import measure
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.measure import completion
-from cudabuild.measure.assemble import assemble
-from cudabuild.measure.attribution import one_run
 from cudabuild.model.records import Bundle, Figures, Record
 from cudabuild.model.report import ObjectInfo, Report
 from cudabuild.settings.config import Config, args_from

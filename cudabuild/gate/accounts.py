@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from cudabuild.analysis.names import identity, without_parameters
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import compiled_functions, items, other_archs
 from cudabuild.gate.autotuning import Rivals
@@ -20,7 +21,6 @@ from cudabuild.gate.match import Account, Match, Old
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import Place, is_jit, module_of, same_modules, toolkit_of
 from cudabuild.gate.sections import toolkits_by_origin
-from cudabuild.measure.names import identity, without_parameters
 from cudabuild.model.report import UNKNOWN, Function, Gap, ObjectInfo, Report
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from cudabuild.analysis.names import identity
+from cudabuild.analysis.occupancy import MAX_BLOCK_SIZE
 from cudabuild.gate.places import is_jit, module_of, toolkit_of
-from cudabuild.measure.names import identity
-from cudabuild.measure.occupancy import MAX_BLOCK_SIZE
 from cudabuild.model.report import UNKNOWN, Function, Gap, Kernel
 from cudabuild.model.traits import DeviceCall
 

@@ -15,8 +15,8 @@ import msgspec
 from msgspec import Struct
 
 from cudabuild._util.documents import load_document
+from cudabuild.analysis.occupancy import MAX_BLOCK_SIZE
 from cudabuild.gate.baseline import BASELINE_VERSION, Baseline, Entry, KeyTraits, Section
-from cudabuild.measure.occupancy import MAX_BLOCK_SIZE
 
 BASELINE_FORMAT = "cudabuild-baseline"
 _SEPARATORS = 256

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from cudabuild.analysis.limit_table import LimitTable
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import autotuning, jit, limits, slowdowns, supported_gpus, validity
 from cudabuild.gate.absences import Absences
@@ -13,7 +14,6 @@ from cudabuild.gate.comparison import Comparison
 from cudabuild.gate.match import Account
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import ChangedKernel, Finding, RowState, Verdict, cannot_judge
-from cudabuild.measure.limit_table import LimitTable
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import UNKNOWN, Function, Report
 from cudabuild.settings.model import Settings

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from cudabuild.analysis.limit_table import LimitTable
 from cudabuild.gate import likeness, slowdowns, spills
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
@@ -17,7 +18,6 @@ from cudabuild.gate.pairing import Kinship
 from cudabuild.gate.places import is_jit, module_of, toolkit_label
 from cudabuild.gate.slowdowns import TraitChange
 from cudabuild.gate.verdict import Finding, RowState, Severity, about, cannot_judge
-from cudabuild.measure.limit_table import LimitTable
 from cudabuild.model.report import Function, Report
 from cudabuild.settings.model import Limit, Settings, Slowdown
 from cudabuild.toolchain.archs import arch_order, gpu_numbers

@@ -1,6 +1,6 @@
 """What would cure a finding, with the present value and one that works."""
 
-from cudabuild.measure import occupancy
+from cudabuild.analysis import occupancy
 from cudabuild.model.report import Function, Kernel
 
 _MOST = occupancy.MAX_REGISTERS

@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from cudabuild.analysis.names import identity
 from cudabuild.gate.items import Item, items_of_rows
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import same_modules
-from cudabuild.measure.names import identity
 from cudabuild.model.growth import Growth, growth
 from cudabuild.model.report import Callee, Function, Report
 from cudabuild.toolchain.archs import arch_order

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from cudabuild.measure.names import ANONYMOUS, without_parameters
+from cudabuild.analysis.names import ANONYMOUS, without_parameters
 
 _TOKEN = re.compile(r"(?:(?:unsigned|signed|long) )*[\w.=-]+(?:::)?")
 _NUMBER = re.compile(r"(?:\w+=)?-?(\d{1,18})[\w.-]*")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from cudabuild.analysis.limit_table import LimitTable, Stated
+from cudabuild.analysis.occupancy import LAUNCH_KEYS, lacking_for_launch, largest_block
 from cudabuild.gate import cures
 from cudabuild.gate.verdict import Finding, about, cannot_judge
-from cudabuild.measure.limit_table import LimitTable, Stated
-from cudabuild.measure.occupancy import LAUNCH_KEYS, lacking_for_launch, largest_block
 from cudabuild.model.report import Function, Kernel, Report
 from cudabuild.toolchain.archs import arch_order
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cudabuild._util.paths import some_of
-from cudabuild.gate.match import Account
-from cudabuild.gate.verdict import Finding, Severity, cannot_judge
-from cudabuild.measure.coverage import (
+from cudabuild.analysis.coverage import (
     GpuLimits,
     LoadedCode,
     ShippedKernel,
     ShippedLibrary,
     libraries_of,
 )
-from cudabuild.measure.occupancy import lacking_for_launch
+from cudabuild.analysis.occupancy import lacking_for_launch
+from cudabuild.gate.match import Account
+from cudabuild.gate.verdict import Finding, Severity, cannot_judge
 from cudabuild.model.operations import Selection
 from cudabuild.model.report import Report
 from cudabuild.settings.model import Settings

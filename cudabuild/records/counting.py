@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cudabuild.analysis.assemble import assemble
+from cudabuild.analysis.binaries.cubin import steady_name
 from cudabuild.compilers import prebuilt
-from cudabuild.measure.assemble import assemble
-from cudabuild.measure.binaries.cubin import steady_name
 from cudabuild.model.records import Block, Bundle, Figures, Record
 from cudabuild.model.report import PREBUILT, Gap
 from cudabuild.records.manifest import FinishedFile, Manifest

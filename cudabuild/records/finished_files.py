@@ -7,10 +7,10 @@ from pathlib import Path
 
 from cudabuild._util import archives, elf, files
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis import completion
+from cudabuild.analysis.binaries import containers, fatbin, reading
+from cudabuild.analysis.binaries.containers import Unit
 from cudabuild.compilers.prebuilt import fatbin_digest
-from cudabuild.measure import completion
-from cudabuild.measure.binaries import containers, fatbin, reading
-from cudabuild.measure.binaries.containers import Unit
 from cudabuild.model.records import Record
 from cudabuild.model.report import Gap
 from cudabuild.records.manifest import FinishedFile

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from cudabuild._util import files
-from cudabuild.measure.binaries.cubin import steady_name
+from cudabuild.analysis.binaries.cubin import steady_name
 from cudabuild.model.records import CODE_HASH, Block, Figures, Record
 from cudabuild.records.manifest import FinishedFile
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from cudabuild._util import git
 from cudabuild._util.context import Run
 from cudabuild._util.paths import some_of
+from cudabuild.analysis.assemble import assemble
 from cudabuild.freshness.project import ProjectTree, without_removed_inputs
 from cudabuild.freshness.scripts import hash_scripts, scripts_above
-from cudabuild.measure.assemble import assemble
 from cudabuild.model.report import Gap
 from cudabuild.records import build_trees, pruning
 from cudabuild.records.counting import count

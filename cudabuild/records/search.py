@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within
-from cudabuild.measure import jit_caches, names
+from cudabuild.analysis import jit_caches, names
 from cudabuild.records import build_trees, finished_files
 from cudabuild.records.manifest import Manifest, located
 from cudabuild.settings.config import Config

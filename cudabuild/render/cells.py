@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from cudabuild._util.paths import some_of
+from cudabuild.analysis.occupancy import DEFAULT_BLOCK_SIZE
 from cudabuild.gate.diff import Change
 from cudabuild.gate.verdict import ChangedKernel, Finding, Kind, Verdict
-from cudabuild.measure.occupancy import DEFAULT_BLOCK_SIZE
 from cudabuild.model.report import Callee, Function, PartSize, Report, Size
 from cudabuild.model.timing import Slow, Timed
 from cudabuild.render.labels import handle, labels

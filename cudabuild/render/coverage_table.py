@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from cudabuild.measure.coverage import BEST_FIRST, Family, Support
+from cudabuild.analysis.coverage import BEST_FIRST, Family, Support
 from cudabuild.render import cells
 
 _MOST_LINES = 12  # for each library

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cudabuild._util.files import digest
-from cudabuild.measure.names import without_parameters
+from cudabuild.analysis.names import without_parameters
 
 GAP = "…"
 

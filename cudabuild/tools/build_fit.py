@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudabuild._util.paths import some_of
-from cudabuild.measure.coverage import GpuLimits, ShippedKernel, ShippedLibrary
-from cudabuild.measure.logs import FOR_FIGURES, WHOLE_LOG
+from cudabuild.analysis.coverage import GpuLimits, ShippedKernel, ShippedLibrary
+from cudabuild.analysis.logs import FOR_FIGURES, WHOLE_LOG
 from cudabuild.model.report import ObjectInfo, Report
 from cudabuild.model.size import family_of
 from cudabuild.settings.model import Settings

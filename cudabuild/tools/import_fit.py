@@ -13,9 +13,9 @@ from typing import NamedTuple
 from cudabuild._util import elf
 from cudabuild._util.demangling import demangled
 from cudabuild._util.paths import some_of
+from cudabuild.analysis.coverage import ShippedLibrary
 from cudabuild.compilers.resolution import Resolution, preloaded_folders, resolve
 from cudabuild.diagnosis import loading, symbols
-from cudabuild.measure.coverage import ShippedLibrary
 from cudabuild.toolchain import loader
 from cudabuild.toolchain.loader import SharedObject
 from cudabuild.toolchain.torch import find_torch

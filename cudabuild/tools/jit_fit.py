@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cudabuild._util.paths import some_of
-from cudabuild.measure.occupancy import lacking_for_launch
+from cudabuild.analysis.occupancy import lacking_for_launch
 from cudabuild.model.report import Kernel, Report
 from cudabuild.toolchain.archs import arch_order
 from cudabuild.tools.doctor import Check

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from cudabuild._util import process
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import installed
-from cudabuild.measure import completion
-from cudabuild.measure.binaries import containers
-from cudabuild.measure.binaries.containers import Unit
-from cudabuild.measure.binaries.cubin import Cubin, Routine, steady_name
+from cudabuild.analysis import completion
+from cudabuild.analysis.binaries import containers
+from cudabuild.analysis.binaries.containers import Unit
+from cudabuild.analysis.binaries.cubin import Cubin, Routine, steady_name
 from cudabuild.model.report import Function
 
 _INSTRUCTION = re.compile(r"\s+/\*([0-9a-f]{4,})\*/\s+(.*)")

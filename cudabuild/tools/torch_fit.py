@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cudabuild.measure.binaries import containers
+from cudabuild.analysis.binaries import containers
 from cudabuild.model.report import Report
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.torch import find_torch

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cudabuild.measure import ptxas
-from cudabuild.measure.assemble import assemble
+from cudabuild.analysis import ptxas
+from cudabuild.analysis.assemble import assemble
 from cudabuild.model.records import Figures, Record
 from cudabuild.model.report import ObjectInfo
 from cudabuild.model.report_folder import ReportFolder

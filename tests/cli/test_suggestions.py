@@ -15,8 +15,8 @@ from packaging.requirements import Requirement
 from support import DATA, NVCC, REPOSITORY, kernel
 from support.binaries import said, wheel
 
+from cudabuild.analysis.occupancy import MULTIPROCESSORS
 from cudabuild.cli.main import COMMANDS, main
-from cudabuild.measure.occupancy import MULTIPROCESSORS
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain.compatibility import toolkit_for
 from cudabuild.toolchain.toolkit import identify

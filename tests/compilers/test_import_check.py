@@ -8,7 +8,7 @@ from support import engine
 from support.binaries import said, wheel
 
 from cudabuild._util.errors import CompileError
-from cudabuild.measure.binaries.containers import files_of
+from cudabuild.analysis.binaries.containers import files_of
 from cudabuild.tools.needed_libraries import library_checks
 
 INIT = 'extern "C" void* PyInit__core() { return 0; }\n'

@@ -6,9 +6,9 @@ import pytest
 from support import DATA
 from support.binaries import said
 
+from cudabuild.analysis.logs import read_log
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
-from cudabuild.measure.logs import read_log
 from cudabuild.tools import doctor
 
 UNKNOWN = "does not know the cause. The first error is: "

@@ -10,9 +10,9 @@ from support.failures import CASES, LOGS, output_of
 from support.pytorch import SITE, with_torch
 
 from cudabuild._util.errors import CompileError
+from cudabuild.analysis.logs import read_log
 from cudabuild.diagnosis import cccl, pytorch
 from cudabuild.diagnosis.table import SECTIONS, diagnose
-from cudabuild.measure.logs import read_log
 from cudabuild.toolchain.toolkit import identify
 
 

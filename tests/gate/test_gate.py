@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from support.rows import baseline_of, judge, kinds, report, row, tree
 
+from cudabuild.analysis.patterns import Patterns, matches
 from cudabuild.gate.baseline_file import encode_baseline
 from cudabuild.gate.diff import diff
 from cudabuild.gate.update import describe_changes, updated
-from cudabuild.measure.patterns import Patterns, matches
 from cudabuild.model.operations import Selection, merge
 from cudabuild.model.traits import Traits
 from cudabuild.settings.model import Settings

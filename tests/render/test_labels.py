@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import DATA
 from support.rows import judge, report, row
 
-from cudabuild.measure.logs import read_log
+from cudabuild.analysis.logs import read_log
 from cudabuild.render import ci, markdown, text
 from cudabuild.render.labels import handle, labels, stands_for
 from cudabuild.tools.explain.explanation import rows_named

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
+from cudabuild.analysis.occupancy import with_occupancy
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.options import Options
-from cudabuild.measure.occupancy import with_occupancy
 from cudabuild.model.report import Callee, Kernel, Report
 from cudabuild.model.traits import Traits
 from cudabuild.settings.loading import load_config

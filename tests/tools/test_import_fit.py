@@ -8,7 +8,7 @@ import pytest
 from support.binaries import said, wheel
 from support.pytorch import with_a_torch_of
 
-from cudabuild.measure.binaries.containers import files_of
+from cudabuild.analysis.binaries.containers import files_of
 from cudabuild.tools import doctor
 from cudabuild.tools.import_fit import import_checks
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis.limit_table import LimitTable
 from cudabuild.api.loading import importer, loaded, publishing
 from cudabuild.api.loading.builder import Built, Inline, built
 from cudabuild.api.loading.cached_load import CachedLoad
@@ -17,7 +18,6 @@ from cudabuild.api.loading.request import Request, request_from
 from cudabuild.api.result import inspection_of
 from cudabuild.engine.exposed import entry_of
 from cudabuild.gate import limits, slowdowns
-from cudabuild.measure.limit_table import LimitTable
 from cudabuild.model.report import Function
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import Override, load_config

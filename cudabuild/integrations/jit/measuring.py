@@ -13,12 +13,12 @@ from pathlib import Path
 from cudabuild._util import files, git, process
 from cudabuild._util.paths import is_within, some_of, split_installed, user_cache
 from cudabuild._util.user_cache import holding, holding_lock, note_growth
+from cudabuild.analysis.occupancy import MULTIPROCESSORS
 from cudabuild.console import messages
 from cudabuild.engine import capacity
 from cudabuild.engine.reporting import current_report
 from cudabuild.integrations.jit.hooks import replay
 from cudabuild.integrations.jit.recording import Spool, spooling
-from cudabuild.measure.occupancy import MULTIPROCESSORS
 from cudabuild.model.report import Gap
 from cudabuild.model.report_folder import ReportFolder
 from cudabuild.records import runtime, saved_kernels

@@ -16,8 +16,8 @@ from msgspec import Struct
 from cudabuild._util import files
 from cudabuild._util.paths import STARTUP_DIR
 from cudabuild._util.user_cache import holding_lock
+from cudabuild.analysis.jit_kernels import JitKernel, jit_records
 from cudabuild.integrations.jit.hooks.spool import INTACT, SETTINGS
-from cudabuild.measure.jit_kernels import JitKernel, jit_records
 from cudabuild.model.records import CODE_HASH, Specialization
 from cudabuild.model.report import Gap, Jit
 from cudabuild.model.report_folder import ReportFolder

@@ -5,9 +5,9 @@ from html import escape
 from typing import Any
 
 from cudabuild._util.files import digest
+from cudabuild.analysis.occupancy import next_level, registers_curve
 from cudabuild.gate import cures
 from cudabuild.gate.verdict import Finding, Verdict
-from cudabuild.measure.occupancy import next_level, registers_curve
 from cudabuild.model.operations import worst_first
 from cudabuild.model.report import Function, Kernel, Report
 from cudabuild.render import cells

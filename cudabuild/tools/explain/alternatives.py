@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from cudabuild.analysis import occupancy
 from cudabuild.flags.command import Command
 from cudabuild.flags.policy import register_caps
 from cudabuild.gate.likeness import template_of
-from cudabuild.measure import occupancy
 from cudabuild.model.report import Function, Kernel
 from cudabuild.toolchain.archs import arch_order
 

@@ -7,9 +7,9 @@ import re
 from msgspec import Struct
 
 from cudabuild._util.paths import is_within
-from cudabuild.measure import names
-from cudabuild.measure.binaries import access_widths, frames, instructions, opcodes, traits
-from cudabuild.measure.binaries.own_code import own_code
+from cudabuild.analysis import names
+from cudabuild.analysis.binaries import access_widths, frames, instructions, opcodes, traits
+from cudabuild.analysis.binaries.own_code import own_code
 from cudabuild.tools.machine_code import Located
 
 _LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')

@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import shown
+from cudabuild.analysis import patterns
+from cudabuild.analysis.binaries import frames
+from cudabuild.analysis.binaries.cubin import Cubin
+from cudabuild.analysis.occupancy import kernel_with_occupancy
 from cudabuild.engine import capacity
-from cudabuild.measure import patterns
-from cudabuild.measure.binaries import frames
-from cudabuild.measure.binaries.cubin import Cubin
-from cudabuild.measure.occupancy import kernel_with_occupancy
 from cudabuild.model.operations import worst_first
 from cudabuild.model.records import Record
 from cudabuild.model.report import Function, Kernel

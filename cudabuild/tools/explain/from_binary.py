@@ -1,7 +1,7 @@
 """What a compiled file says about a kernel, with no source to compile again."""
 
-from cudabuild.measure import occupancy
-from cudabuild.measure.binaries import blocks, cubin, frames
+from cudabuild.analysis import occupancy
+from cudabuild.analysis.binaries import blocks, cubin, frames
 from cudabuild.model.report import Function
 from cudabuild.tools import machine_code
 from cudabuild.tools.explain import disassembly

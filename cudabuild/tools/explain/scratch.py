@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from cudabuild._util import process
 from cudabuild._util.errors import CompileError, CudabuildError
+from cudabuild.analysis import completion, names, rows
+from cudabuild.analysis.attribution import one_run
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.engine.replay import Replayed
 from cudabuild.flags.command import parse_command
-from cudabuild.measure import completion, names, rows
-from cudabuild.measure.attribution import one_run
 from cudabuild.model.records import Record
 from cudabuild.model.report import Function, release_name
 from cudabuild.settings.config import Config, args_from

@@ -1,0 +1,112 @@
+"""The figures that ptxas and nvlink printed for an image, recovered from the image."""
+
+import math
+from collections.abc import Iterator
+
+from cudabuild.analysis import trait_fields
+from cudabuild.analysis.binaries import cubin, frames, instructions, traits
+from cudabuild.analysis.binaries.cubin import Cubin, Routine
+from cudabuild.flags import policy
+from cudabuild.model.records import (
+    CODE_BYTES,
+    CODE_HASH,
+    SHARED_SPILL,
+    UNKNOWN_STACK,
+    Block,
+    Figures,
+)
+from cudabuild.toolchain.trace import words_of
+
+_UNBOUNDED = 0xFFFFFFFF
+_FIRST_RESERVING, _RESERVED_SHARED = 90, 1024
+_HELPER = "__cuda_"  # ptxas's own, which it lists only where they spill
+_PLACEHOLDER = "__$dummy_kernel"  # stands in the tile part of a source that has no tile kernels
+
+
+def figures_of(code: Cubin, arch: str) -> Figures:
+    found, reader = Figures(arch=arch), traits.Reader(code)
+    # With separate functions in it, a kernel's stack is the device link's total.
+    is_linked = not code.is_relocatable and not all(r.is_kernel for r in code.routines)
+    for routine in (r for r in code.routines if r.symbol.name != _PLACEHOLDER):
+        own, *inner = _blocks(code, routine, reader)
+        own.fields |= unprinted(code, routine, reader)
+        own.callees = [block for block in inner if not block.mangled.startswith(_HELPER)]
+        listed = [b for b in inner if b.mangled.startswith(_HELPER) and _spills(b)]
+        if routine.is_kernel:
+            own.fields |= _kernel_fields(code, routine, is_linked)
+            found.kernels.append(own)
+        elif _spills(own) or not own.mangled.startswith(_HELPER):
+            listed.append(own)
+        found.functions.extend(listed)
+    return found
+
+
+def unprinted(code: Cubin, routine: Routine, reader: traits.Reader) -> dict[str, int]:
+    """What the compiler's own lines leave out."""
+    fields = {CODE_BYTES: routine.text.size, CODE_HASH: code.code_hash(routine)}
+    fields |= trait_fields.as_fields(reader.traits(routine))
+    if routine.is_kernel:
+        fields[SHARED_SPILL] = (*routine.attributes.get(cubin.SHARED_SCRATCH, ()), 0, 0)[1]
+        if routine.first(cubin.CALL_STACK) == _UNBOUNDED:
+            fields[UNKNOWN_STACK] = 1
+    return fields
+
+
+def launch_bounds(routine: Routine) -> int:
+    """Threads, or 0."""
+    given = routine.attributes
+    return math.prod(given.get(cubin.MAX_THREADS) or given.get(cubin.REQUIRED_THREADS) or [0])
+
+
+def toolkit_of(code: Cubin) -> str | None:
+    if code.ptxas_runs:
+        return code.ptxas_runs[0][0]
+    number = max((frames.release_of(code, routine) for routine in code.routines), default=0)
+    return "{}.{}".format(*divmod(number, 10)) if number else None
+
+
+def unoptimized_by(code: Cubin, options_of_its_ptx: str) -> str | None:
+    every = [flags for _, flags in code.ptxas_runs] or [options_of_its_ptx]
+    commands = (policy.as_ptxas_command(words_of(flags), "the binary") for flags in every)
+    is_debug = not code.ptxas_runs and ".debug_info" in code.elf.named
+    return "-G" if is_debug else next(filter(None, map(policy.unoptimized_by, commands)), None)
+
+
+def _blocks(code: Cubin, routine: Routine, reader: traits.Reader) -> Iterator[Block]:
+    """The routine's own, then one for each function inside its section."""
+    text, is_marked = code.elf.content(routine.text), frames.marks_spills(code, routine)
+    is_wide = code.arch >= instructions.FIRST_WIDE_ARCH
+    for frame in reader.frames_of(routine):
+        spills = instructions.marked_spills(text, frame.spills, code.arch)
+        may_save = frame.size and (frame.start or not routine.is_kernel)
+        if (not is_marked and (frame.size or routine.first(cubin.FRAME))) or (
+            may_save and not is_wide
+        ):
+            spills = None
+        known = dict(zip(("spill stores", "spill loads"), spills or (), strict=False))
+        yield Block(frame.name, fields={"stack frame": frame.size, **known})
+
+
+def _kernel_fields(code: Cubin, routine: Routine, is_linked: bool) -> dict[str, int]:
+    name, stack = routine.symbol.name, routine.first(cubin.WHOLE_STACK)
+    shared = code.size_of(f".nv.shared.{name}") or 0
+    if code.arch >= _FIRST_RESERVING and not code.is_relocatable:
+        shared = max(shared - _RESERVED_SHARED, 0)
+    fields = {
+        "register": routine.first(cubin.REGISTERS),
+        "barrier": routine.first(cubin.BARRIERS) or routine.text.flags >> 20 & 0x7F,
+        "smem": shared,
+    }
+    if stack == _UNBOUNDED:
+        fields[UNKNOWN_STACK] = 1
+    elif stack:
+        fields["cumulative stack size"] = stack
+        fields |= {"stack frame": stack} if is_linked else {}
+    for bank in (0, 2) if code.arch < _FIRST_RESERVING else ():
+        if size := code.size_of(f".nv.constant{bank}.{name}"):
+            fields[f"cmem[{bank}]"] = size
+    return fields
+
+
+def _spills(block: Block) -> bool:
+    return bool(block.fields.get("spill stores") or block.fields.get("spill loads"))

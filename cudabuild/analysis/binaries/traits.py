@@ -1,0 +1,127 @@
+"""The traits of an image's routines, read from their instructions."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from cudabuild.analysis.binaries import access_widths, frames, instructions, opcodes
+from cudabuild.analysis.binaries.cubin import Cubin, Routine
+from cudabuild.analysis.binaries.frames import Frame
+from cudabuild.analysis.binaries.opcodes import Code
+from cudabuild.analysis.binaries.own_code import own_code
+from cudabuild.model.traits import DeviceCall, Traits
+
+DEVICE_CALLS: dict[str, DeviceCall] = {
+    "vprintf": "printf",
+    "__assertfail": "assert",
+    "malloc": "malloc",
+    "__cuda_syscall_aligned_malloc": "malloc",
+}
+DOUBLES = opcodes.DOUBLE + opcodes.DOUBLE_PRODUCT + opcodes.DOUBLE_COMPARISON + opcodes.DOUBLE_MMA
+MMAS = opcodes.MMA + opcodes.WGMMA + opcodes.DOUBLE_MMA
+
+_OF_THE_DRIVER = ("__cuda_", "free", *DEVICE_CALLS)
+_IN_A_STUB = opcodes.INERT + opcodes.BRANCH + opcodes.LOCAL_STORE + opcodes.CALLS
+_NEVER = 0xF  # the predicate @!PT
+_WAITS, _GROUPS_LEFT = 1 << 47, 0x3F << 72  # in a WARPGROUP instruction
+
+
+class Reader:
+    def __init__(self, image: Cubin, free_of_spills: Collection[str] = ()) -> None:
+        """Before CUDA 12.8, only ptxas's output says which routines are `free_of_spills`."""
+        self._image, self._free_of_spills = image, free_of_spills
+        self._alone: dict[int, Traits] = {}
+        self._frames: dict[int, list[Frame]] = {}
+
+    def frames_of(self, routine: Routine) -> list[Frame]:
+        """The spill figures need them too, and they are slow to find."""
+        if routine.number not in self._frames:
+            self._frames[routine.number] = frames.frames_of(self._image, routine)
+        return self._frames[routine.number]
+
+    def traits(self, routine: Routine) -> Traits | None:
+        """None where some of the code that it runs cannot be read."""
+        image = self._image
+        if image.arch < instructions.FIRST_WIDE_ARCH:
+            return None
+        reached = image.reached_from(routine)
+        outside = (name for each in reached for name in image.outside_callees(each))
+        if image.is_relocatable and not all(name.startswith(_OF_THE_DRIVER) for name in outside):
+            return None
+        for each in reached:
+            if each.number not in self._alone:
+                self._alone[each.number] = self._of_section(each)
+        parts = [self._alone[each.number] for each in reached]
+        whole = _together(parts) if len(parts) > 1 else parts[0]
+        return whole if routine.is_kernel else replace(whole, stub=False)
+
+    def _of_section(self, routine: Routine) -> Traits:
+        image = self._image
+        own = own_code(image, routine, self.frames_of(routine))
+        is_exact = (
+            frames.marks_spills(image, routine) or routine.symbol.name in self._free_of_spills
+        )
+        outside = image.outside_callees(routine)
+        calls = sorted({DEVICE_CALLS[name] for name in outside if name in DEVICE_CALLS})
+        widths = Counter(access_widths.of_each(own).translate(None, b"\0"))
+        return Traits(
+            fp64_instructions=sum(map(own.kinds.count, DOUBLES)),
+            local_bytes=own.local_bytes if is_exact or not own.local_bytes else None,
+            mma_instructions=sum(map(own.kinds.count, MMAS)),
+            serialized_mma=_is_serialized(own.code),
+            global_loads={b: widths[k] for k, b in access_widths.LOADS.items() if k in widths},
+            global_stores={b: widths[k] for k, b in access_widths.STORES.items() if k in widths},
+            device_calls=calls,
+            stub=_does_nothing(own.code) and not self._calls_for_an_effect(routine, own.code),
+        )
+
+    def _calls_for_an_effect(self, routine: Routine, code: Code) -> bool:
+        """Other than a message, or a routine whose instructions count anyway."""
+        outside = {DEVICE_CALLS.get(name) for name in self._image.outside_callees(routine)}
+        is_named = outside or len(self._image.reached_from(routine)) > 1
+        by_pointer = opcodes.ABSOLUTE_CALL in code.kinds and not is_named
+        return by_pointer or not outside <= {"printf", "assert"}
+
+
+def _does_nothing(code: Code) -> bool:
+    """A loop is a body, as in a wait on the clock. sm_70 starts with a shuffle that never runs."""
+    others = (index for index, kind in enumerate(code.kinds) if kind not in _IN_A_STUB)
+    if any(code.word(index) >> 12 & 0xF != _NEVER for index in others):
+        return False
+    return all(code.target(branch) >= branch for branch in code.find(opcodes.BRANCH))
+
+
+def _is_serialized(code: Code) -> bool:
+    """When ptxas reports that it serialised wgmma, it has put a wait for everything after each.
+
+    A lone wgmma looks the same when its author waits for it.
+    """
+    if code.kinds.count(opcodes.WGMMA) < 2:
+        return False
+    for wgmma in code.find(opcodes.WGMMA):
+        after = next(
+            code.find(opcodes.WGMMA + opcodes.WARPGROUP + opcodes.BRANCH, wgmma + 1), wgmma
+        )
+        is_warpgroup = code.kinds[after] == opcodes.WARPGROUP[0]
+        if not is_warpgroup or code.word(after) & (_WAITS | _GROUPS_LEFT) != _WAITS:
+            return False
+    return True
+
+
+def _together(parts: list[Traits]) -> Traits:
+    sizes = [part.local_bytes for part in parts]
+    return Traits(
+        fp64_instructions=sum(part.fp64_instructions for part in parts),
+        local_bytes=None if None in sizes else sum(filter(None, sizes)),
+        mma_instructions=sum(part.mma_instructions for part in parts),
+        serialized_mma=any(part.serialized_mma for part in parts),
+        global_loads=_summed(part.global_loads for part in parts),
+        global_stores=_summed(part.global_stores for part in parts),
+        device_calls=sorted({call for part in parts for call in part.device_calls}),
+        stub=all(part.stub for part in parts),
+    )
+
+
+def _summed(counts: Iterable[dict[int, int]]) -> dict[int, int]:
+    return dict(sorted(sum(map(Counter, counts), Counter[int]()).items()))

@@ -1,0 +1,149 @@
+"""Turn the compiler's blocks into report rows."""
+
+from typing import TypedDict, TypeVar
+
+from msgspec.structs import replace
+
+from cudabuild.analysis import names, trait_fields
+from cudabuild.model.records import (
+    CODE_BYTES,
+    CODE_HASH,
+    SHARED_SPILL,
+    UNKNOWN_STACK,
+    Block,
+    Specialization,
+)
+from cudabuild.model.report import Callee, Function, Kernel, release_name
+from cudabuild.model.traits import Traits
+from cudabuild.toolchain.archs import arch_order
+
+Row = TypeVar("Row", bound=Function)
+
+# For sm_90 alone, nvlink counts the shared memory that the driver reserves in each block.
+_RESERVED_SHARED = 1024
+
+
+class Origin(TypedDict):
+    source: str | None
+    target: str | None
+    arch: str | None
+    virtual_arch: str | None
+    toolkit: str | None
+    variant: str | None
+    optimized: bool
+
+
+class _Code(TypedDict):
+    code_bytes: int | None
+    code_hash: str | None
+    traits: Traits | None
+
+
+class _Frame(TypedDict):
+    name: str
+    mangled: str
+    stack_bytes: int | None
+    spill_store_bytes: int | None
+    spill_load_bytes: int | None
+
+
+def kernel_row(
+    block: Block, place: Origin, *, provisional: bool = False, launch_bounds: int | None = None
+) -> Kernel:
+    fields, banks = block.fields, constant_banks(block.fields)
+    return Kernel(
+        **_frame(block, is_kernel=True),
+        **place,
+        **code_of(block),
+        callees=_callees(block) if block.callees else [],
+        registers=fields.get("register"),
+        cumulative_stack_bytes=fields.get("cumulative stack size"),
+        unknown_stack=UNKNOWN_STACK in fields or bool(block.callees and _lacks_a_total(block)),
+        shared_bytes=fields.get("smem", 0),
+        shared_spill_bytes=fields.get(SHARED_SPILL),
+        constant_bytes=sum(banks.values()) if banks else None,
+        constant_banks=banks,
+        barriers=fields.get("barrier"),
+        provisional=provisional,
+        launch_bounds=launch_bounds,
+    )
+
+
+def function_row(block: Block, place: Origin) -> Function:
+    frame = _frame(block, is_kernel=False)
+    return Function(**frame, **place, **code_of(block), callees=_callees(block))
+
+
+def specialized(row: Row, how: Specialization | None) -> Row:
+    if not how:
+        return row
+    row = replace(row, jit=how.jit, variant=how.variant or None, toolkit=release_name(how.toolkit))
+    if not isinstance(row, Kernel):
+        return row
+    return replace(
+        row,
+        name=how.name or row.name,
+        launch_bounds=how.threads or how.launch_bounds.get(row.mangled),
+        dynamic_shared_bytes=how.dynamic_shared_bytes,
+    )
+
+
+def code_of(block: Block) -> _Code:
+    hashed = block.fields.get(CODE_HASH)
+    return _Code(
+        code_bytes=block.fields.get(CODE_BYTES),
+        code_hash=None if hashed is None else f"{hashed:012x}",
+        traits=trait_fields.from_fields(block.fields),
+    )
+
+
+def with_linked_figures(kernel: Kernel, linked: Block) -> Kernel:
+    """Only the device link knows what a kernel needs together with its callees."""
+    fields = linked.fields
+    shared = fields.get("smem", 0)
+    if arch_order(kernel.arch)[0] == 90 and shared - _RESERVED_SHARED >= (kernel.shared_bytes or 0):
+        shared -= _RESERVED_SHARED
+    banks = constant_banks(fields) or kernel.constant_banks
+    return replace(
+        kernel,
+        **code_of(linked),
+        registers=fields.get("register"),
+        stack_bytes=fields.get("stack"),
+        cumulative_stack_bytes=fields.get("stack"),
+        unknown_stack=UNKNOWN_STACK in fields,
+        shared_bytes=shared,
+        shared_spill_bytes=fields.get(SHARED_SPILL, kernel.shared_spill_bytes),
+        constant_bytes=sum(banks.values()) if banks else None,
+        constant_banks=banks,
+        barriers=fields.get("barrier", kernel.barriers),
+        provisional=False,
+    )
+
+
+def constant_banks(fields: dict[str, int]) -> dict[str, int]:
+    return {name[5:-1]: size for name, size in fields.items() if name.startswith("cmem[")}
+
+
+def _callees(block: Block) -> list[Callee]:
+    callees = (Callee(**_frame(callee, is_kernel=False)) for callee in block.callees)
+    return sorted(callees, key=lambda callee: (callee.name, callee.mangled, callee.spills))
+
+
+def _lacks_a_total(kernel: Block) -> bool:
+    """A ptxas that prints barriers also prints the whole stack, but skips a recursive callee."""
+    deepest = max((callee.fields.get("stack frame", 0) for callee in kernel.callees), default=0)
+    least = kernel.fields.get("stack frame", 0) + deepest
+    prints_totals = "barrier" in kernel.fields
+    return bool(deepest) and prints_totals and kernel.fields.get("cumulative stack size", 0) < least
+
+
+def _frame(block: Block, *, is_kernel: bool) -> _Frame:
+    mangled = names.stable_mangled(block.mangled)
+    name = names.readable(mangled)
+    return _Frame(
+        name=name if is_kernel else names.without_return_type(name),
+        mangled=mangled,
+        stack_bytes=block.fields.get("stack frame"),
+        spill_store_bytes=block.fields.get("spill stores"),
+        spill_load_bytes=block.fields.get("spill loads"),
+    )
