@@ -3,7 +3,7 @@
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.console import gating
-from cudabuild.console.inputs import read_inputs
+from cudabuild.inputs import read_inputs
 from cudabuild.model.operations import select
 
 

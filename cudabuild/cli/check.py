@@ -5,8 +5,8 @@ import contextlib
 from cudabuild._util.errors import CudabuildError, as_expected
 from cudabuild.cli import arguments
 from cudabuild.console import gating, verdict_page
-from cudabuild.console.inputs import read_inputs
 from cudabuild.gate.options import Options
+from cudabuild.inputs import read_inputs
 
 
 def main(argv: list[str]) -> int:
@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
             strict=args.strict,
         )
         if args.against is not None:
-            from cudabuild.console.against import judge
+            from cudabuild.compare.against import judge
 
             verdict = judge(args.inputs, args.against, config, options)
         else:

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.console import after_build, gating, messages, refs
-from cudabuild.console.inputs import Inputs
+from cudabuild.compare import refs
+from cudabuild.console import after_build, gating, messages
 from cudabuild.gate.diff import Change, Diff, change_of, diff, paired
+from cudabuild.inputs import Inputs
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Function, Report
 from cudabuild.render import ci, diff_text, markdown

@@ -10,8 +10,8 @@ from cudabuild.analysis import coverage
 from cudabuild.analysis.binaries import containers
 from cudabuild.cli import arguments
 from cudabuild.console import messages
-from cudabuild.console.inputs import read_inputs
 from cudabuild.flags.command import parse_command
+from cudabuild.inputs import read_inputs
 from cudabuild.model.report import Report
 from cudabuild.render import cells, coverage_table
 from cudabuild.settings.config import Config

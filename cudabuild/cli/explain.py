@@ -5,8 +5,8 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.analysis.variants import variant_names
 from cudabuild.cli import arguments
 from cudabuild.console import messages
-from cudabuild.console.inputs import Inputs
 from cudabuild.engine.reporting import NOTHING_BUILT
+from cudabuild.inputs import Inputs
 from cudabuild.model.operations import select
 from cudabuild.model.report import Function
 from cudabuild.settings.config import Config

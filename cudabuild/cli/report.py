@@ -7,7 +7,7 @@ from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.console import after_build, messages, verdict_page
-from cudabuild.console.inputs import read_inputs
+from cudabuild.inputs import read_inputs
 from cudabuild.model.operations import files_selected, select
 from cudabuild.model.timing import slowest_in
 from cudabuild.render import cells, markdown, spreadsheet, text

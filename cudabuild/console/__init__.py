@@ -1,1 +1,1 @@
-"""What every front end prints, and how it exits."""
+"""What a command or a build prints: messages, the report and the verdict."""

@@ -16,8 +16,9 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import PACKAGE, is_within, user_cache
 from cudabuild._util.user_cache import holding, note_growth
 from cudabuild.analysis.assemble import with_derived
-from cudabuild.console import checkout_leaks, messages, pinned_nvcc, ref_history
-from cudabuild.console.quiet_build import QuietBuild
+from cudabuild.compare import checkout_leaks, pinned_nvcc, ref_history
+from cudabuild.compare.quiet_build import QuietBuild
+from cudabuild.console import messages
 from cudabuild.engine.project_measure import OWN_TREE, WITHOUT_CONCLUSION, measure_project
 from cudabuild.engine.reporting import read_folder
 from cudabuild.freshness.store import REVISION

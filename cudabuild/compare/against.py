@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.console import refs
-from cudabuild.console.inputs import Inputs
+from cudabuild.compare import refs
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict
+from cudabuild.inputs import Inputs
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Function, Gap, Report
 from cudabuild.records import saved_kernels
