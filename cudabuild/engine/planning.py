@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from cudabuild._util import context, files
 from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
+from cudabuild.bindings.functions import with_bindings
 from cudabuild.compilers import caches
 from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.engine import host_flags
 from cudabuild.engine.build_header import write_build_header
 from cudabuild.engine.cuda_flags import CudaPlan, plan_cuda
-from cudabuild.engine.functions import with_bindings
 from cudabuild.engine.needs import Needs, needs_of
 from cudabuild.engine.target import C_SUFFIXES, HEADER_SUFFIXES, KNOWN_SUFFIXES, HostTools, Target
 from cudabuild.flags.additions import is_relocatable

@@ -3,7 +3,7 @@
 import pytest
 
 from cudabuild import CudabuildError
-from cudabuild.engine.exposed import Sources
+from cudabuild.bindings.exposed import Sources
 
 OTHER = "int sub(int x, int y) { return x - y; }"
 WANTED = "int sub(int y, int x) { return x - y; }"

@@ -20,8 +20,8 @@ from cudabuild.api.loading.listener import LoadListener
 from cudabuild.api.loading.loadable_copy import finish
 from cudabuild.api.loading.loaded import LoadableModule
 from cudabuild.api.loading.request import Request
+from cudabuild.bindings.functions import stand_in_for
 from cudabuild.engine.build import Build
-from cudabuild.engine.functions import stand_in_for
 from cudabuild.engine.target import HostTools, Target
 from cudabuild.engine.torch_drop_in import as_torch_builds
 from cudabuild.freshness.store import load_history

@@ -16,7 +16,7 @@ from cudabuild.api.loading.builder import Built, Inline, built
 from cudabuild.api.loading.cached_load import CachedLoad
 from cudabuild.api.loading.request import Request, request_from
 from cudabuild.api.result import inspection_of
-from cudabuild.engine.exposed import entry_of
+from cudabuild.bindings.exposed import entry_of
 from cudabuild.gate import limits, slowdowns
 from cudabuild.model.report import Function
 from cudabuild.settings.config import Config

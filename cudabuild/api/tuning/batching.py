@@ -7,7 +7,7 @@ A source is batched only where that cannot change its meaning.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from cudabuild.engine.declarations import read_declarations
+from cudabuild.bindings.declarations import read_declarations
 
 _NAMESPACE = "cudabuild_variant_"
 _MARK = re.compile(rf"{_NAMESPACE}(\d+)_")

@@ -18,8 +18,8 @@ from cudabuild.api.loading.builder import Built, Inline, built
 from cudabuild.api.loading.request import Request, request_from
 from cudabuild.api.tuning import batching
 from cudabuild.api.tuning.results import Value, Variant
+from cudabuild.bindings.exposed import entry_of
 from cudabuild.engine import capacity
-from cudabuild.engine.exposed import entry_of
 from cudabuild.flags.options import NVCC
 from cudabuild.settings.config import Config
 

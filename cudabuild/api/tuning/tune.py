@@ -12,7 +12,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.api.tuning.compiling import VariantBuilder
 from cudabuild.api.tuning.results import Tuning, Value, Variant
 from cudabuild.api.tuning.timing import Footprint, time_variants
-from cudabuild.engine.exposed import entry_of
+from cudabuild.bindings.exposed import entry_of
 from cudabuild.settings.loading import load_config
 
 _NAME = re.compile(r"[A-Za-z_]\w*|--?[a-z][\w-]*", re.ASCII)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cudabuild._util import files
 from cudabuild._util.paths import project_root
-from cudabuild.engine.functions import is_our_stub, stub_for, with_bindings
+from cudabuild.bindings.functions import is_our_stub, stub_for, with_bindings
 from cudabuild.integrations.cmake.project import Workspace
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from cudabuild._util import files
-from cudabuild.engine.functions import is_our_stub, stub_for
+from cudabuild.bindings.functions import is_our_stub, stub_for
 from cudabuild.settings.config import expand_sources
 from cudabuild.settings.model import Extension
 

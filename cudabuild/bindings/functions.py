@@ -9,9 +9,9 @@ from pathlib import Path
 
 from cudabuild._util import files
 from cudabuild._util.paths import absolute
-from cudabuild.engine import signatures
-from cudabuild.engine.declarations import as_code
-from cudabuild.engine.exposed import Exposed, Sources
+from cudabuild.bindings import signatures
+from cudabuild.bindings.declarations import as_code
+from cudabuild.bindings.exposed import Exposed, Sources
 from cudabuild.flags.quoting import require_plain_paths
 from cudabuild.model.naming import STANDS_IN, real_source
 

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudabuild.engine.declarations import as_code, split_at_commas
-from cudabuild.engine.exposed import Exposed
+from cudabuild.bindings.declarations import as_code, split_at_commas
+from cudabuild.bindings.exposed import Exposed
 
 STUB_MARK = "# Written by cudabuild from the C++ declarations.\n"
 _STUB_HEAD = f"""{STUB_MARK}from collections.abc import Callable, Sequence

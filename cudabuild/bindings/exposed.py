@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.engine.declarations import (
+from cudabuild.bindings.declarations import (
     Declaration,
     FileDeclarations,
     Parameter,

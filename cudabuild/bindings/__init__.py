@@ -1,0 +1,1 @@
+"""Generate Python bindings and type stubs for plain C++ functions."""
