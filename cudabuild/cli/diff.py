@@ -10,13 +10,13 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
 from cudabuild.compare import refs
 from cudabuild.console import after_build, gating, messages
+from cudabuild.explain import machine_code
+from cudabuild.explain.explanation import rows_named
 from cudabuild.gate.diff import Change, Diff, change_of, diff, paired
 from cudabuild.inputs import Inputs
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Function, Report
 from cudabuild.render import ci, diff_text, markdown
-from cudabuild.tools import machine_code
-from cudabuild.tools.explain.explanation import rows_named
 
 
 def main(argv: list[str]) -> int:

@@ -10,6 +10,8 @@ from cudabuild.analysis import coverage
 from cudabuild.analysis.binaries import containers
 from cudabuild.cli import arguments
 from cudabuild.console import messages
+from cudabuild.doctor import build_fit, import_fit, needed_libraries, torch_fit
+from cudabuild.doctor import checks as doctor
 from cudabuild.flags.command import parse_command
 from cudabuild.inputs import read_inputs
 from cudabuild.model.report import Report
@@ -18,7 +20,6 @@ from cudabuild.settings.config import Config
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import gpu_numbers
 from cudabuild.toolchain.torch import find_torch
-from cudabuild.tools import build_fit, doctor, import_fit, needed_libraries, torch_fit
 
 _LONGEST_TIMEOUT = 86_400
 

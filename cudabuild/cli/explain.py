@@ -6,14 +6,14 @@ from cudabuild.analysis.variants import variant_names
 from cudabuild.cli import arguments
 from cudabuild.console import messages
 from cudabuild.engine.reporting import NOTHING_BUILT
+from cudabuild.explain import answer
+from cudabuild.explain.explanation import Explanation, choose_row, explain
+from cudabuild.explain.from_binary import explain_binary
+from cudabuild.explain.machine_code import locate
 from cudabuild.inputs import Inputs
 from cudabuild.model.operations import select
 from cudabuild.model.report import Function
 from cudabuild.settings.config import Config
-from cudabuild.tools.explain import answer
-from cudabuild.tools.explain.explanation import Explanation, choose_row, explain
-from cudabuild.tools.explain.from_binary import explain_binary
-from cudabuild.tools.machine_code import locate
 
 
 def main(argv: list[str]) -> int:

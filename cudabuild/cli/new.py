@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cudabuild.cli import arguments
-from cudabuild.tools.new.project import package_name, project_files, write_project
+from cudabuild.new.project import package_name, project_files, write_project
 
 
 def main(argv: list[str]) -> int:

@@ -17,10 +17,10 @@ from support.binaries import said, wheel
 
 from cudabuild.analysis.occupancy import MULTIPROCESSORS
 from cudabuild.cli.main import COMMANDS, main
+from cudabuild.explain import alternatives
 from cudabuild.settings.loading import load_config
 from cudabuild.toolchain.compatibility import toolkit_for
 from cudabuild.toolchain.toolkit import identify
-from cudabuild.tools.explain import alternatives
 
 HOLE = "\N{BULLET}"  # what an f-string fills in
 OPTION = r"(?<![\w-])--[a-z][a-z-]*[a-z]"
@@ -51,7 +51,7 @@ def messages():
             found += [
                 (path, text) for text in re.findall(r'"((?:[^"\\\n]|\\.)*)"', path.read_text())
             ]
-    for path in REPOSITORY.glob("cudabuild/tools/new/templates/*"):
+    for path in REPOSITORY.glob("cudabuild/new/templates/*"):
         lines = (line.partition(" #")[0].strip() for line in path.read_text().splitlines())
         found += [(path, re.sub(r"^(?:- run: )?(cudabuild .*)", r"`\1`", x)) for x in lines]
     # Neither a lone word nor a shell script is a message.

@@ -9,7 +9,7 @@ from support.binaries import said
 from cudabuild.analysis.logs import read_log
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
-from cudabuild.tools import doctor
+from cudabuild.doctor import checks as doctor
 
 UNKNOWN = "does not know the cause. The first error is: "
 SEGFAULT = "Segmentation fault (core dumped)"

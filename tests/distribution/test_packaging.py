@@ -10,7 +10,7 @@ import yaml
 from support import REPOSITORY, kernel, tool
 
 import cudabuild
-from cudabuild.tools.new.project import project_files
+from cudabuild.new.project import project_files
 
 RECIPES = REPOSITORY / "docs/ci"
 

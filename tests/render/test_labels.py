@@ -8,9 +8,9 @@ from support import DATA
 from support.rows import judge, report, row
 
 from cudabuild.analysis.logs import read_log
+from cudabuild.explain.explanation import rows_named
 from cudabuild.render import ci, markdown, text
 from cudabuild.render.labels import handle, labels, stands_for
-from cudabuild.tools.explain.explanation import rows_named
 
 WORDS = ["1", "16", "128", "true", "a::T", "b::T", "(ns::Major)0", "unsigned int", "float const*"]
 TEMPLATES = ["cute::C", "cute::tuple", "(anonymous namespace)::Policy", "b::Policy"]

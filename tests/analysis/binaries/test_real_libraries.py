@@ -11,7 +11,7 @@ from support.pytorch import SITE, with_torch
 
 from cudabuild.analysis import completion
 from cudabuild.analysis.binaries import containers, frames, traits
-from cudabuild.tools.machine_code import find_nvdisasm
+from cudabuild.explain.machine_code import find_nvdisasm
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ from support import CUDA12_BIN, DATA, NEWEST_BIN, NVCC, figures_in_log, tool
 from support.binaries import answer
 from support.listings import counted, counts_in, sections
 
-from cudabuild.tools.machine_code import find_nvdisasm
+from cudabuild.explain.machine_code import find_nvdisasm
 
 
 def nvcc_of(toolkit):

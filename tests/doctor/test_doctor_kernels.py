@@ -6,7 +6,7 @@ import pytest
 from support import NVCC
 from support.binaries import answer, said, wheel
 
-from cudabuild.tools import doctor
+from cudabuild.doctor import checks as doctor
 
 SOURCES = {
     "both": """

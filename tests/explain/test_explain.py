@@ -5,7 +5,7 @@ from support import CUDA12_BIN, FIGURES, NVCC, kernel, tool
 from support.binaries import answer as answer_of
 from support.binaries import said as said_by
 
-from cudabuild.tools import machine_code
+from cudabuild.explain import machine_code
 
 
 def files_of(project):

@@ -16,6 +16,10 @@ from cudabuild.analysis.binaries import frames
 from cudabuild.analysis.binaries.cubin import Cubin
 from cudabuild.analysis.occupancy import kernel_with_occupancy
 from cudabuild.engine import capacity
+from cudabuild.explain import alternatives, disassembly, machine_code
+from cudabuild.explain.alternatives import Candidate, Cap, Sweep
+from cudabuild.explain.disassembly import Line
+from cudabuild.explain.scratch import Recompiled, Scratch
 from cudabuild.model.operations import worst_first
 from cudabuild.model.records import Record
 from cudabuild.model.report import Function, Kernel
@@ -24,11 +28,6 @@ from cudabuild.render import labels
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import suggest
 from cudabuild.toolchain.archs import arch_order
-from cudabuild.tools import machine_code
-from cudabuild.tools.explain import alternatives, disassembly
-from cudabuild.tools.explain.alternatives import Candidate, Cap, Sweep
-from cudabuild.tools.explain.disassembly import Line
-from cudabuild.tools.explain.scratch import Recompiled, Scratch
 
 _MOST_CANDIDATES_SHOWN = 20
 _FIRST_WITH_SMEM_SPILLING = (13, 0)

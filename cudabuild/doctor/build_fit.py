@@ -7,14 +7,14 @@ from typing import NamedTuple
 from cudabuild._util.paths import some_of
 from cudabuild.analysis.coverage import GpuLimits, ShippedKernel, ShippedLibrary
 from cudabuild.analysis.logs import FOR_FIGURES, WHOLE_LOG
+from cudabuild.doctor.checks import Check, Status, driver_of
+from cudabuild.doctor.jit_fit import jit_checks
 from cudabuild.model.report import ObjectInfo, Report
 from cudabuild.model.size import family_of
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain import gpus
 from cudabuild.toolchain.archs import gpu_numbers
 from cudabuild.toolchain.compatibility import Compatibility, Driver, will_run
-from cudabuild.tools.doctor import Check, Status, driver_of
-from cudabuild.tools.jit_fit import jit_checks
 
 _TOPIC = "build"
 _WORST_FIRST = ("no", "unknown", "PTX", "machine code")

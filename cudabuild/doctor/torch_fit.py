@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cudabuild.analysis.binaries import containers
+from cudabuild.doctor.checks import Check
 from cudabuild.model.report import Report
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.torch import find_torch
-from cudabuild.tools.doctor import Check
 
 _MARK = re.compile(rb"cudabuild: torch ([ -~]{1,80})\0")
 _STABLE = "stable "

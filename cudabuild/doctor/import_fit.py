@@ -16,10 +16,10 @@ from cudabuild._util.paths import some_of
 from cudabuild.analysis.coverage import ShippedLibrary
 from cudabuild.compilers.resolution import Resolution, preloaded_folders, resolve
 from cudabuild.diagnosis import loading, symbols
+from cudabuild.doctor.checks import Check, Status
 from cudabuild.toolchain import loader
 from cudabuild.toolchain.loader import SharedObject
 from cudabuild.toolchain.torch import find_torch
-from cudabuild.tools.doctor import Check, Status
 
 _TOPIC = "import"
 _ITS_PYTHON = "run this with the Python that imports it"

@@ -10,7 +10,7 @@ from cudabuild._util.paths import is_within
 from cudabuild.analysis import names
 from cudabuild.analysis.binaries import access_widths, frames, instructions, opcodes, traits
 from cudabuild.analysis.binaries.own_code import own_code
-from cudabuild.tools.machine_code import Located
+from cudabuild.explain.machine_code import Located
 
 _LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')
 _ACCESS = re.compile(r"\*/[\s{]+(?:@!?U?P\w+ )?(ST|LD)([LS])((?:\.\w+)*)\s")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cudabuild._util.elf import Damaged
 from cudabuild.diagnosis import libraries
+from cudabuild.doctor.checks import Check
 from cudabuild.toolchain import loader
-from cudabuild.tools.doctor import Check
 
 # Of every Linux system, of Python, of NVIDIA's driver and NPP, and those that torch loads.
 _PROVIDED = re.compile(

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from cudabuild.explain.disassembly import Line
+from cudabuild.explain.explanation import Explanation
 from cudabuild.gate import cures
 from cudabuild.gate.slowdowns import CURES, KEEP_WGMMA_IN_FLIGHT
 from cudabuild.model.report import Function, Kernel
 from cudabuild.render import cells, text
-from cudabuild.tools.explain.disassembly import Line
-from cudabuild.tools.explain.explanation import Explanation
 
 _MOST_LINES, _MOST_FOR_A_TRAIT = 10, 3
 

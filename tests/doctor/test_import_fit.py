@@ -9,8 +9,8 @@ from support.binaries import said, wheel
 from support.pytorch import with_a_torch_of
 
 from cudabuild.analysis.binaries.containers import files_of
-from cudabuild.tools import doctor
-from cudabuild.tools.import_fit import import_checks
+from cudabuild.doctor import checks as doctor
+from cudabuild.doctor.import_fit import import_checks
 
 SET_DEVICE = "_ZN3c104cuda9SetDeviceE"
 # Each library's one function. Those under site/ are installed.

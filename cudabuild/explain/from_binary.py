@@ -2,11 +2,10 @@
 
 from cudabuild.analysis import occupancy
 from cudabuild.analysis.binaries import blocks, cubin, frames
+from cudabuild.explain import disassembly, machine_code
+from cudabuild.explain.alternatives import Cap
+from cudabuild.explain.explanation import Explanation
 from cudabuild.model.report import Function
-from cudabuild.tools import machine_code
-from cudabuild.tools.explain import disassembly
-from cudabuild.tools.explain.alternatives import Cap
-from cudabuild.tools.explain.explanation import Explanation
 
 _ANY_TOOLKIT = "/usr/local/cuda"
 _FEWER_SPILLS = "a smaller block or more warps gives each thread fewer values to keep"

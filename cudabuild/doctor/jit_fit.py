@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from cudabuild._util.paths import some_of
 from cudabuild.analysis.occupancy import lacking_for_launch
+from cudabuild.doctor.checks import Check
 from cudabuild.model.report import Kernel, Report
 from cudabuild.toolchain.archs import arch_order
-from cudabuild.tools.doctor import Check
 
 _TOPIC = "compiled at run time"
 _SMALLER = "use a smaller block or fewer stages on this GPU"

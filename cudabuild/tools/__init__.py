@@ -1,1 +1,0 @@
-"""Commands that stand on the engine."""
