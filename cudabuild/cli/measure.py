@@ -4,7 +4,7 @@ from cudabuild.cli import arguments
 from cudabuild.console import after_build
 from cudabuild.engine.project_measure import WITHOUT_CONCLUSION, measure_project
 from cudabuild.engine.reporting import current_report
-from cudabuild.records import saved_kernels
+from cudabuild.model import saved_kernels
 
 
 def main(argv: list[str]) -> int:

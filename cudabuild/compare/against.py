@@ -13,9 +13,9 @@ from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import Verdict
 from cudabuild.inputs import Inputs
+from cudabuild.model import saved_kernels
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Function, Gap, Report
-from cudabuild.records import saved_kernels
 from cudabuild.records.store import Store
 from cudabuild.settings.config import Config
 from cudabuild.settings.model import Settings

@@ -13,7 +13,7 @@ from cudabuild._util import context, process
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CMAKE_DIR, PACKAGE, launch_command
 from cudabuild.engine.backend import MISSING_BACKEND
-from cudabuild.records import saved_kernels
+from cudabuild.model import saved_kernels
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import read_toml, shell_args
 

@@ -10,9 +10,10 @@ from cudabuild._util.context import enclosing_run_id
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown, some_of
 from cudabuild.freshness.project import ProjectTree, recipe, settings_digest
+from cudabuild.model import saved_kernels
 from cudabuild.model.records import Bundle, Record
 from cudabuild.model.report import Gap, is_deleted
-from cudabuild.records import pruning, saved_kernels
+from cudabuild.records import pruning
 from cudabuild.records.counting import Counted, count, is_older
 from cudabuild.records.ledger import Ledger
 from cudabuild.records.manifest import FinishedFile, Manifest, located, this_host

@@ -19,10 +19,11 @@ from cudabuild.engine import capacity
 from cudabuild.engine.reporting import current_report
 from cudabuild.integrations.jit.hooks import replay
 from cudabuild.integrations.jit.recording import Spool, spooling
+from cudabuild.model import saved_kernels
 from cudabuild.model.report import Gap
 from cudabuild.model.report_folder import ReportFolder
-from cudabuild.records import runtime, saved_kernels
-from cudabuild.records.saved_kernels import FILE, SAVE_AGAIN, SavedKernel
+from cudabuild.model.saved_kernels import FILE, SAVE_AGAIN, SavedKernel
+from cudabuild.records import runtime
 from cudabuild.render import cells
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config

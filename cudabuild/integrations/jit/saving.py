@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from cudabuild._util.paths import shown, some_of
 from cudabuild.console import messages
 from cudabuild.integrations.jit.recording import KernelEvent, Spool
+from cudabuild.model import saved_kernels
 from cudabuild.model.operations import agreed_inputs
-from cudabuild.records import saved_kernels
-from cudabuild.records.saved_kernels import SavedKernel, SavedLaunch
+from cudabuild.model.saved_kernels import SavedKernel, SavedLaunch
 from cudabuild.render import cells
 from cudabuild.settings.config import Config
 

@@ -15,8 +15,9 @@ from cudabuild.integrations.jit.recording import spooling
 from cudabuild.integrations.jit.saving import save_kernels
 from cudabuild.integrations.wrapper import archs, stand_in
 from cudabuild.integrations.wrapper.modules import import_warnings
+from cudabuild.model import saved_kernels
 from cudabuild.model.report import Gap
-from cudabuild.records import runs, runtime, saved_kernels
+from cudabuild.records import runs, runtime
 from cudabuild.records.calls import asked_of_nvcc
 from cudabuild.records.counting import count
 from cudabuild.records.ledger import Ledger
