@@ -18,14 +18,13 @@ from cudabuild.analysis.binaries.containers import Unit
 from cudabuild.analysis.binaries.reading import WantsArch, read_binaries
 from cudabuild.analysis.logs import read_log
 from cudabuild.console import messages
-from cudabuild.engine.reporting import read_folder
+from cudabuild.engine.reporting import bundles_as_built, read_folder
 from cudabuild.flags import policy
 from cudabuild.flags.command import parse_command
 from cudabuild.model.operations import merge
 from cudabuild.model.records import Record
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder, load_report
-from cudabuild.records.current import current_bundles
 from cudabuild.settings.config import Config
 
 KINDS = "a report folder, a report.json, a wheel, a compiled file, a build log or a .cu file"
@@ -71,9 +70,7 @@ class Inputs:
 
     def records(self) -> list[Record]:
         """Of the compiles behind what was read."""
-        bundles = (
-            b for f in self._folders for b in current_bundles(f, self._config, as_built=True)
-        )
+        bundles = (b for f in self._folders for b in bundles_as_built(f, self._config))
         return [*self._records, *(record for bundle in bundles for record in bundle.records)]
 
     def _read(self, name: str) -> Report:

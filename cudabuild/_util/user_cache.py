@@ -13,7 +13,7 @@ from cudabuild._util.claims import CLAIM, claim, taking_turns
 from cudabuild._util.errors import CacheError, CudabuildError
 from cudabuild._util.paths import user_cache
 
-Kind = Literal["modules", "stages", "refs", "kernels"]
+Kind = Literal["modules", "stages", "refs", "kernels", "searches"]
 _SIZE = "size"  # a file whose time is that of the entry's last use
 _LOCKS = "locks"
 

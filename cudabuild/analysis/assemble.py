@@ -194,4 +194,5 @@ def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> ro
 
 
 def with_derived(report: Report, settings: Settings) -> Report:
-    return replace(with_occupancy(report, settings), size=size_of(report))
+    old = [replace(code, report=with_derived(code.report, settings)) for code in report.old_code]
+    return replace(with_occupancy(report, settings), size=size_of(report), old_code=old)

@@ -11,6 +11,7 @@ _HOLDS = {
     "stages": "sources of run and nvcc",
     "refs": "commits of check --against",
     "kernels": "projects with saved Triton kernels",
+    "searches": "trees that the gate has searched",
 }
 
 

@@ -7,6 +7,7 @@ from cudabuild.cli import arguments
 from cudabuild.console import gating, verdict_page
 from cudabuild.gate.options import Options
 from cudabuild.inputs import read_inputs
+from cudabuild.model.report_folder import ReportFolder
 
 
 def main(argv: list[str]) -> int:
@@ -27,6 +28,7 @@ def main(argv: list[str]) -> int:
     args = arguments.parse(parser, argv)
     try:
         config = arguments.config_of(args)
+        had_page = ReportFolder(config.report_dir).has_own("report.html")
         options = Options(
             selection=arguments.selection_of(args),
             limits_only=args.no_baseline,
@@ -48,7 +50,7 @@ def main(argv: list[str]) -> int:
         raise CudabuildError(error.cause, error.fix) from caught
     if not args.inputs:
         with contextlib.suppress(CudabuildError, OSError):  # the folder may be read-only
-            verdict_page.remember(verdict, config, options.selection)
+            verdict_page.remember(verdict, config, options.selection, had_page=had_page)
     gating.show_verdict(
         verdict,
         config,

@@ -5,7 +5,6 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.analysis.variants import variant_names
 from cudabuild.cli import arguments
 from cudabuild.console import messages
-from cudabuild.engine.reporting import NOTHING_BUILT
 from cudabuild.explain import answer
 from cudabuild.explain.explanation import Explanation, choose_row, explain
 from cudabuild.explain.from_binary import explain_binary
@@ -13,6 +12,7 @@ from cudabuild.explain.machine_code import locate
 from cudabuild.inputs import Inputs
 from cudabuild.model.operations import select
 from cudabuild.model.report import Function
+from cudabuild.records.rows import NOTHING_BUILT
 from cudabuild.settings.config import Config
 
 

@@ -1,5 +1,6 @@
 """The gate with another build in place of a baseline file."""
 
+import glob
 import os
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from cudabuild.inputs import Inputs
 from cudabuild.model import saved_kernels
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Function, Gap, Report
+from cudabuild.records.manifests import Load
 from cudabuild.records.store import Store
 from cudabuild.settings.config import Config
 from cudabuild.settings.model import Settings
@@ -23,6 +25,9 @@ from cudabuild.settings.model import Settings
 
 def judge(names: Sequence[str], against: str, config: Config, options: Options) -> Verdict:
     ref = refs.Ref(against, config) if refs.is_ref(against, config) else None
+    if not ref and os.path.exists(against):  # a wheel that was downloaded into the project
+        exclude = [*config.settings.exclude, glob.escape(os.path.abspath(against))]
+        config = replace(config, settings=replace(config.settings, exclude=exclude))
     with Inputs(config, options.selection.has_arch) as inputs:
         if ref:
             report, before, settings = _both_sides(ref, names, inputs, config)
@@ -100,17 +105,22 @@ def _with_unrepeatable(before: Report, now: Report, ref: refs.Ref, config: Confi
     measured = {info.source for info in before.objects}
     same: set[str | None] = set()
     changed: set[str | None] = set()
-    for manifest in Store(config.report_dir).manifests().values():
-        for record in manifest.records if manifest.kind in ("load", "call") else ():
-            read = ("pyproject.toml", *record.info.inputs, *manifest.inputs, *manifest.scripts)
-            # Nothing says which Makefile gave a call its flags.
-            is_changed = any(map(ref.has_changed, read)) or manifest.kind == "call"
-            source, is_jit = record.info.source, record.info.jit_compiler
-            # A test may use more variants than were saved.
-            if is_jit and not is_changed and not ref.has_changed(saved_kernels.FILE):
-                same.add(source)
-            elif source not in measured and (not is_jit or ref.has_file(source or "")):
-                (changed if is_changed else same).add(source)
+    store = Store(config.report_dir)
+    loads = [manifest for manifest in store.manifests.values() if isinstance(manifest, Load)]
+    scripts = {key: load.provenance.scripts for load in loads for key in load.notes}
+    built = {info.source for info in now.objects}
+    for key, note in store.notes.items():
+        source, is_jit = note.source, note.record.info.jit_compiler
+        if source not in built or not (note.call or key in scripts):
+            continue
+        read = ("pyproject.toml", *note.record.info.inputs, *scripts.get(key, ()))
+        # Nothing says which Makefile gave a call its flags.
+        is_changed = any(map(ref.has_changed, read)) or note.call
+        # A test may use more variants than were saved.
+        if is_jit and not is_changed and not ref.has_changed(saved_kernels.FILE):
+            same.add(source)
+        elif source not in measured and (not is_jit or ref.has_file(source or "")):
+            (changed if is_changed else same).add(source)
     same -= changed
     known = {(row.source, row.name, row.arch, row.variant) for row in before.rows if row.jit}
 

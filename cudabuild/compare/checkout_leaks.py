@@ -36,11 +36,13 @@ class Checkout(NamedTuple):
 
 def files_read(report_dir: str, log: Path, root: Path) -> set[str]:
     paths = read_log.paths_in(log)
-    for manifest in Store(Path(report_dir)).manifests().values():
-        paths.update(manifest.inputs, manifest.outside)
-        for record in manifest.records:
-            paths.update(record.info.inputs)
-            paths.update([record.output] if (record.info.source or "").startswith(PREBUILT) else [])
+    store = Store(Path(report_dir))
+    calls = (note.call for note in store.notes.values() if note.call)
+    for provenance in (each.provenance for each in (*store.manifests.values(), *calls)):
+        paths.update(provenance.scripts, provenance.outside)
+    for record in (note.record for note in store.notes.values()):
+        paths.update(record.info.inputs)
+        paths.update([record.output] if (record.info.source or "").startswith(PREBUILT) else [])
     return {os.path.realpath(root / path) for path in paths}
 
 

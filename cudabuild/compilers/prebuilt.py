@@ -64,7 +64,9 @@ def records_of_link(step: LinkStep, config: Config) -> Iterator[Record]:
             )
 
 
-def under_the_rule(records: Sequence[Record], config: Config) -> tuple[list[Record], list[str]]:
+def apply_unmeasured_library_rule(
+    records: Sequence[Record], config: Config
+) -> tuple[list[Record], list[str]]:
     """The records to report, and warnings about those that are left out for lack of figures."""
     level = config.settings.rules.unmeasured_library
     kept, warnings = [], []

@@ -17,6 +17,7 @@ from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import ReportFolder
 from cudabuild.model.timing import times_in
+from cudabuild.render import markdown
 from cudabuild.settings.config import Config
 
 
@@ -58,7 +59,7 @@ def of_verdict(
     return _page(report, verdict, config, inputs, selection)
 
 
-def remember(verdict: Verdict, config: Config, selection: Selection) -> None:
+def remember(verdict: Verdict, config: Config, selection: Selection, *, had_page: bool) -> None:
     """After a check of the project's own report folder, whose page must not say otherwise."""
     folder = ReportFolder(config.report_dir)
     if verdict.report and (verdict.against or verdict.is_limits_only) and folder.has_records():
@@ -66,7 +67,9 @@ def remember(verdict: Verdict, config: Config, selection: Selection) -> None:
         files.save(_memory(config), made)
     else:
         _memory(config).unlink(missing_ok=True)
-    if folder.has_own("report.html"):
+    if had_page or (verdict.against and config.settings.report):
+        if verdict.report and not folder.has_own("report.md"):  # --against has measured anew
+            folder.write("report.md", markdown.report(verdict.report))
         folder.write("report.html", of_verdict(verdict, config, (), selection))
 
 

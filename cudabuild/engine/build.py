@@ -155,7 +155,9 @@ class Build:
     def look_again(self) -> None:
         """For a build script that removes or makes files once the build has ended."""
         with contextlib.suppress(CudabuildError, OSError):
-            self._reporter.revise(self._basis_now(), self._finished_files())
+            self._reporter.revise(
+                self.records(), self.gaps, self._basis_now(), self._finished_files()
+            )
 
     def _finished_files(self) -> list[str]:
         return [absolute(path, self._folder) for path in (*self._modules, *self.other_files())]

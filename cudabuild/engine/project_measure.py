@@ -77,9 +77,10 @@ def _run_build(config: Config, tree: Path | None, run: Callable[..., int]) -> in
     root, backend = config.root, _backend(config)
     users = None if tree or _builds_with_setuptools(config) else _newest_tree(root)
     folder = users or tree or root / OWN_TREE
-    if not users:  # nobody chose the values in its cache, so they must not outlive an edit
+    # Nobody chose the values in such a tree's cache by hand, so they must not outlive an edit.
+    if is_generated := not users or bool(backend and (users / "CMakeInit.txt").exists()):
         (folder / "CMakeCache.txt").unlink(missing_ok=True)
-    if backend and (not users or (users / "CMakeInit.txt").exists()):
+    if backend and is_generated:
         driver = (sys.executable, "-P", str(PACKAGE / "_launch.py"), "engine.backend")
         status = run(*driver, backend.name, *backend.path, SKBUILD_BUILD_DIR=str(folder))
         if status == MISSING_BACKEND:

@@ -1,6 +1,7 @@
 """The report folder through a whole build, the same for every front end."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,24 +11,25 @@ from msgspec.structs import replace
 from cudabuild._util.context import enclosing_run_id
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
-from cudabuild.analysis.assemble import assemble, with_derived
+from cudabuild._util.user_cache import holding_lock
+from cudabuild.analysis.assemble import with_derived
 from cudabuild.engine import journal
 from cudabuild.freshness.project import without_removed_inputs
 from cudabuild.model.operations import incomplete
 from cudabuild.model.records import Bundle, Record
 from cudabuild.model.report import Gap, Report
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder, load_report
-from cudabuild.records import pruning
-from cudabuild.records.current import counted, current_bundles
-from cudabuild.records.ledger import Ledger
-from cudabuild.records.manifest import Kind, Manifest, this_host
-from cudabuild.records.store import Store, name_of
+from cudabuild.records import builds, runs
+from cudabuild.records.manifests import Build, name_of
+from cudabuild.records.notes import provenance_of
+from cudabuild.records.rows import NOTHING_BUILT, Rows
+from cudabuild.records.store import Store
+from cudabuild.records.survey import Survey
 from cudabuild.settings.config import Config
 
 UNFINISHED = Gap(
     reason="the build failed, was killed or is still running", fix="let a build finish"
 )
-NOTHING_BUILT = "build the project (pip install .), or wrap its build: cudabuild run -- COMMAND"
 
 
 class Basis(NamedTuple):
@@ -40,29 +42,23 @@ class Basis(NamedTuple):
 class Reporter:
     """From `begin` until `end`, the report folder says that the build has not finished."""
 
-    def __init__(self, config: Config, owner: object, run: str | None = None) -> None:
-        """With `run`, it is that `cudabuild run` itself."""
+    def __init__(self, config: Config, owner: object) -> None:
         if isinstance(owner, tuple):  # a build through an sdist takes the checkout's place
             owner = [part.replace(config.root_folder, str(config.home), 1) for part in owner]
-        self._kind: Kind = "run" if run else "build"
-        self.name = name_of(self._kind, owner)
         self.warnings: list[str] = []  # about code that the gate leaves out
-        self._config, self._run = config, run or enclosing_run_id()
+        self._config, self._name = config, name_of(owner)
         self._folder, self._store = ReportFolder(config.report_dir), Store(config.report_dir)
-        self._ended: Manifest | None = None
+        self._records: list[Record] = []
+        self._stamps: dict[str, int] = {}
+        self._ended: Build | None = None
 
     def has_run(self) -> bool:
-        return self._store.path(self.name).exists()
+        return (self._store.folder / self._name).exists()
 
     def begin(self, gap: Gap = UNFINISHED) -> None:
-        manifest = self._manifest(gaps=[gap])
-        if earlier := self._store.find(self.name):
-            manifest = replace(manifest, sources=earlier.sources, read=earlier.read)
-        if earlier and earlier.kind == "run":  # its build tool keeps the files that it has made
-            manifest = replace(
-                manifest, kind="run", files=earlier.files, passed_over=earlier.passed_over
-            )
-        self._store.save(self.name, manifest)
+        self._ended = None
+        self._store.create()
+        self._store.save(self._name, Build(root=self._config.root_folder, gaps=[gap]))
         self._folder.write_report(incomplete(gap.reason, gap.fix))
 
     def end(
@@ -73,67 +69,65 @@ class Reporter:
         finished_files: Iterable[str] = (),
     ) -> Report:
         """Without a `basis`, the build has failed."""
-        sources = sorted(filter(None, {r.info.source for r in records} | {g.source for g in gaps}))
-        manifest = self._manifest(
-            sources=sources,
-            records=list(records),
+        config, paths = self._config, list(finished_files)
+        records, scripts = self._without_removed_inputs(records, basis)
+        recipe = basis.recipe if basis else None
+        build = Build(
+            root=config.root_folder,
+            run=enclosing_run_id(),
             gaps=list(gaps),
-            recipe=basis.recipe if basis else None,
-            inputs=basis.scripts if basis else {},
+            made=self._ended.made if self._ended else [],
+            provenance=replace(provenance_of(records, config, scripts), recipe=recipe, settings=""),
         )
-        for name in self._store.names():
-            if (sources or name == self.name) and not self._store.find(name):
-                self._store.remove(name)  # it is damaged, and this build speaks for the folder
-        ledger = Ledger(self._config)
-        earlier = ledger.manifests.get(self.name, manifest)
-        ledger.manifests[self.name] = without_removed_inputs(manifest, self._config.root)
-        ledger.list_files(self.name, ledger.look_into(finished_files))
-        if sources:
-            dropped = set(earlier.sources).difference(sources) if basis and not gaps else ()
-            own = {file.path for file in ledger.manifests[self.name].files}
-            gone = pruning.after_build(ledger, self.name, dropped)
-            ledger.delist(pruning.left_over_files(ledger, gone, own))
-            ledger.read_unrecorded()
-        return self.publish(ledger)
-
-    def publish(self, ledger: Ledger) -> Report:
-        """Save the manifests of a build that has ended, and write its report."""
-        ledger.save()
-        self._store.write_index()
-        self._ended = ledger.manifests[self.name]
-        result = counted(ledger)
-        self.warnings = result.warnings
-        report = with_derived(_as_report(result.bundles), self._config.settings)
-        self._folder.write_report(report)
-        journal.publish(self._config)
+        with holding_lock(self._folder.journal):
+            rows = Rows(builds.end(config, self._name, build, records, paths))
+            report = publish(rows, config)
+        self.warnings, self._records, self._stamps = rows.warnings, records, _stamps(paths)
+        self._ended = self._saved()
         return report
 
-    def revise(self, basis: Basis, finished_files: Iterable[str]) -> None:
+    def revise(
+        self, records: Sequence[Record], gaps: Sequence[Gap], basis: Basis, paths: Sequence[str]
+    ) -> None:
         """After `end`, for what the build script did since. Not if another build has begun."""
-        if not (ended := self._ended):
+        if not self._ended or self._saved() != self._ended:
             return
-        ledger = Ledger(self._config)
-        saved = ledger.manifests.get(self.name)
-        if not saved or (saved.gaps, saved.files) != (ended.gaps, ended.files):
-            return
-        again = without_removed_inputs(saved, self._config.root)
-        if again.records != saved.records:
-            again = replace(again, recipe=basis.recipe, inputs=basis.scripts)
-        ledger.manifests[self.name] = without_removed_inputs(again, self._config.root)
-        ledger.list_files(self.name, ledger.look_into(finished_files))
-        again = ledger.manifests[self.name]
-        if again.records != saved.records or any(f not in saved.files for f in again.files):
-            self.publish(ledger)
+        is_same = self._records == self._without_removed_inputs(records, basis)[0]
+        if not is_same or not _stamps(paths).items() <= self._stamps.items():
+            self.end(records, gaps, basis, paths)
 
-    def _manifest(self, **fields: object) -> Manifest:
-        manifest = Manifest(
-            kind=self._kind,
-            root=self._config.root_folder,
-            host=this_host(),
-            run=self._run,
-            requires_driver=self._config.settings.requires_driver,
+    def _saved(self) -> Build | None:
+        return found if isinstance(found := self._store.find(self._name), Build) else None
+
+    def _without_removed_inputs(
+        self, records: Sequence[Record], basis: Basis | None
+    ) -> tuple[list[Record], dict[str, str]]:
+        root = self._config.root
+        infos = (
+            replace(r.info, inputs=without_removed_inputs(r.info.inputs, root)) for r in records
         )
-        return replace(manifest, **fields)
+        return (
+            [replace(record, info=info) for record, info in zip(records, infos, strict=True)],
+            without_removed_inputs(basis.scripts, root) if basis else {},
+        )
+
+
+def _stamps(paths: Iterable[str]) -> dict[str, int]:
+    return {path: os.stat(path).st_ctime_ns for path in paths if os.path.exists(path)}
+
+
+def begin_run(config: Config, run_id: str | None, gap: Gap = UNFINISHED) -> int:
+    """Returns the file time at which it began."""
+    started = runs.begin(config, run_id, gap)
+    ReportFolder(config.report_dir).write_report(incomplete(gap.reason, gap.fix))
+    return started
+
+
+def publish(rows: Rows, config: Config) -> Report:
+    report = with_derived(rows.report, config.settings)
+    ReportFolder(config.report_dir).write_report(report)
+    journal.publish(config)
+    return report
 
 
 def current_report(config: Config) -> Report:
@@ -142,26 +136,33 @@ def current_report(config: Config) -> Report:
 
 def read_folder(path: Path, config: Config, *, as_built: bool = False) -> Report:
     if ReportFolder(path).has_records():
-        return _as_report(current_bundles(path, config, as_built=as_built))
+        is_live = not as_built and path.resolve() == config.report_dir.resolve()
+        survey = Survey(Store(path), config, is_live=is_live)
+        if is_live and (survey.calls or not survey.run):  # single calls and loads have no end
+            survey.collect_garbage([*survey.present, *survey.store.snapshot.files])
+        return Rows(survey).report
     if (path / REPORT_JSON).exists():
         return load_report(path / REPORT_JSON)
     raise CudabuildError(f"there is no report in {shown(path)}", NOTHING_BUILT)
 
 
-def _as_report(bundles: Sequence[Bundle]) -> Report:
-    report = assemble(bundles)
-    if report.objects or report.unmeasured:
-        return report
-    return incomplete("no CUDA source was compiled through cudabuild", NOTHING_BUILT)
+def bundles_as_built(path: Path, config: Config) -> list[Bundle]:
+    return Rows(Survey(Store(path), config, is_live=False)).bundles
 
 
 @contextlib.contextmanager
 def failing_on_bad_settings(owner: object, report_place: Callable[[], Config]) -> Iterator[None]:
-    """A bad variable or option fails the build too, and the last report must not outlive that."""
+    """A bad variable or option fails the build too, and the last report must not outlive that.
+
+    With no `owner`, it is `cudabuild run`.
+    """
     try:
         yield
     except CudabuildError as error:
         gap = Gap(reason="the build failed on a bad setting", fix=error.fix)
         with contextlib.suppress(CudabuildError, OSError):  # the first error matters more
-            Reporter(report_place(), owner).begin(gap)
+            if owner:
+                Reporter(report_place(), owner).begin(gap)
+            else:
+                begin_run(report_place(), None, gap)
         raise

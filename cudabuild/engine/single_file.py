@@ -14,13 +14,12 @@ from cudabuild.engine import project_measure
 from cudabuild.engine.cuda_flags import plan_cuda
 from cudabuild.engine.needs import needs_of
 from cudabuild.engine.replay import Replayed
+from cudabuild.engine.reporting import bundles_as_built
 from cudabuild.engine.steps import perform
 from cudabuild.flags.command import Command
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.model.records import Bundle, Record
 from cudabuild.model.report import Report
-from cudabuild.records.current import current_bundles
-from cudabuild.records.ledger import Ledger
 from cudabuild.settings.config import Config, args_from, matching_files
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain.arch_choice import resolve_archs
@@ -71,7 +70,7 @@ def _as_declared(source: str, listed: Extension | None, config: Config, scratch:
 def _as_last_built(source: str, config: Config, scratch: Path) -> Outcome | None:
     """Unless a build script has changed since. Each variant counts."""
     tree, outcome = ProjectTree(config), Outcome()
-    for bundle in current_bundles(config.report_dir, config, as_built=True):
+    for bundle in bundles_as_built(config.report_dir, config):
         records = [r for r in bundle.records if r.info.source == source and r.replay]
         if records and tree.since_build(
             Report(complete=True, kernels=[], recipe=bundle.recipe, inputs=bundle.inputs)
@@ -116,7 +115,7 @@ def _by_its_build(source: str, config: Config, scratch: Path) -> Outcome:
     if status := project_measure.measure_project(config, env, tree=tree, output=said.extend):
         cause = f"the project's build could not compile {source}:\n{os.fsdecode(bytes(said))}"
         raise CompileError(cause.rstrip(), status=status)
-    every = Ledger(config, folder / "report").records()
+    every = (r for bundle in bundles_as_built(folder / "report", config) for r in bundle.records)
     return Outcome(records=[r for r in every if r.info.source == source or r.kind == "link"])
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -13,15 +12,15 @@ from msgspec.structs import replace
 from cudabuild._util import files, git
 from cudabuild.freshness.fingerprint import Cause, Difference, Fingerprint, why_stale
 from cudabuild.freshness.tree import Tree
-from cudabuild.model.records import UNVERIFIED, Bundle
+from cudabuild.model.records import UNVERIFIED
 from cudabuild.model.report import ObjectInfo, Report, is_deleted
 from cudabuild.settings.config import Config, matching_files
+from cudabuild.settings.loading import read_toml
 from cudabuild.settings.model import Extension
-
-AnyBundle = TypeVar("AnyBundle", bound=Bundle)
 
 # In a report's inputs, a name with this prefix stands for the matches of a glob.
 _GLOB_PREFIX = "the list of files matching "
+_BACKEND = "the build backend's table in pyproject.toml"
 _RECIPE = "the build settings or source lists in pyproject.toml"
 # Released reports hashed these even where unset. Any later field counts only once it is set.
 _ALWAYS_IN_THE_RECIPE = (
@@ -74,6 +73,8 @@ class ProjectTree(Tree):
     def _digest(self, path: str) -> str | None:
         if path.startswith(_GLOB_PREFIX):
             return files.digest(matching_files(path.removeprefix(_GLOB_PREFIX), self._root))
+        if path == _BACKEND:
+            return _backend_digest(self._root)
         # setuptools writes this file anew for an sdist.
         return super()._digest(
             os.path.join(self._home if path == "setup.cfg" else self._root, path)
@@ -90,22 +91,23 @@ class ProjectTree(Tree):
         ]
 
 
-def without_removed_inputs(bundle: AnyBundle, root: Path) -> AnyBundle:
+def without_removed_inputs(inputs: dict[str, str], root: Path) -> dict[str, str]:
     """At the end of a build: a file that it used and removed was generated, not deleted."""
+    return {
+        path: digest
+        for path, digest in inputs.items()
+        if path.startswith((_GLOB_PREFIX, _BACKEND)) or not is_deleted(path, root)
+    }
 
-    def remaining(inputs: dict[str, str]) -> dict[str, str]:
-        return {
-            p: d for p, d in inputs.items() if p.startswith(_GLOB_PREFIX) or not is_deleted(p, root)
-        }
 
-    return replace(
-        bundle,
-        inputs=remaining(bundle.inputs),
-        records=[
-            replace(r, info=replace(r.info, inputs=remaining(r.info.inputs)))
-            for r in bundle.records
-        ],
-    )
+def backend_settings(config: Config) -> dict[str, str]:
+    """As an input. They reach a compile through the backend, and no build script shows them."""
+    return {_BACKEND: _backend_digest(config.root)}
+
+
+def _backend_digest(root: Path) -> str:
+    tools = read_toml(root / "pyproject.toml").get("tool", {})
+    return files.digest([tools.get(name) for name in ("scikit-build", "meson-python")])
 
 
 def glob_inputs(patterns: Iterable[str], config: Config) -> dict[str, str]:

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from msgspec.structs import replace
+
 from cudabuild.analysis.limit_table import LimitTable
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import autotuning, jit, limits, slowdowns, supported_gpus, validity
@@ -15,7 +17,7 @@ from cudabuild.gate.match import Account
 from cudabuild.gate.options import Options
 from cudabuild.gate.verdict import ChangedKernel, Finding, RowState, Verdict, cannot_judge
 from cudabuild.model.operations import Selection, select
-from cudabuild.model.report import UNKNOWN, Function, Report
+from cudabuild.model.report import UNKNOWN, Function, OldCode, Report
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import arch_order
 
@@ -56,6 +58,9 @@ def check(
         message = "a log proves neither its flags nor that it is whole"
         findings.append(cannot_judge("log", message, "build with cudabuild, or pass --trust-log"))
     findings = autotuning.unless_a_candidate_passes(findings, rows)
+    lenient = replace(options, strict=False, is_whole=False)
+    for old in whole.old_code:
+        findings += _about_old_code(old, check(old.report, baseline, settings, tree, lenient))
     return Verdict(
         sorted(set(findings), key=_order),
         len(rows),
@@ -64,6 +69,19 @@ def check(
         account={state: states[state] for state in get_args(RowState) if states[state]},
         changed=_by_kernel(changed),
     )
+
+
+def _about_old_code(old: OldCode, verdict: Verdict) -> Iterator[Finding]:
+    """Only its files tell whether it ships, so what would fail it is a question for the user."""
+    first: dict[str, Finding] = {}
+    for finding in (*verdict.of("failure"), *verdict.of("cannot-judge")):
+        if finding.source in old.files and finding.kind != "source-missing":
+            first.setdefault(finding.source or "", finding)
+    for source, finding in first.items():
+        files = ", ".join(old.files[source])
+        why = ": ".join(filter(None, (finding.kernel, finding.message)))
+        message = f"an old compile of it in {files} does not pass: {why}"
+        yield cannot_judge("old-code", message, f"rebuild, delete or exclude {files}", source)
 
 
 def _accounts(

@@ -37,11 +37,16 @@ def rows_to_judge(report: Report, tree: ProjectTree, settings: Settings) -> Evid
     doubts += [cannot_judge("stale", f"{why} since the build", _REBUILD_ALL) for why in scripts]
     stale = set()
     for info in report.objects:
-        if differences := tree.since_compile(info):
+        if info.outdated and (info.way_out or not tree.since_compile(info)):
+            stale.add((info.source, info.target))
+            fix = info.way_out or _REBUILD_OR_FORGET
+            doubts.append(cannot_judge("stale", info.outdated, fix, info.source))
+        elif differences := tree.since_compile(info):
             stale.add((info.source, info.target))
             doubts.append(_stale_object(info, differences[0]))
     unoptimized = _unoptimized(report, settings)
-    doubts += (_hides_spills(where[0], flag) for where, flag in unoptimized.items())
+    ways_out = {(o.source, o.target): o.way_out for o in report.objects if o.unoptimized_by}
+    doubts += (_hides_spills(at[0], flag, ways_out.get(at)) for at, flag in unoptimized.items())
     rows = [
         row
         for row in ([] if scripts else report.rows)
@@ -80,8 +85,8 @@ def _bare(flag: str) -> str:
     return re.sub(r"-Xptxas|--ptxas-options|[\s=]", "", flag).replace("--opt-level", "-O")
 
 
-def _hides_spills(source: str | None, flag: str) -> Finding:
-    fix = "gate a release or lineinfo build"
+def _hides_spills(source: str | None, flag: str, way_out: str | None) -> Finding:
+    fix = "gate a release or lineinfo build" + (f": {way_out}" if way_out else "")
     if flag != _UNNAMED_FLAG:
         entry = f"{json.dumps(source or '*', ensure_ascii=False)} = {json.dumps(flag)}"
         fix += f"; if it ships like this, set ships-unoptimized = {{ {entry} }} in [tool.cudabuild]"

@@ -15,7 +15,7 @@ Kind = Literal[
     "improved", "gone", "not-in-baseline", "renamed",
     "block-shrank", "new-arch", "arch-dropped", "gpu-not-judged", "namesakes",
     "toolkit-differs", "unmeasured-before", "limit-unmatched", "no-limits",
-    "no-baseline", "no-section", "no-traits", "arch-missing", "source-missing", "stale",
+    "no-baseline", "no-section", "no-traits", "arch-missing", "source-missing", "stale", "old-code",
     "unmeasured", "unoptimized", "limit-unmeasured", "log", "bad-input",
 ]  # fmt: skip
 RowState = Literal[

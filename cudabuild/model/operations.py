@@ -83,6 +83,7 @@ def merge(reports: Sequence[Report]) -> Report:
         inputs=agreed_inputs(report.inputs for report in reports),
         policy_breaches=_union([report.policy_breaches for report in reports]),
         files=_union([report.files for report in reports]),
+        old_code=_union([report.old_code for report in reports]),
         objects=_union([report.objects for report in reports]),
         kernels=_union([report.kernels for report in reports]),
         functions=_union([report.functions for report in reports]),

@@ -1,6 +1,6 @@
 """What is written down about each compile.
 
-Manifests hold these, so later releases must open them: see records/manifest.py.
+Notes hold these, so later releases must open them: see records/notes.py.
 """
 
 from typing import Literal

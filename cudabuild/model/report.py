@@ -212,6 +212,9 @@ class ObjectInfo(Struct, frozen=True, kw_only=True):
     warnings: list[str] = []
     inputs: dict[str, str] = {}  # the project's files that it was made from, with their hashes
     header_search: HeaderSearch | None = None  # within the project
+    # Under `run` and `cudabuild nvcc`: why it is out of date, and what to do with which files.
+    outdated: str | None = None
+    way_out: str | None = None
 
     @property
     def needs_zstd(self) -> bool:
@@ -222,6 +225,13 @@ class ObjectInfo(Struct, frozen=True, kw_only=True):
 
 class ToolkitInfo(Struct, frozen=True):
     version: str
+
+
+class OldCode(Struct, frozen=True, kw_only=True):
+    """Earlier compiles that finished files still hold. They are judged, and never accepted."""
+
+    files: dict[str, list[str]]  # by source
+    report: "Report"
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -243,6 +253,7 @@ class Report(Struct, frozen=True, kw_only=True):
     objects: list[ObjectInfo] = []
     kernels: list[Kernel]
     functions: list[Function] = []
+    old_code: list[OldCode] = []
 
     @property
     def rows(self) -> list[Function]:

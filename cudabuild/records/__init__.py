@@ -1,1 +1,1 @@
-"""The records of a report folder, and the rule for which of them count."""
+"""Which code a report folder speaks for: compiles' notes, finished files, and their join."""

@@ -1,18 +1,19 @@
-"""Find the finished files of a build that we do not own."""
+"""Find the files that may hold device code. One is left out only by its place, or by `exclude`."""
 
 import contextlib
-import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import is_within
-from cudabuild.analysis import jit_caches, names
-from cudabuild.records import build_trees, finished_files
-from cudabuild.records.manifest import Manifest, located
+from msgspec import Struct
+
+from cudabuild._util import archives, elf
+from cudabuild._util.errors import CacheError
+from cudabuild._util.paths import is_within, user_cache
+from cudabuild.analysis import jit_caches
+from cudabuild.analysis.binaries import fatbin
 from cudabuild.settings.config import Config
 
 # The test programs of CMake, Meson and autoconf.
@@ -20,87 +21,161 @@ PROBE = re.compile(
     r"/CMakeFiles/(?:[\d.]+[^/]*/(?:CompilerId|CMakeDetermine)|CMakeTmp|CMakeScratch)"
     r"|/meson-private\b|/conftest\.cu$"
 )
-_NOT_BUILT_HERE = re.compile(
-    r"/(?:\.[^/]*|(?:site|dist)-packages|node_modules|__pycache__|cudabuild\.cache"
-    r"|_deps/[^/]*-src)$"
-)
-_COMPILED_NAME = re.compile(r"\.(?:so(?:\.\d+)*|a|o|obj|cubin|fatbin)$")
-_FATBINS_SAMPLED = 8
+# Other files can be archives too, such as a model's weights, but no build ships its code in them.
+ARCHIVE = re.compile(r"\.(?:whl|egg|conda|zip|tgz|tar(?:\.\w+)?)$")
+_MAGICS = (elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC, fatbin.MAGIC)
+_BINARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|a|o|obj|cubin|fatbin|bin|out)$")
+_NOT_THE_PROJECTS = {
+    *(".git", "site-packages", "dist-packages"),
+    *("cudabuild.cache", "cudabuild-records"),
+}
+_SETTLING_NS = 2 * 10**9  # longer than any file system's clock takes to tick
+
+
+class Listing(Struct, frozen=True, array_like=True):
+    """What matters in one folder."""
+
+    stamp: str
+    taken: int  # in nanoseconds
+    folders: list[str] = []
+    binaries: list[str] = []  # and what can become one with no change to the folder
+    cuda_sources: list[str] = []
 
 
 class Search:
-    """One walk over the project and its build trees."""
+    """A folder is listed again only when it has changed, so `listings` is worth keeping."""
 
-    def __init__(self, config: Config, calls: Iterable[Manifest]) -> None:
-        self._config = config
-        tops = {config.root_folder, *(top for c in calls for top in _build_folders(c, config))}
-        outermost = (t for t in tops if not any(t != o and is_within(t, o) for o in tops))
-        self._stats = dict(entry for top in sorted(outermost) for entry in _walk(top))
+    def __init__(self, config: Config, listings: dict[str, Listing] | None = None) -> None:
+        self._root, self._earlier = config.root_folder, listings or {}
+        self.is_excluded = exclusion(config)
+        self.listings: dict[str, Listing] = {}
+        self.is_thorough = False  # then it also notices a file that was rewritten in its place
+        self._cache = ""
+        with contextlib.suppress(CacheError):
+            self._cache = os.path.realpath(user_cache())
 
-    def written_since(self, nanoseconds: int) -> list[str]:
-        new = (path for path, stat in self._stats.items() if stat.st_mtime_ns >= nanoseconds)
-        return list(filter(finished_files.is_compiled, new))
-
-    def compiled(self) -> list[str]:
-        """Only those with a compiled file's name or mode are opened."""
-        likely = (
-            p for p, s in self._stats.items() if s.st_mode & 0o111 or _COMPILED_NAME.search(p)
-        )
-        return list(filter(finished_files.is_compiled, likely))
+    def binaries(
+        self, tops: Iterable[str], skip: Callable[[str], bool] = lambda _: False
+    ) -> Iterator[str]:
+        """They may hold no device code, or even be gone."""
+        for folder, listing in self._walk(tops, skip):
+            for path in (f"{folder}/{name}" for name in listing.binaries):
+                if not self.is_excluded(path) and not self._is_second_name(path):
+                    yield path
 
     def cuda_sources(self) -> list[str]:
-        own = (path for path in self._stats if is_within(path, self._config.root))
-        return [path for path in own if path.endswith((".cu", ".cuh"))]
+        found = self._walk([self._root], lambda _: False)
+        return [f"{folder}/{name}" for folder, listing in found for name in listing.cuda_sources]
 
-    def own_kernels_in(self, path: str) -> set[str]:
-        """Their names, if the file looks compiled from the project's sources and not vendored."""
-        own = []
-        with contextlib.suppress(CudabuildError):
-            for symbols in itertools.islice(finished_files.routine_names(path), _FATBINS_SAMPLED):
-                readable = set(map(names.readable, symbols))
-                own.append({name for name in readable if _identifier(name) in self._words})
-        return set().union(*own) if 2 * sum(map(bool, own)) >= len(own) else set()
+    def _walk(
+        self, tops: Iterable[str], skip: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Listing]]:
+        folders = sorted(tops := set(tops))
+        for folder in folders:
+            if folder not in self.listings:
+                with contextlib.suppress(OSError):  # it is gone, or is not this user's
+                    self.listings[folder] = self._listing(folder, is_top=folder in tops)
+            if listing := self.listings.get(folder):
+                yield folder, listing
+                for inner in (f"{folder}/{name}" for name in listing.folders):
+                    is_left_out = inner == self._cache or self.is_excluded(f"{inner}/")
+                    if inner not in tops and not is_left_out and not skip(inner):
+                        folders.append(inner)
 
-    @cached_property
-    def _words(self) -> set[str]:
-        texts = (Path(path).read_text(errors="replace") for path in self.cuda_sources())
-        return {word for text in texts for word in re.findall(r"\w+", text)}
+    def _listing(self, folder: str, *, is_top: bool) -> Listing:
+        now, earlier = stamp(folder), self._earlier.get(folder)
+        if earlier and now and earlier.stamp == now and not self._was_written(folder, earlier):
+            return earlier
+        listing = Listing(now, time.time_ns())
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        if not is_top and _is_installation(folder, {entry.name for entry in entries}):
+            return listing
+        for entry in entries:
+            name, path = entry.name, entry.path
+            if entry.is_dir():
+                is_probe = PROBE.search(path[len(os.path.dirname(os.path.dirname(folder))) :])
+                if not entry.is_symlink() and name not in _NOT_THE_PROJECTS and not is_probe:
+                    listing.folders.append(name)
+            elif name.endswith((".cu", ".cuh")):
+                listing.cuda_sources.append(name)
+            elif entry.is_symlink() or _BINARY_NAME.search(name) or may_hold_code(path):
+                # The hooks record what a program takes from the caches of Triton and CuPy.
+                is_cached = jit_caches.is_entry(path) and os.path.exists(f"{path[:-6]}.json")
+                if not is_cached and not PROBE.search(
+                    path[len(os.path.dirname(os.path.dirname(folder))) :]
+                ):
+                    listing.binaries.append(name)
+        return listing
+
+    def _was_written(self, folder: str, earlier: Listing) -> bool:
+        if not self.is_thorough:
+            return False
+        times = (entry.stat(follow_symlinks=False).st_ctime_ns for entry in os.scandir(folder))
+        return max(times, default=0) > earlier.taken - _SETTLING_NS
+
+    def _is_second_name(self, path: str) -> bool:
+        """A link counts where it leads out of the project, and not into a toolkit or the like."""
+        if not os.path.islink(path):
+            return False
+        real = os.path.realpath(path)
+        if is_within(real, self._root) or not os.path.isfile(real):
+            return True
+        above = Path(real).parents
+        return any(
+            f.name in _NOT_THE_PROJECTS or is_toolkit(f) or _is_environment(f) for f in above
+        )
+
+
+def may_hold_code(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            return bool(
+                stream.read(len(archives.MAGIC)).startswith(_MAGICS) or ARCHIVE.search(path)
+            )
+    except OSError:  # it is gone, or no build of this user's has made it
+        return False
 
 
 def stamp(path: str) -> str:
+    """It changes with every write, since no program can set a ctime back. Empty while too new."""
     stat = os.stat(path)
-    return f"{stat.st_size} {stat.st_ctime_ns}"
+    is_settled = time.time_ns() - stat.st_ctime_ns > _SETTLING_NS
+    return f"{stat.st_ino} {stat.st_size} {stat.st_ctime_ns}" if is_settled else ""
 
 
-def _identifier(kernel: str) -> str:
-    plain = names.without_return_type(kernel).replace(names.ANONYMOUS, "")
-    return re.split(r"[<(]", plain)[0].rpartition("::")[2]
+def exclusion(config: Config) -> Callable[[str], bool]:
+    """Of an absolute path, which for a folder ends in a slash."""
+    if not (patterns := config.settings.exclude):
+        return lambda _: False
+    from pathspec import GitIgnoreSpec  # few projects need it, and the import is slow
 
-
-def _build_folders(call: Manifest, config: Config) -> Iterator[str]:
-    """A call may run in a folder that others use too, such as /tmp."""
-    if tree := build_trees.tree_above(located(call.output or "", config)):
-        yield str(tree)
-    for replay in filter(None, (record.replay for record in call.records)):
-        has_script = any(Path(replay.cwd, name).exists() for name in ("Makefile", "build.ninja"))
-        if has_script and replay.root == config.root_folder:
-            yield replay.cwd
-
-
-def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
-    for folder, folders, file_names in os.walk(top):
-        # The hooks record what a program takes from these caches.
-        file_names = [n for n in file_names if not jit_caches.is_entry(f"{folder}/{n}")]
-        if folder != top and ("pyvenv.cfg" in file_names or "conda-meta" in folders):
-            folders.clear()
-            continue
-        # libtool keeps what it builds in a hidden folder.
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name == ".libs" or not _NOT_BUILT_HERE.search(f"{folder}/{name}")
+    def relative(path: str) -> str:
+        inside = path.removeprefix(f"{config.home}/").removeprefix(f"{config.root}/")
+        return (
+            os.path.relpath(path, config.root) + path[len(path.rstrip("/")) :]
+            if os.path.isabs(inside)
+            else inside
         )
-        for path in (os.path.join(folder, name) for name in sorted(file_names)):
-            with contextlib.suppress(OSError):
-                if not os.path.islink(path) and not PROBE.search(path.removeprefix(top)):
-                    yield path, os.stat(path)
+
+    written = (
+        f"/{relative(p)}" if is_within(p, config.root) else re.sub(r"^\./", "/", p)
+        for p in patterns
+    )
+    spec = GitIgnoreSpec.from_lines(written)
+    return lambda path: spec.match_file(relative(path))
+
+
+def is_toolkit(folder: Path) -> bool:
+    return (folder / "nvvm").is_dir() and (folder / "bin/nvcc").exists()
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()
+
+
+def _is_installation(folder: str, names: set[str]) -> bool:
+    if names.isdisjoint(("nvvm", "pyvenv.cfg", "conda-meta")):
+        return False
+    return is_toolkit(Path(folder)) or _is_environment(Path(folder))

@@ -202,6 +202,13 @@ class Settings(Table, frozen=True, kw_only=True):
         Annotated[float, Meta(gt=0)] | None,
         _doc("The gate fails a build that stores more device code, in millions of bytes."),
     ] = None
+    exclude: Annotated[
+        list[str],
+        _doc(
+            "Finished files and folders that do not ship, as patterns of a `.gitignore`, "
+            'such as `["debug", "benchmarks/*.o"]`. The gate leaves them out.'
+        ),
+    ] = []
     measure_commands: Annotated[
         list[str], _doc("Commands that `measure` and `check --against` also run, under `run`.")
     ] = []

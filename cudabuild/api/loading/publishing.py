@@ -13,7 +13,7 @@ from cudabuild.api.loading.builder import Built
 from cudabuild.engine.reporting import current_report
 from cudabuild.freshness.scripts import hash_scripts
 from cudabuild.model.report_folder import ReportFolder
-from cudabuild.records import runtime
+from cudabuild.records import loads
 from cudabuild.records.search import Search
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
@@ -26,9 +26,9 @@ def publish(name: str, built: Built, strings: Iterable[str], config: Config) -> 
     origin = next((p for c in callers if (p := _relative(c, config)) in own_callers), None)
     folder = ReportFolder(config.report_dir)
     with holding_lock(folder.journal):
-        runtime.publish(
+        loads.publish(
             config,
-            runtime.this_run(),
+            loads.this_run(),
             name,
             built.identity,
             built.records,
@@ -86,7 +86,7 @@ def _users_files(paths: Iterable[str]) -> list[str]:
 
 def _files_quoted_in(strings: Sequence[str], config: Config) -> list[str]:
     """As by `load_inline(Path("k.cu").read_text())`."""
-    sources = Search(config, ()).cuda_sources() if strings else []
+    sources = Search(config).cuda_sources() if strings else []
     texts = ((path, Path(path).read_text(errors="replace").strip()) for path in sources)
     return [path for path, text in texts if text and any(text in string for string in strings)]
 

@@ -1,24 +1,27 @@
 """Gather the records that the launchers left in a CMake tree, and write its report."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.freshness.store import load_history
 from cudabuild.integrations.cmake import other_targets
-from cudabuild.integrations.cmake.installed_files import installed_files
-from cudabuild.integrations.cmake.package_files import copied_binaries
+from cudabuild.integrations.cmake.installed_files import InstallRules
 from cudabuild.integrations.cmake.progress import Began, Progress
 from cudabuild.integrations.cmake.project import CMakeTarget, Project, Workspace
 from cudabuild.model.naming import Naming
 from cudabuild.model.records import Record
 from cudabuild.model.report import Gap
-from cudabuild.records.finished_files import is_compiled
 from cudabuild.settings.config import Config
 
 
 def write_report(
-    workspace: Workspace, project: Project, config: Config, *, installing: bool = False
+    workspace: Workspace,
+    project: Project,
+    config: Config,
+    *,
+    installing: bool = False,
+    installed: Sequence[str] = (),
 ) -> list[str]:
     """Of the targets that are built. An install takes those as they are, and cannot take others.
 
@@ -44,7 +47,7 @@ def write_report(
                 gaps += unbuilt(target, workspace, config, project.binary_dir)
         for other in workspace.others(project, began.configuration):
             gaps += other_targets.unbuilt(other, absent_counts=not installing)
-        return end(workspace, project, config, began, built, records, gaps)
+        return end(workspace, project, config, began, built, records, gaps, installed)
 
 
 def end(
@@ -55,18 +58,14 @@ def end(
     built: list[CMakeTarget],
     records: list[Record],
     gaps: list[Gap],
+    installed: Sequence[str] = (),
 ) -> list[str]:
     """Reconcile the records with the tree's files, and write the report. Returns warnings."""
     others = workspace.others(project, began.configuration)
     files = [path for target in (*built, *others) for path in other_targets.files_of(target)]
     files += other_targets.custom_outputs(project)
-    installed = list(installed_files(project.binary_dir))
-    files += filter(is_compiled, (file.source for file in installed if not file.is_own_target))
-    # A package's copy of a target that was only measured is left from an earlier build.
-    pending = (t for t in workspace.targets(project, began.configuration) if t not in built)
-    outdated = {os.path.basename(target.file) for target in pending}
-    copied = copied_binaries(config.root, installed)
-    files += (path for path in copied if os.path.basename(path) not in outdated)
+    files += InstallRules(project, began.configuration).binaries(config)
+    files += installed
     reporter = Reporter(config, project.owner)
     reporter.end(records, gaps, Basis(began.scripts, began.recipe), files)
     return reporter.warnings

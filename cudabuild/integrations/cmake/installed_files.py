@@ -1,65 +1,65 @@
-"""The files that a CMake tree's install rules name."""
+"""The binaries that a CMake project ships beside its targets. CMake itself says which."""
 
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from cudabuild._util.paths import is_within
+from cudabuild.integrations.cmake import file_api
+from cudabuild.integrations.cmake.project import Project, Workspace
+from cudabuild.records.outputs import Outputs
+from cudabuild.records.search import ARCHIVE, may_hold_code
+from cudabuild.settings.config import Config
+from cudabuild.settings.loading import read_toml
+from cudabuild.toolchain.libraries import wheel_library_dirs
+from cudabuild.toolchain.toolkit import identify
 
-PREFIX = "${CMAKE_INSTALL_PREFIX}"
-_RULE = re.compile(
-    r'file\(INSTALL DESTINATION "([^"]*)" TYPE (\w+) (.*?)\bFILES((?:\s+"[^"]*")+)'
-    r'((?:"[^"]*"|[^")])*)',
-    re.S,
-)
-_MATCH_RULE = re.compile(r'REGEX "([^"]*)"( EXCLUDE)?')
-_SCRIPT = re.compile(r'include\("([^"]*/cmake_install\.cmake)"')
-_PLAIN = ("FILE", "PROGRAM", "DIRECTORY")
-
-
-class InstalledFile(NamedTuple):
-    source: str  # may not exist yet
-    destination: str  # absolute, or under PREFIX
-    is_own_target: bool
+# These rules choose their files only when they run.
+_UNFORESEEN = ("code", "script", "runtimeDependencySet", "importedRuntimeArtifacts")
 
 
-def installed_files(binary_dir: str) -> Iterator[InstalledFile]:
-    scripts = [Path(binary_dir, "cmake_install.cmake")]
-    for script in scripts:
-        text = os.fsdecode(script.read_bytes()) if script.exists() else ""
-        scripts += map(Path, _SCRIPT.findall(text))
-        for folder, kind, before, quoted, options in _RULE.findall(text):
-            renamed = re.search(r'RENAME "([^"]*)"', before)
-            for path in re.findall(r'"([^"]*)"', quoted):
-                name = renamed[1] if renamed else os.path.basename(path)
-                is_own = kind not in _PLAIN and is_within(path, binary_dir)
-                for file in _walk(Path(path), options) if kind == "DIRECTORY" else [Path(path)]:
-                    destination = Path(folder, name, file.relative_to(path))
-                    yield InstalledFile(str(file), str(destination), is_own)
+class InstallRules:
+    def __init__(self, project: Project, configuration: str) -> None:
+        self._project, rules = project, file_api.installers(project, configuration)
+        self.files = [path for rule in rules if rule.type == "file" for path in rule.sources]
+        self._folders = [p for rule in rules if rule.type == "directory" for p in rule.sources]
+        self.has_unforeseen = any(rule.type in _UNFORESEEN for rule in rules)
+
+    def binaries(self, config: Config) -> Iterator[str]:
+        """Where nobody can say beforehand what ships, every binary among the sources counts.
+
+        That is also so under scikit-build-core, which copies packages past CMake.
+        """
+        backend = read_toml(config.root / "pyproject.toml").get("build-system", {})
+        is_open = self.has_unforeseen or "scikit_build" in backend.get("build-backend", "")
+        outputs = Outputs(config, searches=is_open or bool(self._folders))
+        found = [*self.files, *outputs.search.binaries(self._folders)]
+        among_sources = outputs.search.binaries([config.root_folder] if is_open else [], _is_a_tree)
+        found += (path for path in among_sources if not ARCHIVE.search(path))
+        outputs.remember()
+        return self._not_the_toolkits(found)
+
+    def installed(self, workspace: Workspace) -> list[str]:
+        """During an install, where its unforeseen rules have left their copies."""
+        listed = os.fsdecode((workspace.path / "installed.txt").read_bytes()).split(";")
+        stage = os.environ.get("DESTDIR", "")
+        return list(self._not_the_toolkits(stage + path for path in listed))
+
+    def _not_the_toolkits(self, paths: Iterable[str]) -> Iterator[str]:
+        """A project that bundles cuBLAS has not made it."""
+        project = self._project
+        folders: list[str] = []
+        for path in filter(may_hold_code, paths):
+            if not folders:
+                toolkit = identify(
+                    project.nvcc, project.host_compiler, Path(project.binary_dir, "cudabuild.cache")
+                )
+                folders = [*toolkit.library_dirs, *wheel_library_dirs(toolkit, [])]
+            namesakes = (Path(folder, os.path.basename(path)) for folder in folders)
+            if not any(
+                p.is_file() and p.stat().st_size == os.path.getsize(path) for p in namesakes
+            ):
+                yield path
 
 
-def _walk(top: Path, options: str) -> Iterator[Path]:
-    """CMake has turned each PATTERN into a REGEX by now."""
-    rules = [(_python_regex(regex), excludes) for regex, excludes in _MATCH_RULE.findall(options)]
-    paths = [top]
-    for path in paths:
-        matches = [excludes for regex, excludes in rules if regex.search(str(path))]
-        if any(matches):
-            continue
-        if path.is_dir() and (path == top or not path.is_symlink()):
-            paths += path.glob("*")
-        elif path.is_file() and (matches or "FILES_MATCHING" not in options):
-            yield path
-
-
-def _python_regex(quoted: str) -> re.Pattern[str]:
-    """CMake's dialect has no counted repeats and no classes, nor escapes between brackets."""
-
-    def translate(match: re.Match[str]) -> str:
-        members = match[1]
-        return "[" + re.sub(r"[\\\[]", r"\\\g<0>", members) if members else re.escape(match[0][-1])
-
-    regex = quoted.replace("\\\\", "\\")
-    return re.compile(re.sub(r"\[(\^?\]?[^\]]*\])|\\.|[{}]", translate, regex))
+def _is_a_tree(folder: str) -> bool:
+    return os.path.exists(f"{folder}/CMakeCache.txt")

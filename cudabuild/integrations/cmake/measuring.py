@@ -60,7 +60,7 @@ def measure(workspace: Workspace, project: Project, config: Config, configuratio
     for target in rest:
         if any(path.endswith(".cu.o") and path not in measured for path in target.objects):
             gaps += collection.unbuilt(target, workspace, config, project.binary_dir)
-    gaps += other_targets.left_out_by_measuring(project, ran_other_targets=bool(project.others))
+    gaps += other_targets.left_out_by_measuring(project, configuration)
     messages.warn(collection.end(workspace, project, config, began, built, records, gaps))
 
 

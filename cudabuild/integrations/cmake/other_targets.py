@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cudabuild._util.paths import is_within
 from cudabuild.engine.target import HEADER_SUFFIXES
-from cudabuild.integrations.cmake.installed_files import installed_files
+from cudabuild.integrations.cmake.installed_files import InstallRules
 from cudabuild.integrations.cmake.project import CMakeTarget, Project
 from cudabuild.model.report import PREBUILT, Gap
 
@@ -31,12 +31,11 @@ def custom_outputs(project: Project) -> list[str]:
     return [path for path in found if os.path.basename(path) in rules]
 
 
-def left_out_by_measuring(project: Project, *, ran_other_targets: bool) -> Iterator[Gap]:
+def left_out_by_measuring(project: Project, configuration: str) -> Iterator[Gap]:
     """A command that follows an instrumented target's link runs only in a real build."""
-    installed = installed_files(project.binary_dir)
-    for path in (file.source for file in installed if not file.is_own_target):
+    for path in InstallRules(project, configuration).files:
         is_generated = path.endswith(_LOOSE_CODE) and is_within(path, project.binary_dir)
-        if is_generated and not (ran_other_targets and os.path.exists(path)):
+        if is_generated and not (project.others and os.path.exists(path)):
             yield Gap(
                 reason="it is installed, and only a whole build makes it",
                 fix="make it in an add_custom_target, or gate a whole build",

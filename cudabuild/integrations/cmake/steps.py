@@ -5,10 +5,11 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.console import after_build, gating, messages
 from cudabuild.engine import journal
 from cudabuild.engine.reporting import Reporter, current_report, failing_on_bad_settings
-from cudabuild.freshness.project import recipe
+from cudabuild.freshness.project import backend_settings, recipe
 from cudabuild.freshness.scripts import hash_scripts
 from cudabuild.gate.options import Options
 from cudabuild.integrations.cmake import collection, file_api, force_rebuild, other_targets
+from cudabuild.integrations.cmake.installed_files import InstallRules
 from cudabuild.integrations.cmake.progress import Began, Progress
 from cudabuild.integrations.cmake.project import Project, Workspace
 from cudabuild.settings.config import Config
@@ -36,7 +37,7 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
         _require_same_toolchain(project, config)
         read_log.add(read := file_api.configure_inputs(project))
         read += other_targets.inputs(workspace.others(project, configuration), project)
-        scripts = hash_scripts(read, config)
+        scripts = hash_scripts(read, config) | backend_settings(config)
         progress.begin(Began(configuration, scripts, recipe(config)))
         force_rebuild.of_stale_targets(
             workspace, project, config, workspace.targets(project, configuration)
@@ -47,8 +48,16 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
             files.write(progress.whole, "")
             reporter.begin()
     elif step == "install":
-        if config.settings.check and not progress.has_passed_gate(strict=strict):
-            collection.write_report(workspace, project, config, installing=True)
+        rules = InstallRules(project, configuration)
+        installed = rules.installed(workspace) if rules.has_unforeseen else []
+        judges = config.settings.check and (
+            installed or not progress.has_passed_gate(strict=strict)
+        )
+        if installed or judges:
+            collection.write_report(
+                workspace, project, config, installing=True, installed=installed
+            )
+        if judges:
             return after_build.conclude(current_report(config), config)
     elif step == "conclude":
         status = after_build.conclude(current_report(config), config)

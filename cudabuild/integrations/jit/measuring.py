@@ -23,7 +23,7 @@ from cudabuild.model import saved_kernels
 from cudabuild.model.report import Gap
 from cudabuild.model.report_folder import ReportFolder
 from cudabuild.model.saved_kernels import FILE, SAVE_AGAIN, SavedKernel
-from cudabuild.records import runtime
+from cudabuild.records import loads
 from cudabuild.render import cells
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
@@ -79,7 +79,7 @@ def _measure(config: Config) -> int:
         others = list(_other_code_than_ran(kernels, spool, config.root))
         _forget_unused(held, since=started)
         note_growth(held, config.settings.cache_size_mb)
-        run = runtime.run_of(os.urandom(8).hex(), ["measure"], {})
+        run = loads.run_of(os.urandom(8).hex(), ["measure"], {})
         gaps = spool.publish(config, run, inputs=inputs, gaps=[*crashes, *others])
         compiled = cells.count(len(spool.kernels), "kernel")
     folder = ReportFolder(config.report_dir)

@@ -21,7 +21,7 @@ from cudabuild.integrations.jit.hooks.spool import INTACT, SETTINGS
 from cudabuild.model.records import CODE_HASH, Specialization
 from cudabuild.model.report import Gap, Jit
 from cudabuild.model.report_folder import ReportFolder
-from cudabuild.records import runtime
+from cudabuild.records import loads
 from cudabuild.records.store import Store
 from cudabuild.settings.config import Config
 
@@ -99,7 +99,7 @@ class Spool:
     def publish(
         self,
         config: Config,
-        run: runtime.ProgramRun,
+        run: loads.ProgramRun,
         *,
         is_whole: bool = True,
         inputs: Mapping[str, str] = {},
@@ -112,9 +112,7 @@ class Spool:
             for cubin in {kernel.cubin for kernel in kernels}:
                 with files.replacing(folder.cubins / cubin.name) as scratch:
                     shutil.copyfile(cubin, scratch)
-            runtime.publish_jit(
-                config, run, records, gaps, replaces_earlier=is_whole, inputs=inputs
-            )
+            loads.publish_jit(config, run, records, gaps, replaces_earlier=is_whole, inputs=inputs)
             _remove_unused_cubins(folder)
         return [*gaps, *(gap for record in records for gap in record.gaps)]
 
@@ -167,8 +165,13 @@ def spooling(
 
 def _remove_unused_cubins(folder: ReportFolder) -> None:
     kept = [p for p in folder.cubins.glob("*") if re.fullmatch(r"[0-9a-f]{20}\.cubin", p.name)]
-    manifests = Store(folder.path).manifests().values() if kept else ()
-    figures = (each for m in manifests for record in m.records for each in record.figures)
+    store = Store(folder.path)
+    keys = (
+        {key for manifest in store.manifests.values() for key in manifest.notes} if kept else set()
+    )
+    figures = (
+        each for key in keys if key in store.notes for each in store.notes[key].record.figures
+    )
     used = {each.specialization.cubin for each in figures if each.specialization}
     for path in kept:
         if path.name not in used:

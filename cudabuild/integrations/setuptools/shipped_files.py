@@ -9,7 +9,7 @@ import setuptools
 from setuptools.command.build import build
 
 from cudabuild._util import files
-from cudabuild.records.finished_files import is_compiled
+from cudabuild.records.search import may_hold_code
 
 _USUAL_STEPS = {"build_py", "build_clib", "build_ext", "build_scripts"}
 
@@ -25,7 +25,9 @@ def compiled_files(command: Any, passed_over: Collection[str]) -> Iterator[str]:
                 copy = os.path.abspath(os.path.join(built, name))
                 if copy not in origins or "build_py" not in command.distribution.have_run:
                     origins[copy] = os.path.join(source, name)
-    return (path for copy, path in origins.items() if copy not in passed_over and is_compiled(path))
+    return (
+        path for copy, path in origins.items() if copy not in passed_over and may_hold_code(path)
+    )
 
 
 def may_hold_device_code(ext: setuptools.Extension) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from cudabuild._util.paths import some_of
-from cudabuild.model.records import Bundle
+from cudabuild.model.records import Record
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.arch_choice import resolve_archs
 from cudabuild.toolchain.archs import Arch, arch_order, cmake_architectures, torch_arch_list
@@ -21,9 +21,9 @@ def as_variables(archs: Sequence[Arch]) -> dict[str, str]:
     return {name: value for name, value in values.items() if value}
 
 
-def others_built(archs: Sequence[Arch], bundles: Iterable[Bundle], config: Config) -> list[str]:
+def others_built(archs: Sequence[Arch], records: Iterable[Record], config: Config) -> list[str]:
     wanted = {arch.sm for arch in archs if arch.real}
-    infos = (r.info for bundle in bundles for r in bundle.records if r.info.source and r.info.archs)
+    infos = (r.info for r in records if r.info.archs)
     built: dict[str, set[str]] = {}
     for info in infos:
         built.setdefault(info.source or "", set()).update(info.archs)

@@ -18,7 +18,7 @@ from cudabuild.engine import steps
 from cudabuild.flags import additions
 from cudabuild.flags.arch_flags import with_source_archs
 from cudabuild.flags.command import Command, parse_command, parse_flags
-from cudabuild.records.calls import Call
+from cudabuild.records.calls import CallRecorder
 from cudabuild.records.search import PROBE
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, load_report_place
@@ -67,7 +67,7 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
         ).named_host_compiler:
             command = command.adding(args_from("CUDAHOSTCXX", "-ccbin", host))
         step = NvccStep(compiler=nvcc, command=command, launcher=caches.configured_launcher(config))
-    records = Call(command, sources, config)
+    records = CallRecorder(command, sources, config)
     records.pending(_NOT_FINISHED)
     try:
         outcome = _perform(step, sources, config)
@@ -106,7 +106,7 @@ def failing_the_compile(words: Sequence[str]) -> Iterator[None]:
         command = Command(written=parse_flags(args_from(_COMMAND_LINE, *words)), cwd=os.getcwd())
         if (sources := _sources(command)) and not _is_query(command):
             with contextlib.suppress(CudabuildError, OSError):  # the first error matters more
-                Call(command, sources, load_report_place()).pending(_REFUSED)
+                CallRecorder(command, sources, load_report_place()).pending(_REFUSED)
         raise
 
 

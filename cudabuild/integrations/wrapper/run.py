@@ -9,7 +9,7 @@ from cudabuild._util.errors import CudabuildError, NoNvccError
 from cudabuild._util.paths import launch_command, some_of, user_cache
 from cudabuild.console import after_build, messages
 from cudabuild.engine import journal
-from cudabuild.engine.reporting import Reporter, failing_on_bad_settings
+from cudabuild.engine.reporting import begin_run, failing_on_bad_settings, publish
 from cudabuild.freshness import scripts
 from cudabuild.integrations.jit.recording import spooling
 from cudabuild.integrations.jit.saving import save_kernels
@@ -17,21 +17,20 @@ from cudabuild.integrations.wrapper import archs, stand_in
 from cudabuild.integrations.wrapper.modules import import_warnings
 from cudabuild.model import saved_kernels
 from cudabuild.model.report import Gap
-from cudabuild.records import runs, runtime
+from cudabuild.records import loads, runs
 from cudabuild.records.calls import asked_of_nvcc
-from cudabuild.records.counting import count
-from cudabuild.records.ledger import Ledger
-from cudabuild.records.store import Store
+from cudabuild.records.rows import Rows
+from cudabuild.records.survey import Survey
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_config, load_report_place
 from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version
 from cudabuild.toolchain.torch import NVCC_VARIABLE, find_torch, nvcc_command
 
-_OWNER = "run"
-_SAW_NOTHING = Gap(
-    reason="the command compiled nothing through cudabuild, and made no file with device code",
-    fix="clean the build, configure it afresh under `cudabuild run`, and let it find nvcc on PATH",
+_SAW_NOTHING = (
+    "the command compiled nothing through cudabuild, and made no file with device code\n"
+    "  fix: clean the build, configure it afresh under `cudabuild run`, "
+    "and let it find nvcc on PATH"
 )
 
 
@@ -42,21 +41,18 @@ def run_build(command: Sequence[str], *, saves_kernels: bool = False) -> int:
                 "this already runs under `cudabuild run`", "give --save-kernels to the outer one"
             )
         process.become(command)
-    with failing_on_bad_settings(_OWNER, load_report_place):
+    with failing_on_bad_settings(None, load_report_place):
         config = load_config()
         messages.warn(config.warnings)
     if saves_kernels:  # before a long run, since a damaged file would lose its result
         saved_kernels.load(config.root)
     allows_ccache = "CCACHE_DISABLE" not in os.environ
     called = [os.path.relpath(".", config.root), *command]
-    program = runtime.run_of(os.urandom(8).hex(), called, os.environ)
+    program = loads.run_of(os.urandom(8).hex(), called, os.environ)
     run = context.Run(**program._asdict(), asked=asked_of_nvcc(config), allows_ccache=allows_ccache)
-    reporter = Reporter(config, _OWNER, run.id)
-    reporter.begin()
+    started = begin_run(config, run.id)
     journal.start(config)
     toolkit = _toolkit(config)
-    # By the file system's clock, which on a cluster is not ours.
-    started = Store(config.report_dir).path(reporter.name).stat().st_mtime_ns
     with spooling(config, save=saves_kernels) as spool:
         env = _environment(config, run) | spool.environment()
         env |= _with_stand_in(config, toolkit) if toolkit else {}
@@ -66,43 +62,41 @@ def run_build(command: Sequence[str], *, saves_kernels: bool = False) -> int:
             save_kernels(spool, config)
         elif saves_kernels:
             messages.warn([f"the run was not whole, so {saved_kernels.FILE} stays as it was"])
-    ledger = Ledger(config)
-    made = runs.settle(ledger, reporter.name, run, started, succeeded=not status)
+    reason = f"the build failed with status {status}"
+    failure = Gap(reason=reason, fix="see the first error it printed") if status else None
+    survey, written = runs.end(config, run, toolkit.version if toolkit else "", started, failure)
+    report = publish(rows := Rows(survey), config)
     if status:
-        reason = f"the build failed with status {status}"
-        ledger.update(
-            reporter.name, gaps=[Gap(reason=reason, fix="see the first error it printed")]
-        )
-        reporter.publish(ledger)
         return status
-    messages.warn(import_warnings(config, made))
-    gaps = [*ledger.manifests[reporter.name].gaps, *_survey(ledger, run, toolkit)]
-    ledger.update(reporter.name, gaps=gaps)
-    report = reporter.publish(ledger)
-    messages.warn(
-        [*reporter.warnings, *(f"{gap}\n  fix: {gap.fix}" for gap in (*gaps, *unrecorded))]
-    )
+    messages.warn(import_warnings(config, written))
+    _say_what_was_seen(survey, rows, toolkit)
+    messages.warn([*rows.warnings, *(f"{gap}\n  fix: {gap.fix}" for gap in unrecorded)])
     return after_build.conclude(report, config)
 
 
-def _survey(ledger: Ledger, run: context.Run, toolkit: Toolkit | None) -> list[Gap]:
-    config = ledger.config
-    result = count(list(ledger.manifests.values()), ledger.read, config)
-    if not any(record.info.source for bundle in result.bundles for record in bundle.records):
-        return [_SAW_NOTHING]
-    calls = [c for c in ledger.calls().values() if c.records and c.sources and not c.displaced]
-    if kept := sum(call.run != run.id for call in calls):
+def _say_what_was_seen(survey: Survey, rows: Rows, toolkit: Toolkit | None) -> None:
+    notes, joined, config = survey.store.notes, survey.joined, survey.config
+    if not rows.report.objects:
+        messages.warn([_SAW_NOTHING])
+    counted = (*joined.current, *joined.outdated)
+    calls = {key: notes[key].record for key in counted if notes[key].call and notes[key].source}
+    if kept := len(calls.keys() - set(survey.run.notes if survey.run else ())):
         messages.say(f"compiled now: {len(calls) - kept}; kept from earlier: {kept}")
-    if result.unrecorded:
+    if rows.unseen:
         cause = (
-            f"{some_of(result.unrecorded)} holds device code whose compile was not seen; the gate "
+            f"{some_of(rows.unseen)} holds device code whose compile was not seen; the gate "
             "reads it from that file, but your flags and flag policy did not reach it"
         )
-        messages.warn([f"{cause}\n  fix: clean once, and let the build find nvcc on PATH"])
-    if not toolkit:
-        return []
-    messages.warn(archs.others_built(archs.wanted_archs(config, toolkit), calls, config))
-    return list(runs.built_otherwise(ledger, run, toolkit.version))
+        fix = "clean once, and let the build find nvcc on PATH; if it does not ship, exclude it"
+        messages.warn([f"{cause}\n  fix: {fix}"])
+    outdated = [info for info in rows.report.objects if info.outdated]
+    messages.warn(
+        f"{i.source}: {i.outdated}\n  fix: {i.way_out or 'build it'}" for i in outdated[:10]
+    )
+    if toolkit:
+        messages.warn(
+            archs.others_built(archs.wanted_archs(config, toolkit), calls.values(), config)
+        )
 
 
 def _toolkit(config: Config) -> Toolkit | None:
@@ -136,9 +130,7 @@ def _with_stand_in(config: Config, toolkit: Toolkit) -> dict[str, str]:
 def _environment(config: Config, run: context.Run) -> dict[str, str]:
     return {
         ROOT_VARIABLE: config.root_folder,
-        # With these, Make names its scripts, and CMake the objects that its tree still builds.
-        scripts.MAKEFILE_LIST: "",
-        "CMAKE_EXPORT_COMPILE_COMMANDS": os.environ.get("CMAKE_EXPORT_COMPILE_COMMANDS", "ON"),
+        scripts.MAKEFILE_LIST: "",  # so that Make names its scripts
         **context.as_environment(
             context.Context(run=run), launch_command("integrations.wrapper.call")
         ),

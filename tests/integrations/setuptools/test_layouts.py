@@ -44,19 +44,29 @@ def test_a_source_that_setup_py_generates_and_removes(project):
     project.cudabuild("check", saying="passed: 1 row")
 
 
-def test_a_source_that_setup_py_writes_and_removes(project):
-    project.write("dropped.cu", kernel(40, "dropped"))
-    project.compile("dropped.cu")
-    (project.root / "dropped.cu").unlink()
+def test_a_single_call_on_a_source_that_was_emptied_since_is_a_leftover(project):
+    project.write("emptied.cu", kernel(40, "emptied"))
+    project.compile("emptied.cu")
+    project.write("emptied.cu", "")
+    project.write("k.cu", kernel(4))
+    project.package(sources=["k.cu"])
+    project.build_ext()
+    project.cudabuild("check", "--no-baseline", status=2, saying="delete or exclude emptied.cu.o")
+    (project.root / "emptied.cu.o").unlink()
+    project.cudabuild("check", "--no-baseline", saying="passed: 1 row")
+
+
+@pytest.mark.parametrize("parent", [None, "."])
+def test_a_source_that_setup_py_writes_and_removes(project, parent):
     project.write(
         "setup.py",
-        """
+        f"""
         import pathlib, setuptools, tempfile
         from cudabuild import BuildExt, CudaExtension
-        with tempfile.TemporaryDirectory() as folder:
-            (source := pathlib.Path(folder, "k.cu")).write_text("__global__ void k() {}")
+        with tempfile.TemporaryDirectory(dir={parent!r}) as folder:
+            (source := pathlib.Path(folder, "k.cu")).write_text("__global__ void k() {{}}")
             modules = [CudaExtension("m", [str(source)], archs="80")]
-            setuptools.setup(name="p", packages=[], ext_modules=modules, cmdclass={"build_ext": BuildExt})
+            setuptools.setup(name="p", packages=[], ext_modules=modules, cmdclass={{"build_ext": BuildExt}})
         """,
     )
     for command in ("baseline", "check"):

@@ -47,8 +47,10 @@ def test_objects_that_make_keeps_despite_our_variables_cannot_pass(made):
         "NVCC_APPEND_FLAGS": "-maxrregcount=32",
         "CUDABUILD_NVCC": tool("nvcc", CUDA12_BIN),
     }.items():
-        assert "kept a.cu as compiled with other" in made.cudabuild(*MAKE, **{name: value})
-        made.cudabuild("check", status=2, saying="kept a.cu")
+        assert "a.cu: the build kept it as compiled with other" in made.cudabuild(
+            *MAKE, **{name: value}
+        )
+        made.cudabuild("check", status=2, saying="rebuild, delete or exclude a.o")
     assert "compiled now: 0; kept from earlier: 1" in made.cudabuild(*MAKE, CUDABUILD_CHECK=1)
 
 
@@ -117,6 +119,8 @@ def test_a_cmake_tree_keeps_working_outside(project):
     assert figures_in_report(project.report()) == project.plain_figures("k.cu")
     project.write("k.cu", kernel(64))
     assert "spilled" not in project.run("cmake", "--build", "out")
+    project.cudabuild("check", "--no-baseline", status=2, saying="k.cu changed")
+    project.cudabuild("run", "--", "cmake", "--build", "out", saying="was not seen")
     assert figures_in_report(project.json("report")) == project.plain_figures("k.cu")
 
 
@@ -158,14 +162,12 @@ def test_a_report_folder_that_lost_a_record_cannot_pass(made):
     made.write("b.cu", kernel(40, "b"))
     made.cudabuild("run", "--", "make", "NVCC=nvcc")
     made.cudabuild("check", status=1)
-    records = made.root.glob("build/cuda-report/*/call-*.json")
+    records = made.root.glob("build/cuda-report/*/notes/*.json")
     (lost,) = (path for path in records if "b.cu" in path.read_text())
     lost.unlink()
-    for command in ("check", "baseline"):
-        assert f"lost its record {lost.name}" in made.cudabuild(command, status=2)
-    made.cudabuild(
-        "run", "--", "make", "NVCC=nvcc", status=1, saying="lost its record", CUDABUILD_CHECK=1
-    )
+    for command, status in (("check", 1), ("baseline", 2)):
+        made.cudabuild(command, status=status, saying=f"lost its record notes/{lost.name}")
+    made.cudabuild("run", "--", "make", "NVCC=nvcc", status=1, saying="b(", CUDABUILD_CHECK=1)
     assert "lost" not in made.cudabuild("run", "--", "make", "-B", "NVCC=nvcc")
     assert made.report()["complete"]
 

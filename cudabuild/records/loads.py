@@ -8,11 +8,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cudabuild._util import context, files
-from cudabuild.freshness.project import ProjectTree, recipe, settings_digest
 from cudabuild.model.records import Record
-from cudabuild.model.report import Gap, Report
-from cudabuild.records.manifest import Manifest, this_host
-from cudabuild.records.store import Store, name_of
+from cudabuild.model.report import Gap
+from cudabuild.records.manifests import Load, name_of
+from cudabuild.records.notes import Note, provenance_of
+from cudabuild.records.staleness import Staleness
+from cudabuild.records.store import Store
 from cudabuild.settings.config import Config
 
 _ASKING_FOR_ROWS = ("CUDABUILD_REPORT", "CUDABUILD_REPORT_DIR")
@@ -69,10 +70,10 @@ def publish(
     `inputs` are files beyond the records' own whose edit outdates them, and they go when their
     `origin` is deleted.
     """
-    store = Store(config.report_dir)
-    retire_earlier_runs(config, run, {name})
-    manifest = replace(_manifest(config, run, name, records), origin=origin, inputs=dict(inputs))
-    store.save(name_of("load", ("load", identity)), manifest)
+    store = Store(config.report_dir, repairs=True)
+    _retire_earlier_runs(store, config, run, {name})
+    load = _manifest(store, config, run, name, records, inputs)
+    store.save(name_of(("load", identity)), replace(load, origin=origin))
     store.write_index()
 
 
@@ -89,62 +90,53 @@ def publish_jit(
 
     The rows go when one of the `inputs` is deleted.
     """
-    store, sources = Store(config.report_dir), {r.info.source for r in records}
+    store, sources = Store(config.report_dir, repairs=True), {r.info.source for r in records}
     sources.update(gap.source for gap in gaps)
     if replaces_earlier:
-        retire_earlier_runs(config, run, {f"{_JIT}{source}" for source in sources})
+        _retire_earlier_runs(store, config, run, {f"{_JIT}{source}" for source in sources})
     for source in sources:
         own = [record for record in records if record.info.source == source]
-        manifest = replace(
-            _manifest(config, run, f"{_JIT}{source}", own),
+        load = replace(
+            _manifest(store, config, run, f"{_JIT}{source}", own, inputs),
             environment=_ANY_ENVIRONMENT,
-            sources=[source] if source else [],
             gaps=[gap for gap in gaps if gap.source == source],
             origin=next(iter(inputs), None),
-            inputs=dict(inputs),
         )
-        store.save(name_of("load", (run.id, manifest.loaded)), manifest)
+        store.save(name_of((run.id, load.name)), load)
     store.write_index()
 
 
-def _manifest(config: Config, run: ProgramRun, name: str, records: Sequence[Record]) -> Manifest:
-    return Manifest(
-        kind="load",
+def _manifest(
+    store: Store,
+    config: Config,
+    run: ProgramRun,
+    name: str,
+    records: Sequence[Record],
+    inputs: Mapping[str, str],
+) -> Load:
+    return Load(
         root=config.root_folder,
-        host=this_host(),
         run=run.id,
+        notes=[store.add(Note(record=replace(r, outside={}), origin="load")) for r in records],
+        provenance=provenance_of(records, config, inputs),
+        name=name,
         command=run.command,
         environment=run.environment,
-        loaded=name,
-        sources=sorted(filter(None, {record.info.source for record in records})),
-        recipe=recipe(config),
-        settings=settings_digest(config),
-        requires_driver=config.settings.requires_driver,
-        records=list(records),
     )
 
 
-def retire_earlier_runs(config: Config, run: ProgramRun, names: Collection[str]) -> None:
+def _retire_earlier_runs(
+    store: Store, config: Config, run: ProgramRun, names: Collection[str]
+) -> None:
     """A run replaces the last run of its command, and the outdated modules with these `names`.
 
     The same command with other variables, such as another rank's, may load other kernels.
     """
-    store, tree = Store(config.report_dir), ProjectTree(config)
-
-    def is_outdated(load: Manifest) -> bool:
-        scripts = Report(complete=True, kernels=[], inputs=load.inputs)
-        return (
-            load.settings != settings_digest(config)
-            or bool(tree.since_build(scripts))
-            or any(tree.since_compile(record.info) for record in load.records)
-        )
-
-    for file_name in store.names():
-        other = store.find(file_name) if file_name.startswith("build") else None
-        if not other or other.kind != "load":
-            continue
+    staleness = Staleness(config)
+    for file_name, other in [(n, m) for n, m in store.manifests.items() if isinstance(m, Load)]:
+        records = [store.notes[key].record for key in other.notes if key in store.notes]
         is_rerun = other.command == run.command and other.run != run.id
         if (is_rerun and other.environment in (run.environment, _ANY_ENVIRONMENT)) or (
-            (is_rerun or other.loaded in names) and is_outdated(other)
+            (is_rerun or other.name in names) and staleness.of_inputs(other.provenance, records)
         ):
             store.remove(file_name)

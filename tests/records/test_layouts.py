@@ -125,11 +125,21 @@ def test_a_second_job_judges_unseen_code_from_the_report_folder(strict):
     check(strict, status=1, saying="max-spill-bytes")
 
 
-def test_a_fresh_build_folder_replaces_the_old_one(strict):
+def test_an_old_build_folder_that_fails_is_named(strict):
     for folder, size in (("old", 40), ("new", 4)):
         strict.write("k.cu", kernel(size))
         script = f"mkdir {folder} && cd {folder} && nvcc -arch=sm_80 -c ../k.cu && ar rc libk.a k.o"
         strict.cudabuild("run", "--", "sh", "-c", script)
+    check(strict, status=2, saying="rebuild, delete or exclude old/k.o, old/libk.a")
+    check(strict, "build/cuda-report/report.json", status=2, saying="old/libk.a")
+    shutil.copytree(strict.root / "build/cuda-report", strict.root.parent / "copy")
+    check(strict, "../copy", status=2, saying="old/libk.a")
+    strict.cudabuild("baseline")
+    assert "spill_store" not in (strict.root / "cuda-baseline.json").read_text()
+    strict.settings(f'exclude = ["old"]\n{NO_SPILLS}')
+    check(strict, saying="passed: 1 row")
+    strict.settings(NO_SPILLS)
+    shutil.rmtree(strict.root / "old")
     check(strict, saying="passed: 1 row")
 
 
