@@ -16,8 +16,9 @@ from cudabuild.model.operations import incomplete
 from cudabuild.model.records import Bundle, Record
 from cudabuild.model.report import PREBUILT, Gap, OldCode, Report, is_deleted
 from cudabuild.records.join import read_code
-from cudabuild.records.manifests import FinishedFile, Load
+from cudabuild.records.manifests import FinishedFile, Load, Run
 from cudabuild.records.notes import located
+from cudabuild.records.store import named_notes
 from cudabuild.records.survey import Survey
 from cudabuild.records.unseen import UnseenCode, naming_order
 
@@ -51,15 +52,18 @@ class Rows:
             yield replace(bundle, gaps=manifest.gaps)
 
     def _wrapped(self) -> Iterator[Bundle]:
-        joined, run = self._joined, self._survey.run
+        joined, run = self._joined, self._survey.run or Run(root="")
         for key in joined.current:
             if call := self._notes[key].call:
                 yield self._survey.staleness.bundle(call.provenance, [self._record(key)])
+        # These count with no file too, so deleting one is no way out.
+        last = {self._notes[key].source for key in named_notes(run) if key in self._notes}
         for key, stale in joined.outdated.items():
             record, names = self._record(key), ", ".join(self._holders(key))
             fix = f"rebuild, delete or exclude {names}"
-            if run and key in run.notes:  # it counts with no file too
-                fix = f"rebuild or exclude {names}; delete first what the build tool would keep"
+            if record.info.source in last:
+                fix = f"rebuild {names}; delete first what the build tool would keep"
+                fix += "; if it does not ship, exclude it"
             info = replace(record.info, outdated=stale.reason, way_out=fix if names else None)
             yield Bundle(records=[replace(record, info=info)])
 

@@ -96,16 +96,15 @@ class Tree:
         for fix in fixes:
             if "delete the report folder" in fix and "if that build" not in fix:
                 self.clean()
-            named = re.search(r"(delete or )?exclude ([^;]*)", fix)
-            paths = named[2].split(", ") if named else []
-            deletes = bool(named and named[1]) and self.chance.random() < 0.7
-            if paths and not deletes and named[1]:
+            choice = re.search(r"delete or exclude ([^;]*)", fix)
+            named = choice or re.search(r"rebuild ([^;]*)", fix)
+            paths, must_build = named[1].split(", ") if named else [], must_build or not choice
+            if choice and self.chance.random() < 0.3:
                 self.excluded += (f"/{path}" for path in paths)
                 self.settings()
-                continue
-            for path in paths:
-                (self.root / path).unlink(missing_ok=True)
-            must_build |= not deletes
+            else:
+                for path in paths:
+                    (self.root / path).unlink(missing_ok=True)
         if must_build:
             self.last = (f"again{len(self.log)}", "nvcc", "run", "-fatbin", [])
             self.compile(self.sources())
@@ -137,7 +136,7 @@ def test_a_pass_covers_every_file_and_a_refusal_has_a_way_out(project, capsys, s
         if status == 2:
             tree.follow([finding["fix"] for finding in findings])
             status, findings = check(capsys)
-            is_empty = not [path for path in tree.binaries() if f"/{path}" not in tree.excluded]
+            is_empty = [f["message"][:14] for f in findings] == ["no CUDA source"]
             assert status != 2 or is_empty, "\n".join(map(str, [*tree.log, *findings]))
         for path in () if status else tree.binaries():
             if f"/{path}" not in tree.excluded:
