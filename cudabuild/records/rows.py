@@ -58,10 +58,12 @@ class Rows:
                 yield self._survey.staleness.bundle(call.provenance, [self._record(key)])
         # These count with no file too, so deleting one is no way out.
         last = {self._notes[key].source for key in named_notes(run) if key in self._notes}
+        # Nor is it where that leaves nothing, which looks like a cleaned tree.
+        has_more = any(k in joined.holders or not self._notes[k].call for k in joined.current)
         for key, stale in joined.outdated.items():
             record, names = self._record(key), ", ".join(self._holders(key))
             fix = f"rebuild, delete or exclude {names}"
-            if record.info.source in last:
+            if record.info.source in last or not has_more:
                 fix = f"rebuild {names}; delete first what the build tool would keep"
                 fix += "; if it does not ship, exclude it"
             info = replace(record.info, outdated=stale.reason, way_out=fix if names else None)
