@@ -10,7 +10,7 @@ from support.pytorch import python, with_torch
 
 import cudabuild
 from cudabuild._util.arguments import plain
-from cudabuild.integrations.setuptools.extension import to_table
+from cudabuild.integrations.setuptools.translation import to_table
 
 # In C and with no bindings, a load takes a fraction of a second.
 MODULE = """
@@ -69,7 +69,7 @@ def test_an_extension_keeps_its_iterators_and_shares_its_lists():
     extension.extra_compile_args["cxx"] = iter(["-O1"])
     libraries.append("b")
     for _ in range(2):
-        table, for_cxx = to_table(extension)
+        table, for_cxx, _ = to_table(extension)
         assert (table.macros, table.archs, table.include_dirs) == (["A=1"], [80], ["inc"])
         assert (table.nvcc_flags, for_cxx, table.libraries) == (["-w"], ["-O1"], ["a", "b"])
 

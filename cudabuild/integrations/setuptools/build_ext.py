@@ -22,7 +22,7 @@ from cudabuild.engine.build import Build
 from cudabuild.engine.reporting import failing_on_bad_settings
 from cudabuild.engine.target import KNOWN_SUFFIXES, Target
 from cudabuild.integrations.setuptools import sdist, shipped_files, stubs, translation
-from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
+from cudabuild.integrations.setuptools.extension import CudaExtension
 from cudabuild.integrations.setuptools.limited_api import tag_the_wheel
 from cudabuild.integrations.setuptools.shipped_files import track_modules
 from cudabuild.model.report import Gap
@@ -133,7 +133,7 @@ class BuildExt(build_ext):
             self.extensions = everything
         try:
             for ext in self._cuda_extensions():
-                table, cxx_only = to_table(ext)
+                table, cxx_only, _ = translation.to_table(ext)
                 whole = replace(
                     table,
                     include_dirs=[*table.include_dirs, *map(str, self.include_dirs or ())],

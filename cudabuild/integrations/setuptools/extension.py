@@ -2,15 +2,12 @@
 
 import copy
 import os
-import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import setuptools
 
-from cudabuild._util.arguments import macro_pairs, without_iterators
+from cudabuild._util.arguments import without_iterators
 from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.loading import suggest
 from cudabuild.settings.model import Extension
@@ -90,14 +87,7 @@ class CudaExtension(setuptools.Extension):
     def flags_by_language(self) -> dict[str, Any]:
         """Of `extra_compile_args`. Under "all" are those for C++ and the host side of CUDA."""
         extra: Any = self.extra_compile_args
-        if not isinstance(extra, dict):
-            return {"all": extra}
-        if unknown := extra.keys() - {"cxx", "gcc", "nvcc", "nvcc_dlink"}:
-            raise CudabuildError(
-                f"extra_compile_args of {self.name} has the key {min(unknown)!r}",
-                'use "cxx" and "nvcc"',
-            )
-        return extra
+        return extra if isinstance(extra, dict) else {"all": extra}
 
     def adjusted(self, target: "Target", command: Any) -> "Target":
         """A subclass may change the target here. `command` is the build_ext."""
@@ -131,68 +121,3 @@ def from_table(table: Extension) -> CudaExtension:
         extra_link_args=list(table.link_flags),
         runtime_library_dirs=list(table.runtime_library_dirs),
     )
-
-
-def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[str]]:
-    """The extension as it is now, since subclasses edit it late, and its flags for C++ alone.
-
-    `compiler` is setuptools' own, which holds build_ext's --include-dirs, --define and --undef.
-    """
-    without_iterators(vars(ext))  # one may have been put into a dict or a list since
-    by_language = ext.flags_by_language()
-    if isinstance(ext.nvcc_flags, str) or isinstance(ext.cxx_flags, str):
-        raise CudabuildError(
-            f"nvcc_flags or cxx_flags of {ext.name} is one string",
-            'give a list, as in ["-O3", "-w"]',
-        )
-    # In setuptools' order, where the last word on a name wins.
-    given = [
-        *macro_pairs(ext.define_macros),
-        *zip(ext.undef_macros),
-        *(compiler.macros if compiler else ()),
-    ]
-    last = {name: rest for name, *rest in given}
-    macros = [n if rest == [None] else f"{n}={rest[0]}" for n, rest in last.items() if rest]
-    undefined = [f"-U{name}" for name, rest in last.items() if not rest]
-    values = {
-        "name": ext.name,
-        "sources": _paths(ext.sources),
-        "include-dirs": _paths([*ext.include_dirs, *_shared_include_dirs(compiler)]),
-        "define-macros": macros,
-        "libraries": ext.libraries,
-        "library-dirs": _paths(ext.library_dirs),
-        "nvcc-flags": [*ext.nvcc_flags, *by_language.get("nvcc", ()), *undefined],
-        "cxx-flags": [*ext.cxx_flags, *by_language.get("all", ())],
-        "archs": ext.archs,
-        "rdc": bool(ext.rdc),
-        "lto": bool(ext.lto),
-        "torch": bool(ext.torch),
-        "bindings": ext.bindings or "pybind11",
-        "functions": ext.functions,
-        "depends": _paths(ext.depends),
-        "link-flags": list(ext.extra_link_args),
-        "runtime-library-dirs": _paths(ext.runtime_library_dirs),
-    }
-    try:
-        return msgspec.convert(values, Extension), [
-            *by_language.get("cxx", ()),
-            *by_language.get("gcc", ()),
-            *undefined,
-        ]
-    except msgspec.ValidationError as error:
-        raise CudabuildError(
-            f"the extension {ext.name} is wrong: {error}", "correct it in setup.py"
-        ) from error
-
-
-def _shared_include_dirs(compiler: Any) -> list[str]:
-    """Without the venv's own folder while that is empty: in an isolated build, it is temporary."""
-    return [
-        folder
-        for folder in (compiler.include_dirs if compiler else ())
-        if folder != f"{sys.exec_prefix}/include" or any(map(Path.is_file, Path(folder).rglob("*")))
-    ]
-
-
-def _paths(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
-    return [os.fspath(path) for path in paths]

@@ -9,19 +9,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cudabuild._util.arguments import without_iterators
 from cudabuild._util.argv import linker_words, split_invocation, values_of
 from cudabuild._util.paths import is_within
+from cudabuild.engine.keywords import KEYWORDS, translate
 from cudabuild.engine.target import HostTools, Target
 from cudabuild.freshness.project import is_generated
-from cudabuild.integrations.setuptools.extension import CudaExtension, to_table
+from cudabuild.integrations.setuptools.extension import CudaExtension
 from cudabuild.integrations.setuptools.limited_api import limited_api_of
 from cudabuild.settings.loading import shell_args
+from cudabuild.settings.model import Extension
 
 
 def to_target(ext: CudaExtension, command: Any, *, in_tree: bool) -> Target:
     """`command` is the build_ext, with its compiler set up."""
     compiler = command.compiler
-    table, host_only = to_table(ext, compiler)
+    table, host_only, objects = to_table(ext, compiler)
     debug = ["-g"] if command.debug else []
     # A name with a folder, as in "vendor/foo", is a file and no search.
     by_path = [os.path.split(name) for name in table.libraries if "/" in name]
@@ -46,13 +49,30 @@ def to_target(ext: CudaExtension, command: Any, *, in_tree: bool) -> Target:
         tools=tools._replace(linker=[*tools.linker, *debug]),
         host_only_flags=host_only,
         device_link_flags=ext.flags_by_language().get("nvcc_dlink"),
-        objects=_paths([*ext.extra_objects, *compiler.objects, *filter(None, archives)]),
+        objects=_paths([*objects, *compiler.objects, *filter(None, archives)]),
         shared_library_dirs=_paths(folder for folder in shared if folder not in pythons),
         last_library_dirs=pythons,
         package_depth=command.get_ext_fullname(ext.name).count("."),
         in_tree=in_tree,
     )
     return ext.adjusted(target, command)
+
+
+def to_table(ext: CudaExtension, compiler: Any = None) -> tuple[Extension, list[str], list[str]]:
+    """`translate` of the extension as it is now, since subclasses edit it late.
+
+    `compiler` is setuptools' own, which holds build_ext's --include-dirs, --define and --undef.
+    """
+    without_iterators(vars(ext))  # one may have been put into a dict or a list since
+    keywords = {key: getattr(ext, key) for key in ("sources", *KEYWORDS)} | {
+        "include_dirs": [*ext.include_dirs, *_shared_include_dirs(compiler)],
+        "extra_compile_args": {
+            key: flags for key, flags in ext.flags_by_language().items() if key != "nvcc_dlink"
+        },
+        "bindings": ext.bindings or None,
+        **{key: bool(getattr(ext, key)) for key in ("rdc", "lto", "torch")},
+    }
+    return translate(ext.name, keywords, compiler.macros if compiler else ())
 
 
 def build_scripts(distribution: Any) -> list[str]:
@@ -73,6 +93,15 @@ def build_scripts(distribution: Any) -> list[str]:
     ]
     # Under pip, the script's name is the build backend's.
     return ["setup.py", "setup.cfg", *_paths(filter(None, [distribution.script_name])), *own]
+
+
+def _shared_include_dirs(compiler: Any) -> list[str]:
+    """Without the venv's own folder while that is empty: in an isolated build, it is temporary."""
+    return [
+        folder
+        for folder in (compiler.include_dirs if compiler else ())
+        if folder != f"{sys.exec_prefix}/include" or any(map(Path.is_file, Path(folder).rglob("*")))
+    ]
 
 
 def _host_tools(compiler: Any) -> HostTools:
