@@ -6,22 +6,22 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from cudabuild._util import files, progress
-from cudabuild._util.errors import CompileError
+from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import user_cache
 from cudabuild._util.user_cache import holding, note_growth
-from cudabuild.api.loading.listener import LoadListener
 from cudabuild.api.loading.loadable_copy import finish
 from cudabuild.api.loading.loaded import LoadableModule
-from cudabuild.api.loading.request import Request
 from cudabuild.bindings.functions import stand_in_for
+from cudabuild.compilers.step import Outcome
 from cudabuild.engine.build import Build
+from cudabuild.engine.keywords import KEYWORDS, LISTS, translate
 from cudabuild.engine.target import HostTools, Target
 from cudabuild.engine.torch_drop_in import as_torch_builds
 from cudabuild.freshness.store import load_history
@@ -29,11 +29,65 @@ from cudabuild.model.naming import STANDS_IN
 from cudabuild.model.records import Record
 from cudabuild.model.report import Report
 from cudabuild.settings.config import Config, expand_sources
-from cudabuild.settings.loading import shell_args
+from cudabuild.settings.loading import shell_args, suggest
+from cudabuild.settings.model import Extension
 from cudabuild.toolchain.gpus import capabilities_here
 
 # Earlier versions stay, so that undoing an edit needs no compile.
 _VERSIONS_KEPT = 16
+_SPILL_LINE = re.compile(r"^ptxas warning *: Registers are spilled.*\n", re.MULTILINE)
+
+
+class LoadListener:
+    """What a load does with the messages of its build: it shows only the compiler's."""
+
+    def __init__(self, verbose: bool, *, shows_compiler: bool = True) -> None:
+        """Without `shows_compiler`, what a compiler says becomes a warning."""
+        self.warnings: list[str] = []
+        self.log = self.failure = ""
+        self.has_built = False
+        self._verbose, self._shows_compiler = verbose, shows_compiler
+
+    def say(self, message: str) -> None:
+        _show(f"cudabuild: {message}\n" if self._verbose else "")
+
+    def warn(self, messages: Iterable[str]) -> None:
+        self.warnings += messages
+
+    def relay(self, outcome: Outcome, heading: str = "") -> int:
+        self.has_built, said = True, outcome.stdout + outcome.stderr
+        self.log += outcome.log or said
+        self.warn(outcome.warnings)
+        _show("".join(f"{line}\n" for line in (heading, *outcome.notes) if self._verbose))
+        if outcome.status:
+            self.failure += f"{said}{outcome.advice or ''}"
+        elif rest := _SPILL_LINE.sub("", said):  # a spill becomes a Python warning
+            _show(rest if self._shows_compiler else "")
+            self.warn([] if self._shows_compiler else rest.strip().split("\n\n"))
+        return outcome.status
+
+
+class Request(NamedTuple):
+    extension: Extension
+    host_only_flags: list[str]
+    objects: list[str]
+    needs_cuda: bool = True
+    is_program: bool = False
+    is_drop_in: bool = False  # from cudabuild.torch
+
+
+def request_from(name: str, keywords: dict[str, Any]) -> Request:
+    """`keywords` are plain data."""
+    if not isinstance(name, str) or not name.isidentifier() or not name.isascii():
+        raise CudabuildError(f"{name!r} cannot name a module", "use letters, digits and _")
+    given = {key: value for key, value in keywords.items() if value is not None}
+    if unknown := sorted(given.keys() - set(KEYWORDS)):
+        raise CudabuildError(f"there is no option {unknown[0]!r}", suggest(unknown[0], KEYWORDS))
+    # One folder or name needs no list around it. One string of flags may hide several.
+    for key in LISTS:
+        if isinstance(given.get(key), str) and not key.endswith(("flags", "args")):
+            given[key] = [given[key]]
+    return Request(*translate(name, given))
 
 
 class Inline(NamedTuple):
@@ -89,8 +143,10 @@ def built(
             raise CompileError(cause, log=error.log, status=error.exit_status) from None
         link = load_history(build.folder_of(target) / "link")
         assert link and link.fingerprint
-        linked = Path(target.module)
-        library = finish(request, linked, link.fingerprint.inputs, code, folder / "finished")
+        linked, inputs, finished = Path(target.module), link.fingerprint.inputs, folder / "finished"
+        library = finish(
+            request.extension, linked, inputs, code, finished, is_program=request.is_program
+        )
         for kept in (Path(library.file).parent, linked.parent, build.folder_of(target)):
             os.utime(kept)
             if listener.has_built:
@@ -153,3 +209,10 @@ def _target(request: Request, sources: Sequence[str], code: str, folder: Path) -
 def _keep_the_newest(folder: Path) -> None:
     for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_VERSIONS_KEPT]:
         shutil.rmtree(old, ignore_errors=True)
+
+
+def _show(text: str) -> None:
+    if text and sys.stderr:
+        with progress.paused():
+            sys.stderr.write(text)
+            sys.stderr.flush()

@@ -18,7 +18,7 @@ from types import ModuleType
 from cudabuild._util.arguments import plain
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import PACKAGE, is_within, user_cache
-from cudabuild.api.loading import importer, loaded
+from cudabuild.api.loading import loaded
 from cudabuild.api.loading.loaded import LoadableModule
 
 # These change from shell to shell. A change to any other variable makes it stale.
@@ -59,13 +59,13 @@ class CachedLoad:
                 library, report = LoadableModule(*kept["library"]), kept["report"]
                 if self._holds(kept["circumstances"], kept["states"], library):
                     os.utime(path.with_name("size"))
-                    module = importer.import_library(library)
+                    module = loaded.import_library(library)
                     break
         else:
             return None
         if "__cudabuild__" not in vars(module):
             _inspect_on_demand(module, report)
-        importer.warn(kept["others"], kept["spills"], depth=4)
+        loaded.warn(kept["others"], kept["spills"], depth=4)
         return module
 
     def write(

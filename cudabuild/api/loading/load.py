@@ -18,8 +18,8 @@ def load(name: str, sources: Source | Iterable[Source], **keywords: Any) -> Modu
     cached = CachedLoad("load", name, paths, keywords)
     if module := cached.load_if_current():
         return module
+    from cudabuild.api.loading.builder import request_from
     from cudabuild.api.loading.loader import build_and_use, imported, with_sources
-    from cudabuild.api.loading.request import request_from
 
     return build_and_use(
         with_sources(request_from(name, keywords), paths), {}, imported, cached=cached

@@ -1,39 +1,59 @@
-"""Make a copy of the linker's output that is safe to load, in a folder named by its hash."""
+"""Make a copy of the linker's output that is safe to load, in a folder named by its hash.
 
+The copy is edited to keep it apart from its earlier versions in the same process. No compiler flag
+would reach prebuilt objects and archives.
+"""
+
+import mmap
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from cudabuild._util import files
-from cudabuild.api.loading import isolation, loaded
-from cudabuild.api.loading.loaded import LoadableModule
-from cudabuild.api.loading.request import Request
-from cudabuild.api.loading.torch_operators import namespaces_in
+from cudabuild._util import elf, files
+from cudabuild.api.loading import loaded
+from cudabuild.api.loading.loaded import LoadableModule, namespaces_in
+from cudabuild.settings.model import Extension
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 # An update of one of these is meant to fit the programs that are running.
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
+_SYMBOL_BYTES, _INFO, _VISIBILITY = 24, 4, 5  # of Elf64_Sym
+_WEAK, _UNIQUE, _PROTECTED = 2, 10, 3
+# The names under which pybind11 and nanobind find the classes of other modules.
+_REGISTRIES = (
+    b"__pybind11_internals_",
+    b"__pybind11_module_local_",
+    b"_pybind11_conduit_v1_",
+    b"__nb_internals_",
+)
+_TAG_LENGTH = 10
 
 
 def finish(
-    request: Request, linked: Path, inputs: Mapping[str, str], code: str, folder: Path
+    extension: Extension,
+    linked: Path,
+    inputs: Mapping[str, str],
+    code: str,
+    folder: Path,
+    *,
+    is_program: bool,
 ) -> LoadableModule:
     """`inputs` are the link's, with their hashes. `code` is the text of the sources."""
-    name, for_torch = request.extension.name, request.extension.torch
+    name, for_torch = extension.name, extension.torch
     image = bytearray(linked.read_bytes())
     version = files.bytes_digest(bytes(image))
     libraries = {path: digest for path, digest in inputs.items() if _SHARED_LIBRARY.search(path)}
-    has_types = isolation.registers_classes(image) or "register_exception" in code
+    has_types = _registers_classes(image) or "register_exception" in code
     # torch's own classes are in the shared registry, so its extensions leave it only on a reload.
     shares_types = has_types and for_torch and not loaded.has_shared_types_of(name, but=version)
-    if not request.is_program:
-        isolation.bind_to_own_symbols(image, libraries)
+    if not is_program:
+        _bind_to_own_symbols(image, libraries)
         if has_types and not shares_types:
-            isolation.use_own_registry(image, version)
+            _use_own_registry(image, version)
     digest = files.bytes_digest(bytes(image))
     # A process loads each path only once.
-    file = folder / digest / (name if request.is_program else f"{name}.so")
+    file = folder / digest / (name if is_program else f"{name}.so")
     if files.file_digest(file) != digest:
         with files.replacing(file) as scratch:
             scratch.write_bytes(image)
@@ -53,3 +73,43 @@ def _by_name(libraries: Mapping[str, str]) -> dict[str, list[str]]:
             name = os.path.basename(real) if real.endswith(".so") else real
             needs.setdefault(name, []).append(content)
     return needs
+
+
+def _bind_to_own_symbols(image: bytearray, libraries: Iterable[str]) -> None:
+    """g++ marks inline data as unique, and a whole process then uses the first that it loaded.
+
+    What one of the linked shared `libraries` defines too is meant to be shared, and stays so.
+    """
+    module = elf.Elf(memoryview(bytes(image)))
+    table, symbols = module.of_kind(elf.DYNSYM), module.symbols(elf.DYNSYM)
+    unique = {symbol.name.encode() for symbol in symbols if symbol.binding == _UNIQUE}
+    shared = {name for path in libraries if unique for name in unique.intersection(_names_in(path))}
+    for number, symbol in enumerate(symbols):
+        if table and symbol.section and symbol.binding and symbol.name.encode() not in shared:
+            entry = table.offset + number * _SYMBOL_BYTES
+            image[entry + _VISIBILITY] |= _PROTECTED
+            if symbol.binding == _UNIQUE:
+                image[entry + _INFO] = _WEAK << 4 | symbol.kind
+
+
+def _registers_classes(image: bytearray) -> bool:
+    """Only then does it hold pybind11's or nanobind's message about a second registration."""
+    return b"already registered" in image
+
+
+def _use_own_registry(image: bytearray, tag: str) -> None:
+    """Its classes then meet no others of their name, and its functions take no others' objects."""
+    if strings := elf.Elf(memoryview(bytes(image))).named.get(".rodata"):
+        part = slice(strings.offset, strings.offset + strings.size)
+        for name in _REGISTRIES:
+            own = name[:-_TAG_LENGTH] + tag[:_TAG_LENGTH].encode()
+            image[part] = image[part].replace(name, own)
+
+
+def _names_in(path: str) -> list[bytes]:
+    try:
+        with open(path, "rb") as stream:
+            library = elf.Elf(memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)))
+        return bytes(library.content(library.named.get(".dynstr"))).split(b"\0")
+    except ValueError:  # a linker script
+        return []

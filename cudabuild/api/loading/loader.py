@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.analysis.limit_table import LimitTable
-from cudabuild.api.loading import importer, loaded, publishing
-from cudabuild.api.loading.builder import Built, Inline, built
+from cudabuild.api.loading import loaded, publishing
+from cudabuild.api.loading.builder import Built, Inline, Request, built, request_from
 from cudabuild.api.loading.cached_load import CachedLoad
-from cudabuild.api.loading.request import Request, request_from
 from cudabuild.api.result import inspection_of
 from cudabuild.bindings.exposed import entry_of
 from cudabuild.gate import limits, slowdowns
@@ -76,12 +75,12 @@ def build_and_use(
         if cached and result.watched and not (gated or config.settings.verbose or is_reload):
             report, watched = as_json(result.report), [*result.watched, str(config.baseline)]
             cached.write(result.folder, result.library, report, watched, others, spills)
-    importer.warn(others, spills, depth=4)
+    loaded.warn(others, spills, depth=4)
     return made
 
 
 def imported(result: Built) -> ModuleType:
-    module = importer.import_library(result.library)
+    module = loaded.import_library(result.library)
     vars(module)["__cudabuild__"] = inspection_of(result.report, result.listener.log)
     return module
 

@@ -13,13 +13,12 @@ from cudabuild._util import files
 from cudabuild._util.arguments import plain
 from cudabuild._util.errors import CudabuildError
 from cudabuild.api.loading import loaded
-from cudabuild.api.loading.builder import Built, Inline
+from cudabuild.api.loading.builder import Built, Inline, Request, request_from
+from cudabuild.api.loading.load import Source
 from cudabuild.api.loading.loader import build_and_use, imported, with_sources
-from cudabuild.api.loading.request import Request, request_from
 from cudabuild.engine.torch_drop_in import shell_words
 from cudabuild.toolchain.torch import require_torch
 
-Source = str | os.PathLike[str]
 Flags = Sequence[str] | None
 Texts = str | Sequence[str] | None
 

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from cudabuild._util import process
 from cudabuild._util.errors import CompileError, CudabuildError, PolicyError
 from cudabuild._util.paths import CSRC, absolute, is_within
-from cudabuild.api.loading import importer
-from cudabuild.api.loading.builder import Built, Inline, built
-from cudabuild.api.loading.request import Request, request_from
+from cudabuild.api.loading import loaded
+from cudabuild.api.loading.builder import Built, Inline, Request, built, request_from
 from cudabuild.api.tuning import batching
 from cudabuild.api.tuning.results import Value, Variant
 from cudabuild.bindings.exposed import entry_of
@@ -71,7 +70,7 @@ class VariantBuilder:
                 if not (failed := batching.numbers_in("".join(lines)) & waiting.keys()):
                     break
                 waiting = {n: variant for n, variant in waiting.items() if n not in failed}
-            except importer.ImportFailure:
+            except loaded.ImportFailure:
                 break
         return list(variants)
 
@@ -97,7 +96,7 @@ class VariantBuilder:
             is_clear = all(len(batching.numbers_in(kernel.name)) == 1 for kernel in kernels)
             if not is_clear or batcher.is_changed_by(self._headers_of(result)):
                 return set()
-            module = importer.import_library(result.library)
+            module = loaded.import_library(result.library)
         self._warnings += result.listener.warnings
         for n, variant in variants.items():
             variant.function = getattr(module, f"{self.name}_{n}")
@@ -126,8 +125,8 @@ class VariantBuilder:
             strings = {".cu": Inline(self._source, macros)}
             with built(request, strings, self._config, is_quiet=True) as result:
                 self._headers_of(result)
-                module = importer.import_library(result.library)
-        except (CompileError, PolicyError, importer.ImportFailure) as error:
+                module = loaded.import_library(result.library)
+        except (CompileError, PolicyError, loaded.ImportFailure) as error:
             variant.error = str(error)
             return
         self._warnings += result.listener.warnings
