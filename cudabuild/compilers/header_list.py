@@ -9,7 +9,7 @@ from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild.compilers.step import NvccStep
 from cudabuild.flags.options import DEPENDENCY_OPTIONS, PHASES
 from cudabuild.freshness.dependencies import read_depfile
-from cudabuild.freshness.lookups import Lookups
+from cudabuild.freshness.header_search import Lookups
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.toolchain.trace import Trace, is_expanded, words_of
 

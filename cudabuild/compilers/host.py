@@ -14,7 +14,7 @@ from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags.host import HostCommand, with_response_files
 from cudabuild.freshness.dependencies import read_depfile
-from cudabuild.freshness.lookups import Lookups
+from cudabuild.freshness.header_search import Lookups
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.settings.config import Config
 from cudabuild.toolchain.discovery import behind_cache

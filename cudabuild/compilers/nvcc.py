@@ -28,8 +28,9 @@ from cudabuild.diagnosis.recognisers.machine import MIXED_VERSIONS
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command
+from cudabuild.freshness.header_search import is_settled
 from cudabuild.freshness.stable_paths import StablePaths
-from cudabuild.freshness.tree import digests_since, is_settled
+from cudabuild.freshness.tree import digests_since
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import mirror, toolkit
 from cudabuild.toolchain.trace import Trace, is_expanded, parse_trace

@@ -19,7 +19,7 @@ from cudabuild.flags import additions
 from cudabuild.flags.command import Command
 from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PER_SOURCE_PHASES, PHASES
 from cudabuild.freshness import link_inputs
-from cudabuild.freshness.lookups import Lookups, with_passed_over
+from cudabuild.freshness.header_search import Lookups, with_passed_over
 from cudabuild.model.naming import Naming, real_source
 from cudabuild.model.records import SHARED_SPILL, Figures, Record, Replay
 from cudabuild.model.report import Gap, HeaderSearch, ObjectInfo

@@ -22,8 +22,8 @@ from cudabuild.flags.host import untracked_flags
 from cudabuild.freshness import store
 from cudabuild.freshness.dependencies import write_depfile
 from cudabuild.freshness.fingerprint import Fingerprint, why_stale
+from cudabuild.freshness.header_search import with_passed_over
 from cudabuild.freshness.link_inputs import with_thin_members
-from cudabuild.freshness.lookups import with_passed_over
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.freshness.tree import Tree, digests_since, probe
 from cudabuild.model.records import UNVERIFIED

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from cudabuild._util import files, process
 from cudabuild._util.paths import split_installed
 from cudabuild.freshness.fingerprint import Fingerprint, why_stale
-from cudabuild.freshness.header_search import HeaderFinder
+from cudabuild.freshness.header_search import HeaderFinder, is_settled
 from cudabuild.model.records import UNVERIFIED
 from cudabuild.model.report import HeaderSearch
 from cudabuild.toolchain.toolkit import program_stamp
@@ -96,10 +96,6 @@ def watched_by(fingerprint: Fingerprint) -> list[str]:
     programs = filter(None, map(process.which, fingerprint.programs))
     every = (*fingerprint.inputs, *fingerprint.links, *folders, *whole_names, *programs)
     return [*every, *map(os.path.realpath, every)]
-
-
-def is_settled(path: str, started: float) -> bool:
-    return os.path.exists(path) and not started <= os.stat(path).st_ctime <= time.time()
 
 
 def _in_place_since(started: float) -> Callable[[str], bool]:

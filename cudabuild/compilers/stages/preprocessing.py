@@ -13,7 +13,7 @@ from cudabuild.compilers.stages.runner import Runner
 from cudabuild.flags.command import Command
 from cudabuild.freshness.dependencies import read_depfile
 from cudabuild.freshness.fingerprint import why_stale
-from cudabuild.freshness.lookups import Lookups, with_passed_over
+from cudabuild.freshness.header_search import Lookups, with_passed_over
 from cudabuild.freshness.tree import Tree, digests_since
 
 _NAME = "preprocess"
