@@ -1,21 +1,25 @@
 """The bounded part of the user's cache: loaded modules, stages of wrapped builds, and git refs."""
 
 import contextlib
+import errno
 import itertools
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from cudabuild._util import files
-from cudabuild._util.claims import CLAIM, claim, taking_turns
 from cudabuild._util.errors import CacheError, CudabuildError
 from cudabuild._util.paths import user_cache
 
 Kind = Literal["modules", "stages", "refs", "kernels", "searches"]
 _SIZE = "size"  # a file whose time is that of the entry's last use
 _LOCKS = "locks"
+_CLAIM = "claimed-by"
+# Whether a process on another machine still runs cannot be seen, but no build takes this long.
+_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
 
 
 class CacheEntry(NamedTuple):
@@ -33,7 +37,7 @@ def holding(wanted: Path) -> Iterator[Path]:
     """
     with _as_cache_errors(wanted.parent), holding_lock(wanted):
         folder, others = wanted, itertools.count(1)
-        while not (mine := claim(folder, wanted.with_name(_LOCKS))):
+        while not (mine := _claim(folder, wanted.with_name(_LOCKS))):
             folder = wanted.with_name(f"{wanted.name}-{next(others)}")
         try:
             (folder / _SIZE).touch()
@@ -46,7 +50,7 @@ def holding(wanted: Path) -> Iterator[Path]:
 
 def holding_lock(folder: Path) -> contextlib.AbstractContextManager[None]:
     """It only saves work. It is outside the folder, so that it outlives a removal."""
-    return taking_turns(folder.with_name(_LOCKS) / files.digest(folder.name))
+    return _taking_turns(folder.with_name(_LOCKS) / files.digest(folder.name))
 
 
 def note_growth(folder: Path, limit_mb: int) -> None:
@@ -71,14 +75,14 @@ def entries(kind: Kind) -> list[CacheEntry]:
 def remove(folder: Path) -> bool:
     """Unless it is in use, or is not ours to remove."""
     with contextlib.suppress(OSError):
-        if not (mine := claim(folder, folder.with_name(_LOCKS))):
+        if not (mine := _claim(folder, folder.with_name(_LOCKS))):
             return False
         try:
             # The size goes last, so that a removal that is cut short leaves an entry.
             for path in sorted(folder.iterdir(), key=lambda path: path.name == _SIZE):
                 if path.is_symlink() or not path.is_dir():
                     path.unlink()
-                elif path.name != CLAIM:
+                elif path.name != _CLAIM:
                     shutil.rmtree(path, ignore_errors=True)
         finally:
             mine.unlink()
@@ -110,3 +114,64 @@ def _as_cache_errors(cache: Path) -> Iterator[None]:
         if str(cache) not in str(caught) and not cache.is_relative_to(str(error.filename)):
             raise
         raise CacheError(f"cannot use the cache in {cache}: {error.strerror}") from error
+
+
+def _claim(folder: Path, scratch: Path) -> Path | None:
+    """Sole use of a folder, also where file locks fail or other machines do not see them.
+
+    A claim is a folder that holds one file, named after its owner. A rename puts it in place, and
+    fails while another owner's file is there. On NFS and Lustre too, the server decides which wins.
+
+    Returns the owner's file, whose removal ends the claim; None if the folder is taken.
+    `scratch` is a folder on the same file system.
+    """
+    owner = f"{_machine()}-{os.getpid()}-{os.urandom(8).hex()}"
+    offer, mine = scratch / owner, folder / _CLAIM / owner
+    with contextlib.suppress(OSError):
+        for other in filter(_is_abandoned, mine.parent.iterdir()):
+            other.unlink()  # by its own name, so this cannot end a newer claim
+        mine.parent.rmdir()  # if it is empty; not every file system renames over a folder
+    offer.mkdir(parents=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (offer / owner).touch()
+        os.rename(offer, mine.parent)
+    except OSError as error:
+        shutil.rmtree(offer, ignore_errors=True)
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE):
+            raise
+    return mine if mine.exists() else None  # NFS can report a failure for a rename that it did
+
+
+@contextlib.contextmanager
+def _taking_turns(path: Path) -> Iterator[None]:
+    """Wait for a file lock, where there are any. Use it only to save work."""
+    import fcntl  # reading logs must work where there is none
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock, contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child shares the file
+        yield
+
+
+def _is_abandoned(owner: Path) -> bool:
+    machine, _, rest = owner.name.partition("-")
+    if machine == _machine() and (pid := rest.partition("-")[0]).isdecimal():
+        try:
+            os.kill(int(pid), 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:  # it runs, as another user
+            pass
+    return time.time() - owner.stat().st_mtime > _ABANDONED_AFTER_SECONDS
+
+
+def _machine() -> str:
+    """The same for two processes only if a process id means the same to both."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return files.digest(os.uname().nodename, boot, os.readlink("/proc/self/ns/pid"))
+    except OSError:
+        return os.urandom(10).hex()

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util import machine
-from cudabuild._util.build_tool import jobs_asked
 from cudabuild._util.errors import CudabuildError
+from cudabuild._util.job_slots import jobs_asked
 from cudabuild.settings.config import Config
 
 # Assumed for a compile until one has been measured.
