@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from cudabuild._util.paths import is_within
 from cudabuild.analysis import names
-from cudabuild.analysis.binaries import access_widths, frames, instructions, opcodes, traits
+from cudabuild.analysis.binaries import frames, instructions, opcodes, traits
 from cudabuild.analysis.binaries.own_code import own_code
+from cudabuild.analysis.binaries.traits import LOADS, STORES, access_widths
 from cudabuild.explain.machine_code import Located
 
 _LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')
@@ -98,9 +99,9 @@ def _traits_by_address(located: Located) -> dict[int, str]:
     by_kind = dict.fromkeys(traits.DOUBLES, "fp64") | dict.fromkeys(traits.MMAS, "tensor-cores")
     if not traits.DEVICE_CALLS.keys().isdisjoint(image.outside_callees(routine)):
         by_kind[opcodes.ABSOLUTE_CALL[0]] = "device-calls"
-    by_width = {key: f"{bits}-bit-loads" for key, bits in access_widths.LOADS.items()}
-    by_width |= {key: f"{bits}-bit-stores" for key, bits in access_widths.STORES.items()}
-    each = enumerate(zip(own.kinds, access_widths.of_each(own), strict=True))
+    by_width = {key: f"{bits}-bit-loads" for key, bits in LOADS.items()}
+    by_width |= {key: f"{bits}-bit-stores" for key, bits in STORES.items()}
+    each = enumerate(zip(own.kinds, access_widths(own), strict=True))
     return {
         index * instructions.BYTES: trait
         for index, (kind, width) in each

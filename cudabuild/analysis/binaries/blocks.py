@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from cudabuild.analysis import trait_fields
 from cudabuild.analysis.binaries import cubin, frames, instructions, traits
 from cudabuild.analysis.binaries.cubin import Cubin, Routine
+from cudabuild.analysis.rows import traits_as_fields
 from cudabuild.flags import policy
 from cudabuild.model.records import (
     CODE_BYTES,
@@ -44,7 +44,7 @@ def figures_of(code: Cubin, arch: str) -> Figures:
 def unprinted(code: Cubin, routine: Routine, reader: traits.Reader) -> dict[str, int]:
     """What the compiler's own lines leave out."""
     fields = {CODE_BYTES: routine.text.size, CODE_HASH: code.code_hash(routine)}
-    fields |= trait_fields.as_fields(reader.traits(routine))
+    fields |= traits_as_fields(reader.traits(routine))
     if routine.is_kernel:
         fields[SHARED_SPILL] = (*routine.attributes.get(cubin.SHARED_SCRATCH, ()), 0, 0)[1]
         if routine.first(cubin.CALL_STACK) == _UNBOUNDED:

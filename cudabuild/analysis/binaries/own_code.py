@@ -1,15 +1,16 @@
 """Tell a function's own instructions and stack from what the compiler and its libraries add."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cudabuild.analysis.binaries import instructions, math_library, opcodes, printf_buffers
+from cudabuild.analysis.binaries import instructions, math_library, opcodes
 from cudabuild.analysis.binaries.cubin import Cubin, Routine
 from cudabuild.analysis.binaries.frames import Frame
 from cudabuild.analysis.binaries.instructions import BYTES
-from cudabuild.analysis.binaries.literals import Literals
+from cudabuild.analysis.binaries.math_library import Literals
 from cudabuild.analysis.binaries.opcodes import Code
-from cudabuild.analysis.binaries.tracing import Tracer
+from cudabuild.analysis.binaries.tracing import Register, Tracer
 
 _LIBRARY = ("__cuda_", "__internal_")  # the functions of ptxas and of the math library
 _LOCAL = opcodes.LOCAL_LOAD + opcodes.LOCAL_STORE
@@ -20,6 +21,8 @@ _WITHOUT_MEMORY = bytes.maketrans(_MEMORY, opcodes.OTHER * len(_MEMORY))
 _PADDING, _SMALLEST_OBJECT = 16, 4
 # Under -ftz and --use_fast_math, a conversion to float compares the double with this one.
 _FLUSH_LIMIT = 0x380FFFFFF0000000
+_BUFFER_ADDRESS = Register(6)  # vprintf's second parameter
+_BUFFER_ALIGNMENT = 8
 
 
 class Own(NamedTuple):
@@ -62,7 +65,7 @@ def own_code(image: Cubin, routine: Routine, frames: Sequence[Frame]) -> Own:
     if "vprintf" in image.outside_callees(routine):
         others = {at // BYTES for at, label in references if label != "vprintf"}
         calls = (call for call in code.find(opcodes.ABSOLUTE_CALL) if call not in others)
-        buffers = printf_buffers.find(tracer, bytes(kinds), calls)
+        buffers = _printf_buffers(tracer, bytes(kinds), calls)
         data_bytes -= buffers.size
         leave_out(buffers.stores)
         # A spilled address hides its stores. If nothing else can read them, they are printf's too.
@@ -104,3 +107,38 @@ def _count_arrays(tracer: Tracer, frames: Sequence[Frame], paths: Sequence[range
             slots = (tracer.slot(store) for store in direct or stores[-1:])
             last_slots.add(max((slot for slot in slots if slot is not None), default=None))
     return len(last_slots - {None}) or len(last_slots)
+
+
+class _Buffers(NamedTuple):
+    stores: list[int]  # the instructions that fill them
+    size: int  # of all; calls may share one
+
+
+def _printf_buffers(tracer: Tracer, kinds: bytes, calls: Iterable[int]) -> _Buffers:
+    """The parts of a frame in which printf is given its arguments.
+
+    A buffer starts where its call points, and ends before the next data that is read back.
+
+    `kinds` is without the spills and the math library.
+    """
+    code = tracer.code
+
+    def own(kind: bytes, start: int = 0, end: int | None = None) -> list[int]:
+        return [index for index in code.find(kind, start, end) if kinds[index] == kind[0]]
+
+    loaded = (tracer.slot(load, indexed=True) for load in own(opcodes.LOCAL_LOAD))
+    read = {slot for slot in loaded if slot is not None}
+    stores: list[int] = []
+    taken: set[int] = set()
+    previous = 0
+    for call in calls:
+        if (start := tracer.stack_offset(call, _BUFFER_ADDRESS)) is None:
+            continue
+        limit = min((slot for slot in read if slot > start), default=math.inf)
+        for store in own(opcodes.LOCAL_STORE, previous, call):
+            if (slot := tracer.slot(store)) is not None and start <= slot < limit:
+                stores.append(store)
+                end = slot + instructions.width_of(code.word(store))
+                taken.update(range(start, end, _BUFFER_ALIGNMENT))
+        previous = call
+    return _Buffers(stores, len(taken) * _BUFFER_ALIGNMENT)

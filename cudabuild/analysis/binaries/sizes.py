@@ -1,19 +1,22 @@
-"""How many bytes images take, and how few they could take."""
+"""How many bytes files and images take, and how few the images could take."""
 
+import os
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import accumulate
+from pathlib import Path, PurePosixPath
 
 from cudabuild.analysis.binaries import containers
 from cudabuild.analysis.binaries.containers import Unit
 from cudabuild.analysis.binaries.fatbin import Image
-from cudabuild.model.report import ImageSize
+from cudabuild.model.report import FileSize, ImageSize
 from cudabuild.model.size import summed
 
 # nvcc's own level is 30 times as slow, for images that are about a tenth smaller.
 _ZSTD_LEVEL = 6
 _MOST_TO_COMPRESS, _FEWEST_SAMPLES, _SAMPLES = 64 << 20, 4, 24
+_OTHER_FILES = "files that are not compiled"
 
 
 def sizes_of(
@@ -72,3 +75,33 @@ def _compressed_bytes(image: Image, file: memoryview) -> int:
         return cramjam.zstd.compress_into(bytes(image.content(file)), room, level=_ZSTD_LEVEL)
     except cramjam.CompressionError as error:  # any bytes are valid, and they fit
         raise MemoryError from error
+
+
+def file_sizes(path: Path, with_device_code: Container[str | None]) -> list[FileSize]:
+    """Of a wheel or a folder, host code included, under the names of the rows' targets."""
+    is_folder = path.is_dir()
+    sizes: list[FileSize] = []
+    for file in containers.binaries_in(path) if is_folder else [path]:
+        name = os.path.relpath(file, path) if is_folder else file.name
+        if file.suffix == ".whl":
+            sizes += _members(file, f"{name}/" if is_folder else "", with_device_code)
+        else:
+            sizes.append(FileSize(name, file.stat().st_size))
+    return sorted(sizes, key=lambda size: size.name)
+
+
+def _members(
+    wheel: Path, prefix: str, with_device_code: Container[str | None]
+) -> Iterator[FileSize]:
+    import zipfile
+
+    with zipfile.ZipFile(wheel) as archive:
+        members = archive.infolist()
+    # The archive's own index goes with the other files, so that the parts add up to the wheel.
+    rest, packed_rest = sum(member.file_size for member in members), wheel.stat().st_size
+    for member in members:
+        name = prefix + member.filename
+        if name in with_device_code or {".so", ".a"} & set(PurePosixPath(member.filename).suffixes):
+            yield FileSize(name, member.file_size, member.compress_size)
+            rest, packed_rest = rest - member.file_size, packed_rest - member.compress_size
+    yield FileSize(prefix + _OTHER_FILES, rest, packed_rest)

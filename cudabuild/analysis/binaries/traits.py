@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from msgspec.structs import replace
 
-from cudabuild.analysis.binaries import access_widths, frames, instructions, opcodes
+from cudabuild.analysis.binaries import frames, instructions, opcodes
 from cudabuild.analysis.binaries.cubin import Cubin, Routine
 from cudabuild.analysis.binaries.frames import Frame
 from cudabuild.analysis.binaries.opcodes import Code
-from cudabuild.analysis.binaries.own_code import own_code
+from cudabuild.analysis.binaries.own_code import Own, own_code
 from cudabuild.model.traits import DeviceCall, Traits
 
 DEVICE_CALLS: dict[str, DeviceCall] = {
@@ -25,6 +26,16 @@ _OF_THE_DRIVER = ("__cuda_", "free", *DEVICE_CALLS)
 _IN_A_STUB = opcodes.INERT + opcodes.BRANCH + opcodes.LOCAL_STORE + opcodes.CALLS
 _NEVER = 0xF  # the predicate @!PT
 _WAITS, _GROUPS_LEFT = 1 << 47, 0x3F << 72  # in a WARPGROUP instruction
+_BITS = (8, 16, 32, 64, 128, 256)
+
+# The byte that stands for each width of a global load or store, and its bits.
+LOADS, STORES = dict(enumerate(_BITS, 1)), dict(enumerate(_BITS, 1 + len(_BITS)))
+
+_USUAL = (8, 8, 16, 16, 32, 64, 128, 128)  # by the three bits from bit 73 on
+_NEW_ASYNC = (32, 32, 64, 64, 128, 128, 128, 128)
+_FIRST_WITH_NEW_ASYNC = 100
+_BULK = (128,) * 8  # the tensor memory accelerator moves 16 aligned bytes at least
+_SIZE_FIELD = bytes(value >> 1 & 7 for value in range(256))
 
 
 class Reader:
@@ -64,14 +75,14 @@ class Reader:
         )
         outside = image.outside_callees(routine)
         calls = sorted({DEVICE_CALLS[name] for name in outside if name in DEVICE_CALLS})
-        widths = Counter(access_widths.of_each(own).translate(None, b"\0"))
+        widths = Counter(access_widths(own).translate(None, b"\0"))
         return Traits(
             fp64_instructions=sum(map(own.kinds.count, DOUBLES)),
             local_bytes=own.local_bytes if is_exact or not own.local_bytes else None,
             mma_instructions=sum(map(own.kinds.count, MMAS)),
             serialized_mma=_is_serialized(own.code),
-            global_loads={b: widths[k] for k, b in access_widths.LOADS.items() if k in widths},
-            global_stores={b: widths[k] for k, b in access_widths.STORES.items() if k in widths},
+            global_loads={b: widths[k] for k, b in LOADS.items() if k in widths},
+            global_stores={b: widths[k] for k, b in STORES.items() if k in widths},
             device_calls=calls,
             stub=_does_nothing(own.code) and not self._calls_for_an_effect(routine, own.code),
         )
@@ -125,3 +136,39 @@ def _together(parts: list[Traits]) -> Traits:
 
 def _summed(counts: Iterable[dict[int, int]]) -> dict[int, int]:
     return dict(sorted(sum(map(Counter, counts), Counter[int]()).items()))
+
+
+def access_widths(own: Own) -> bytes:
+    """How many bits each global load and store moves for one thread.
+
+    Each instruction's key in LOADS or STORES, or 0. A generic address counts as global.
+    """
+    rows, keys = _width_tables(own.code.arch >= _FIRST_WITH_NEW_ASYNC)
+    sizes = own.code.column(9).translate(_SIZE_FIELD)
+    cells = int.from_bytes(own.kinds.translate(rows)) | int.from_bytes(sizes)
+    return cells.to_bytes(len(sizes)).translate(keys)
+
+
+@cache
+def _width_tables(has_new_async: bool) -> tuple[bytes, bytes]:
+    """Each kind's row of eight cells, and the key in each cell."""
+
+    def row(keys: dict[int, int], widths: tuple[int, ...]) -> bytes:
+        return bytes(min(keys) + _BITS.index(bits) for bits in widths)
+
+    by_kind = {
+        opcodes.LOAD: row(LOADS, _USUAL),
+        opcodes.GENERIC_LOAD: row(LOADS, _USUAL),
+        opcodes.ASYNC_LOAD: row(LOADS, _NEW_ASYNC if has_new_async else _USUAL),
+        opcodes.LOAD_256: row(LOADS, (256,) * 8),
+        opcodes.BULK_LOAD: row(LOADS, _BULK),
+        opcodes.STORE: row(STORES, _USUAL),
+        opcodes.GENERIC_STORE: row(STORES, _USUAL),
+        opcodes.STORE_256: row(STORES, (256,) * 8),
+        opcodes.BULK_STORE: row(STORES, _BULK),
+        # Its field says where to: 1 from global to shared memory, 2 the other way.
+        opcodes.BULK_COPY: (b"\0" + row(LOADS, (128,)) + row(STORES, (128,))).ljust(8, b"\0"),
+    }
+    starts = {kind[0]: 8 * number for number, kind in enumerate(by_kind, 1)}
+    keys = bytes(8) + b"".join(by_kind.values())
+    return bytes(starts.get(kind, 0) for kind in range(256)), keys.ljust(256, b"\0")
