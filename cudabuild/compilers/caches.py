@@ -1,18 +1,24 @@
-"""Run a compiler through ccache or sccache only where a hit cannot be stale."""
+"""Run a compiler through ccache or sccache only where a hit cannot be stale.
+
+sccache also needs our help to cache nvcc across checkouts.
+"""
 
 import os
+import re
+import shlex
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util import context, files, process
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within
-from cudabuild.compilers import sccache
 from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import variables
+from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.discovery import behind_cache, cache_of
 from cudabuild.toolchain.toolkit import program_digest
 
@@ -20,6 +26,30 @@ _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 
 # Asks the compiler which files a compile would read now.
 Scan = Callable[[], list[str]]
+_SCCACHE_FAILURE = re.compile(
+    r"^sccache: (error|caused by|encountered fatal error).*", re.MULTILINE
+)
+
+_NEWEST_NVCC, _NEWEST_WITH_OUR_HELP = (13, 2), (13, 5)
+# Older ones preprocess for the host alone, and so miss an edit under `#if __CUDA_ARCH__`.
+_OLDEST_SCCACHE = (0, 9)
+# sccache caches each step that `nvcc --dryrun` lists. It makes the source's path absolute, which
+# then stands in the preprocessed text and in the front end's arguments, so that no other checkout
+# would hit. This nvcc makes those paths relative again. It also moves the option that 13.3 put
+# between the front end's input and its output, since sccache finds the input by its position.
+_PORTABLE_NVCC = r"""#!/bin/sh
+. "${0%/*}/paths"
+case " $* " in *" --dryrun "*) ;; *) exec "$nvcc" "$@" ;; esac
+plan=$("$nvcc" "$@" 2>&1)
+status=$?
+base=$(printf '%s' "$base" | sed 's/[].[*^$\\|]/\\&/g')
+printf '%s\n' "$plan" | sed \
+  -e "/ -E /s|\(\"\(-I\)\{0,1\}\)$base/|\1$way_up|g" \
+  -e "s|\(--orig_src_file_name \"\)$base/|\1$way_up|" \
+  -e 's/\("[^"]*"\) --simt-only -o /--simt-only \1 -o /' \
+  -e 's/\(--orig_src_file_name \("[^"]*"\) --orig_src_path_name\) "[^"]*"/\1 \2/' >&2
+exit $status
+"""
 
 
 class Launch(NamedTuple):
@@ -87,12 +117,12 @@ def for_nvcc(
     # Line tables hold absolute paths, which neither cache knows of nvcc.
     has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
     if has(launcher, "sccache"):
-        if reason := sccache.why_not(launcher, unlisted_inputs, version, portable=not has_paths):
+        if reason := why_not_sccache(launcher, unlisted_inputs, version, portable=not has_paths):
             return Launch(bypassed=f"sccache was bypassed: {reason}")
         if has_paths:
             return Launch(launcher)
         nvcc = StablePaths(step.workspace, command.cwd).path(step.compiler)
-        portable = sccache.portable_nvcc(nvcc, compilers, root, command.cwd, folder)
+        portable = _portable_nvcc(nvcc, compilers, root, command.cwd, folder)
         return Launch(launcher, relative_to=root, compiler=portable)
     if not has(launcher, "ccache"):
         return Launch(launcher)
@@ -124,7 +154,7 @@ def run(
     # A compiler that is a script may call ccache by itself, with none of our care.
     guard = launch.env or {"CCACHE_DISABLE": "1"}
     finished = process.run(cached, cwd=cwd, env=variables.growing_in_large_steps() | env | guard)
-    failure = sccache.FAILURE.search(finished.stderr)
+    failure = _SCCACHE_FAILURE.search(finished.stderr)
     if finished.status and launch.prefix and failure:
         warnings.append(f"compiled without the cache, which failed ({failure[0]})")
         return process.run(argv, cwd=cwd, env=env)
@@ -157,3 +187,41 @@ def _relative(word: str, root: str | None, cwd: str) -> str:
     ):
         return option + os.path.relpath(path, cwd)
     return word
+
+
+def why_not_sccache(
+    launcher: Sequence[str],
+    unlisted_inputs: Sequence[str],
+    nvcc_version: str,
+    *,
+    portable: bool = True,
+) -> str | None:
+    version = _sccache_version(next(word for word in launcher if cache_of(word) == "sccache"))
+    if not version or release_of(version) < _OLDEST_SCCACHE:
+        return (
+            f"before 0.9 it can serve stale device code, and this is {version or 'of unknown age'}"
+        )
+    if release_of(nvcc_version) > (_NEWEST_WITH_OUR_HELP if portable else _NEWEST_NVCC):
+        return f"it does not work with nvcc {nvcc_version}" + " and line tables" * (not portable)
+    if name := next(iter(variables.values(variables.NVCC_CODE_VARIABLES)), None):
+        return f"it may not see a change in {name}"
+    if unseen := [path for path in unlisted_inputs if not path.endswith(".rsp")]:
+        return f"it may not see a change inside {os.path.basename(unseen[0])}"
+    return None
+
+
+def _portable_nvcc(nvcc: str, compilers: object, root: str, cwd: str, folder: Path) -> str:
+    """sccache tells compilers apart by content: this names the real ones, and no path."""
+    base = root if is_within(cwd, root) else cwd
+    paths = {"nvcc": nvcc, "base": base, "way_up": "../" * len(Path(cwd).relative_to(base).parts)}
+    home = folder / "sccache" / files.digest(compilers, paths)
+    lines = (f"{name}={shlex.quote(path)}\n" for name, path in paths.items())
+    files.write_if_changed(home / "paths", "".join(lines))
+    files.write_script(home / "nvcc", f"{_PORTABLE_NVCC}# {files.digest(compilers)}\n")
+    return str(home / "nvcc")
+
+
+@cache
+def _sccache_version(sccache: str) -> str | None:
+    found = re.search(r"\d+\.\d+\.\d+", process.run([sccache, "--version"]).stdout)
+    return found[0] if found else None

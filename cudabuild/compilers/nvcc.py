@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -16,11 +17,15 @@ from cudabuild._util.job_slots import StepSlots
 from cudabuild._util.paths import user_cache
 from cudabuild.analysis import ptxas
 from cudabuild.analysis.attribution import Attributed, attribute
-from cudabuild.compilers import arch_trials, caches, notices
+from cudabuild.compilers import arch_trials, caches
 from cudabuild.compilers.header_list import HeaderList, depfile_flags
 from cudabuild.compilers.recording import Recorder
-from cudabuild.compilers.stages.compile import Staged, ask_for_plan, compile_in_stages
-from cudabuild.compilers.stages.eligibility import why_not_in_stages
+from cudabuild.compilers.stages.compile import (
+    Staged,
+    ask_for_plan,
+    compile_in_stages,
+    why_not_in_stages,
+)
 from cudabuild.compilers.stages.plan import Unrecognised
 from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.diagnosis.recogniser import Circumstances
@@ -28,13 +33,19 @@ from cudabuild.diagnosis.recognisers.machine import MIXED_VERSIONS
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command
+from cudabuild.flags.policy import register_caps
 from cudabuild.freshness.header_search import is_settled
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.freshness.tree import digests_since
+from cudabuild.model.records import SHARED_SPILL
 from cudabuild.settings.config import Config
+from cudabuild.settings.model import Settings
 from cudabuild.toolchain import mirror, toolkit
 from cudabuild.toolchain.trace import Trace, is_expanded, parse_trace
 from cudabuild.toolchain.variables import appending
+
+# ptxas raises a lower cap to this, and says so itself.
+_FEWEST_REGISTERS = 24
 
 
 def run_nvcc(
@@ -169,7 +180,7 @@ class _Call:
             )
         if trace.linked_archs:
             outcome.records.append(recorder.linked(figures, unoptimized_by))
-        outcome.warnings += notices.about_figures(command, figures, injected, self.config.settings)
+        outcome.warnings += _warnings_about(command, figures, injected, self.config.settings)
         return outcome
 
     def _in_stages(self, added: list[str], header_list: HeaderList) -> Staged | None:
@@ -262,3 +273,27 @@ def _without_figures(text: str, injected: list[str]) -> str:
     tools = [tool for tool in ("ptxas", "nvlink") if f"-X{tool}=-v" in injected]
     lines = text.splitlines(keepends=True)
     return "".join(x for x in lines if not any(ptxas.is_resource_line(x, tool) for tool in tools))
+
+
+def _warnings_about(
+    command: Command, figures: Attributed | None, injected: list[str], settings: Settings
+) -> Iterator[str]:
+    """The warnings that only a finished compile's figures can give."""
+    caps = register_caps(command)
+    cap = int(caps[-1].value or 0) if caps and (caps[-1].value or "").isdigit() else 0
+    checks_cap = cap and settings.rules.overridden_flag != "off"
+    ptxas_warns = "-Xptxas=-warn-spills" in injected or command.find("-warn-spills", tool="ptxas")
+    for source, runs in figures.by_source.items() if figures else ():
+        for run, block in ((r, b) for r in runs for b in (*r.kernels, *r.functions)):
+            where = f"{source}: {block.mangled} on {run.arch}"
+            registers = block.fields.get("register", 0)
+            if checks_cap and registers > max(cap, _FEWEST_REGISTERS):
+                yield (
+                    f"{where} uses {registers} registers: its __launch_bounds__ or "
+                    f"__maxnreg__ overrides {caps[-1]} [overridden-flag]"
+                )
+            if shared := block.fields.get(SHARED_SPILL):
+                yield f"{where} spills {shared} bytes into shared memory"
+            spilled = sum(b.fields["spill stores"] for b in (block, *block.callees))
+            if spilled > 0 and not ptxas_warns and not command.find("-w"):
+                yield f"{where} spills {spilled} bytes (-warn-spills is left out under -Werror)"

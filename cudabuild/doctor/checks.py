@@ -12,7 +12,8 @@ from msgspec import Struct
 from cudabuild._util import process
 from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.errors import CudabuildError
-from cudabuild.compilers import caches, sccache
+from cudabuild.compilers import caches
+from cudabuild.compilers.caches import why_not_sccache
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags.command import Command
@@ -141,7 +142,7 @@ def _cache_checks(config: Config, command: Command, toolkit: Toolkit | None) -> 
         if (
             is_sccache
             and toolkit
-            and (reason := sccache.why_not(used, command.unlisted_inputs, toolkit.version))
+            and (reason := why_not_sccache(used, command.unlisted_inputs, toolkit.version))
         ):
             yield Check("cache", "warning", f"sccache will be bypassed: {reason}", "use ccache")
         else:

@@ -14,7 +14,7 @@ from cudabuild._util import elf
 from cudabuild._util.demangling import demangled
 from cudabuild._util.paths import some_of
 from cudabuild.analysis.coverage import ShippedLibrary
-from cudabuild.compilers.resolution import Resolution, preloaded_folders, resolve
+from cudabuild.compilers.import_check import Resolution, preloaded_folders, resolve
 from cudabuild.diagnosis import loading, symbols
 from cudabuild.doctor.checks import Check, Status
 from cudabuild.toolchain import loader

@@ -22,7 +22,7 @@ from support import (
 )
 from support.cmake import HEAD, build, configure
 
-from cudabuild.compilers.stages.host_code import code_digest
+from cudabuild.compilers.stages.host_side import code_digest
 
 SOURCE = """\
 #include "heavy.cuh"

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from cudabuild.compilers.stages.graph import Graph
 from cudabuild.compilers.stages.plan import recognise
 from cudabuild.compilers.stages.runner import Runner
 from cudabuild.compilers.step import NvccStep, Span
+from cudabuild.flags.host import untracked_flags
+from cudabuild.flags.options import OUTPUTS, PHASES
 from cudabuild.freshness.fingerprint import Fingerprint
 from cudabuild.toolchain import toolkit, variables
 from cudabuild.toolchain.trace import parse_trace
@@ -20,6 +23,9 @@ from cudabuild.toolchain.trace import parse_trace
 # What the other variables say is in the plan's commands.
 _READ_BY_THE_PARTS = {*variables.FOR_NVCC, variables.BUILD_DATE} - set(variables.FLAG_VARIABLES)
 _FIRST_WITH_SEED = (12, 9)
+# nvcc does their work itself, outside its plan.
+_NVCCS_OWN = (*OUTPUTS, "-v", "-odir", "-MMD", "-clean", "-dryrun", "-idp", "-ddp", "-dp")
+_ONLY_EXEC = re.compile(rb'exec [^\n;&|<>`$]*"\$@"[^\n;&|<>`$]*')
 
 
 class Staged(NamedTuple):
@@ -93,3 +99,32 @@ def _tools(step: NvccStep) -> Fingerprint:
             "the machine": platform.node() if is_native else "",
         },
     )
+
+
+def why_not_in_stages(step: NvccStep, folder: str) -> str | None:
+    """The compiles that only nvcc itself can be trusted with."""
+    command = step.command
+    if step.launcher:
+        return f"the launcher {Path(step.launcher[0]).name} must see the whole compile"
+    phases = {flag.name for flag in command.find(*PHASES)}
+    if len(command.inputs) != 1 or not phases or not phases <= {"-c", "-dc", "-dw"}:
+        return "the call does not compile one source to an object"
+    if own := [flag.spelling for flag in command.find(*_NVCCS_OWN)] + untracked_flags(
+        command.host_words
+    ):
+        return f"it has {own[0]}"
+    if command.find("-MD") and not command.find("-MF"):
+        return "it has -MD without -MF"
+    if re.search(r'[$`"\\\n,]', folder):
+        return f"nvcc cannot take the folder {folder}"
+    if _does_more_than_call_nvcc(process.which(step.compiler) or step.compiler):
+        return f"{step.compiler} is a script that does more than call nvcc"
+    return None
+
+
+def _does_more_than_call_nvcc(path: str) -> bool:
+    """Its plan would show the flags that it adds, but not its variables or its other work."""
+    with open(path, "rb") as stream:
+        start = stream.read(4096)
+    lines = [line.strip() for line in start.splitlines() if line.strip()[:1] not in (b"", b"#")]
+    return start.startswith(b"#!") and not (len(lines) == 1 and _ONLY_EXEC.fullmatch(lines[0]))
