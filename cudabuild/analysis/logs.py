@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cudabuild.analysis import ptxas, rows
-from cudabuild.diagnosis.excerpt import Excerpt
+from cudabuild.diagnosis.error_lines import Excerpt
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import policy

@@ -10,7 +10,7 @@ from cudabuild.analysis import coverage
 from cudabuild.analysis.binaries import containers
 from cudabuild.cli import arguments
 from cudabuild.console import messages
-from cudabuild.doctor import build_fit, import_fit, needed_libraries, torch_fit
+from cudabuild.doctor import build_fit, import_fit, torch_fit
 from cudabuild.doctor import checks as doctor
 from cudabuild.flags.command import parse_command
 from cudabuild.inputs import read_inputs
@@ -93,7 +93,7 @@ def _needs(
     """The torch and the libraries that the input needs, or else the project's last build."""
     if name and report and report.from_binary and not name.lower().endswith(".json"):
         with containers.files_of(Path(name)) as files:
-            needed = needed_libraries.library_checks(files, is_wheel=name.endswith(".whl"))
+            needed = import_fit.library_checks(files, is_wheel=name.endswith(".whl"))
             loads = import_fit.import_checks(files, libraries, is_here=is_here)
             return torch_fit.marks_in_binaries(file for file, _ in files), [*needed, *loads]
     if not report and find_torch():

@@ -6,8 +6,7 @@ from cudabuild.analysis.variants import variant_names
 from cudabuild.cli import arguments
 from cudabuild.console import messages
 from cudabuild.explain import answer
-from cudabuild.explain.explanation import Explanation, choose_row, explain
-from cudabuild.explain.from_binary import explain_binary
+from cudabuild.explain.explanation import Explanation, choose_row, explain, explain_binary
 from cudabuild.explain.machine_code import locate
 from cudabuild.inputs import Inputs
 from cudabuild.model.operations import select

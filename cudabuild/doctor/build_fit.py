@@ -7,19 +7,21 @@ from typing import NamedTuple
 from cudabuild._util.paths import some_of
 from cudabuild.analysis.coverage import GpuLimits, ShippedKernel, ShippedLibrary
 from cudabuild.analysis.logs import FOR_FIGURES, WHOLE_LOG
+from cudabuild.analysis.occupancy import lacking_for_launch
 from cudabuild.doctor.checks import Check, Status, driver_of
-from cudabuild.doctor.jit_fit import jit_checks
-from cudabuild.model.report import ObjectInfo, Report
+from cudabuild.model.report import Kernel, ObjectInfo, Report
 from cudabuild.model.size import family_of
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain import gpus
-from cudabuild.toolchain.archs import gpu_numbers
+from cudabuild.toolchain.archs import arch_order, gpu_numbers
 from cudabuild.toolchain.compatibility import Compatibility, Driver, will_run
 
 _TOPIC = "build"
 _WORST_FIRST = ("no", "unknown", "PTX", "machine code")
 _STATUS: dict[str, Status] = {"no": "problem", "unknown": "unknown"}
 _OR_A_LIMIT = "if they are not meant for this GPU, say so in a limit's gpus"
+_JIT_TOPIC = "compiled at run time"
+_SMALLER = "use a smaller block or fewer stages on this GPU"
 
 
 class _Statement(NamedTuple):
@@ -63,7 +65,7 @@ def build_checks(
     for gpu in asked:
         yield from _checks(libraries, _Fit(gpu, driver_of(machine), settings).of)
     yield from _checks(libraries, _about_bodies) if asked else ()
-    yield from jit_checks(report, asked)
+    yield from _jit_checks(report, asked)
 
 
 def _checks(
@@ -157,3 +159,34 @@ def _verb(outcome: Compatibility) -> str:
 def _listed(kernels: list[ShippedKernel]) -> str:
     names = sorted({family_of(kernel.name) or kernel.source or kernel.name for kernel in kernels})
     return f"{len(kernels)} kernel{'s' * (len(kernels) > 1)}: {some_of(names)}"
+
+
+def _jit_checks(report: Report, asked: Sequence[int]) -> Iterator[Check]:
+    """Whether the kernels that Python compiles can launch on a GPU.
+
+    They are compiled for the GPU that they meet, so only rows of its own arch are proof.
+    """
+    variants = defaultdict(list)
+    for row in report.kernels:
+        if row.jit and row.jit.tuning != "rejected":
+            variants[row.source, row.name, row.jit.tuned_for or row.variant].append(row)
+    for gpu in asked if variants else ():
+        verdicts = defaultdict(set)
+        for rows in variants.values():
+            verdicts[_jit_verdict(rows, gpu)].add(rows[0].name)
+        doubts = [verdict for verdict in verdicts if verdict.status != "ok"]
+        for verdict in doubts or verdicts:
+            names = some_of(sorted(verdicts[verdict]))
+            yield Check(_JIT_TOPIC, verdict.status, f"{names}: {verdict.message}", verdict.fix)
+
+
+def _jit_verdict(rows: Sequence[Kernel], gpu: int) -> Check:
+    own = [row for row in rows if arch_order(row.arch)[0] == gpu]
+    lacks = [lacking_for_launch(row, gpu) for row in own or rows]
+    if own and all(lacks):
+        return Check(_JIT_TOPIC, "problem", f"cannot launch: {lacks[0]}", _SMALLER)
+    if own:
+        return Check(_JIT_TOPIC, "ok", f"can launch on sm_{gpu}")
+    hint = f"; as compiled for {rows[0].arch}, {lacks[0]}" if all(lacks) else ""
+    fix = f"save the kernels with `cudabuild run --save-kernels`, and measure them for {gpu}"
+    return Check(_JIT_TOPIC, "unknown", f"not compiled for sm_{gpu}{hint}", fix)

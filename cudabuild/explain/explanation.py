@@ -1,4 +1,4 @@
-"""Choose the kernel, recompile it, and gather what was measured."""
+"""Choose the kernel, recompile it or read its binary, and gather what was measured."""
 
 import contextlib
 import os
@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import shown
-from cudabuild.analysis import patterns
-from cudabuild.analysis.binaries import frames
+from cudabuild.analysis import occupancy, patterns
+from cudabuild.analysis.binaries import blocks, cubin, frames
 from cudabuild.analysis.binaries.cubin import Cubin
 from cudabuild.analysis.occupancy import kernel_with_occupancy
 from cudabuild.engine import capacity
@@ -31,6 +31,8 @@ from cudabuild.toolchain.archs import arch_order
 
 _MOST_CANDIDATES_SHOWN = 20
 _FIRST_WITH_SMEM_SPILLING = (13, 0)
+_ANY_TOOLKIT = "/usr/local/cuda"
+_FEWER_SPILLS = "a smaller block or more warps gives each thread fewer values to keep"
 
 
 class Alternative(Struct, frozen=True):
@@ -173,3 +175,36 @@ def _with_occupancy(row: Function, config: Config) -> Function:
 
 def _kept(measured: Recompiled, pattern: str) -> str:
     return "".join(os.fsdecode(path.read_bytes()) for path in measured.folder.glob(pattern))
+
+
+def explain_binary(row: Function, located: machine_code.Located, root: str) -> Explanation:
+    """What a compiled file says about a kernel, with no source to compile again."""
+    listing = machine_code.listing_of(located, "-gi")
+    lines = disassembly.lines_by_kind(listing, located, root, _ANY_TOOLKIT)
+    notes = ["alternatives need the source: explain the build's report folder, or the .cu file"]
+    if row.jit:
+        notes = [_FEWER_SPILLS] if row.local_spill and row.jit.compiler != "cupy" else []
+    if any(not line.file for found in lines.values() for line in found):
+        notes.append("it has no line tables; a build with -lineinfo names the lines")
+    if not row.optimized:
+        notes.append("it was built without optimisation, which hides spills")
+    if lines["stack"] and not frames.marks_spills(*located):
+        notes.append("its ptxas marked no spills; CUDA 12.8 and newer do")
+    return Explanation(
+        row=row,
+        cap=_cap_in_binary(located.routine),
+        lines=lines["spill"],
+        stack_lines=lines["stack"],
+        trait_lines=disassembly.of_traits(lines),
+        alternatives=[],
+        notes=notes,
+    )
+
+
+def _cap_in_binary(routine: cubin.Routine) -> Cap:
+    registers = routine.first(cubin.REGISTER_CAP) or occupancy.MAX_REGISTERS
+    if registers >= occupancy.MAX_REGISTERS:
+        return Cap("hardware", occupancy.MAX_REGISTERS, "the hardware")
+    if threads := blocks.launch_bounds(routine):
+        return Cap("__launch_bounds__", registers, f"its launch bounds of {threads} threads")
+    return Cap("-maxrregcount", registers, "-maxrregcount or __maxnreg__")

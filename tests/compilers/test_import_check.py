@@ -9,7 +9,7 @@ from support.binaries import said, wheel
 
 from cudabuild._util.errors import CompileError
 from cudabuild.analysis.binaries.containers import files_of
-from cudabuild.doctor.needed_libraries import library_checks
+from cudabuild.doctor.import_fit import library_checks
 
 INIT = 'extern "C" void* PyInit__core() { return 0; }\n'
 SCALE = "void scale(float*) {}"

@@ -11,7 +11,7 @@ from support.pytorch import SITE, with_torch
 
 from cudabuild._util.errors import CompileError
 from cudabuild.analysis.logs import read_log
-from cudabuild.diagnosis import cccl, pytorch
+from cudabuild.diagnosis import removed_names
 from cudabuild.diagnosis.table import SECTIONS, diagnose
 from cudabuild.toolchain.toolkit import identify
 
@@ -105,11 +105,11 @@ def test_variants(line, words):
 @pytest.mark.slow
 def test_what_we_say_that_torch_removed_is_gone_and_its_successor_is_there(project):
     with_torch(project)
-    successors = " ".join((pytorch.REMOVED_GLOBALS | pytorch.REMOVED_MEMBERS).values())
-    names = [*pytorch.REMOVED_GLOBALS, *pytorch.REMOVED_MEMBERS]
+    successors = " ".join((removed_names.REMOVED_GLOBALS | removed_names.REMOVED_MEMBERS).values())
+    names = [*removed_names.REMOVED_GLOBALS, *removed_names.REMOVED_MEMBERS]
     scopes = {"is_variable": "at::Tensor", "getTHCState": "at::Context"}
-    uses = [f"{name}();" for name in pytorch.REMOVED_GLOBALS]
-    for name, successor in pytorch.REMOVED_MEMBERS.items():
+    uses = [f"{name}();" for name in removed_names.REMOVED_GLOBALS]
+    for name, successor in removed_names.REMOVED_MEMBERS.items():
         namespaces = ("c10", "c10::guts") if successor.startswith("std::") else ("at",)
         uses += [f"{scopes.get(name, namespace)}::{name}();" for namespace in namespaces]
     lines = [
@@ -125,20 +125,24 @@ def test_what_we_say_that_torch_removed_is_gone_and_its_successor_is_there(proje
     log = project.run("g++", *flags, "old.cpp", status=1)
     assert log.count(" error: ") == len(uses), log
     assert diagnose(log).cause == f"PyTorch no longer has {', '.join(names)}"
-    assert not any((folders[0] / header).exists() for header in pytorch.MOVED_HEADERS)
+    assert not any((folders[0] / header).exists() for header in removed_names.MOVED_HEADERS)
 
 
 @pytest.mark.slow
 def test_what_we_say_that_cuda_13_removed_is_gone_and_its_successor_is_there(project):
-    lines = [f"#include <{header}>" for _, header in cccl.SUCCESSORS.values() if header]
-    names = (name.removesuffix("<>") for name, header in cccl.SUCCESSORS.values() if header)
+    lines = [
+        f"#include <{header}>" for _, header in removed_names.CCCL_SUCCESSORS.values() if header
+    ]
+    names = (
+        name.removesuffix("<>") for name, header in removed_names.CCCL_SUCCESSORS.values() if header
+    )
     lines += (f"using {name};" for name in names)
     lines += ("#include <cub/cub.cuh>", "#include <thrust/functional.h>")
-    lines += (f"namespace old {{ using {name}; }}" for name in cccl.SUCCESSORS)
+    lines += (f"namespace old {{ using {name}; }}" for name in removed_names.CCCL_SUCCESSORS)
     project.write("old.cu", "\n".join(lines))
     log = project.run(NVCC, "-cubin", "old.cu", status=1)
-    assert log.count(" error: ") == len(cccl.SUCCESSORS), log
-    assert diagnose(log).cause == f"CUDA 13 removed {', '.join(cccl.SUCCESSORS)}"
+    assert log.count(" error: ") == len(removed_names.CCCL_SUCCESSORS), log
+    assert diagnose(log).cause == f"CUDA 13 removed {', '.join(removed_names.CCCL_SUCCESSORS)}"
 
 
 REDUX = "__global__ void k(int* p) { *p = __reduce_add_sync(~0, *p); }"

@@ -4,7 +4,7 @@ import re
 
 from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
-from cudabuild.diagnosis import cccl, libraries, pytorch
+from cudabuild.diagnosis import libraries, removed_names
 from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, line_of, part, saying
 
 # For messages that name an instruction or a type, but not the arch that has it.
@@ -49,7 +49,7 @@ def missing_header(found: re.Match[str], known: Circumstances) -> Advice | None:
         return Advice(
             "this Python's headers are not installed", "install python3-dev or python3-devel"
         )
-    if advice := pytorch.missing_header(header):
+    if advice := removed_names.missing_torch_header(header):
         return advice
     if header.startswith("nanobind/"):
         return Advice(f"{header} is nanobind's", 'set bindings = "nanobind" (in CMake, NANOBIND)')
@@ -216,18 +216,26 @@ RECOGNISERS = (
         ),
     ),
     Recogniser(
-        "cccl-member", "Thrust or CUB lacks a name", cccl.MISSING_MEMBER, cccl.missing_member
+        "cccl-member",
+        "Thrust or CUB lacks a name",
+        removed_names.MISSING_MEMBER,
+        removed_names.missing_member,
     ),
     Recogniser(
         "torch-dispatch",
         "`AT_DISPATCH` refuses `type()`",
-        pytorch.TYPE_FOR_DISPATCH,
+        removed_names.TYPE_FOR_DISPATCH,
         saying(
             "PyTorch's AT_DISPATCH macros no longer take a tensor's type()",
             "write scalar_type() there, as in AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), ...)",
         ),
     ),
-    Recogniser("torch-name", "PyTorch lacks a name", pytorch.REMOVED_NAME, pytorch.removed_name),
+    Recogniser(
+        "torch-name",
+        "PyTorch lacks a name",
+        removed_names.REMOVED_FROM_TORCH,
+        removed_names.removed_from_torch,
+    ),
     Recogniser(
         "half-operators",
         "Operators on halves are missing",

@@ -1,13 +1,46 @@
-"""Names and headers that PyTorch has removed, with their successors."""
+"""Names and headers that CUDA 13 and PyTorch have removed, with their successors."""
 
 import re
 
 from cudabuild._util.errors import Advice
 from cudabuild.diagnosis.recogniser import Circumstances
 
+_FUNCTIONAL = "cuda/std/functional"
+# Of CUB and Thrust. Each with its header, if it needs one.
+CCCL_SUCCESSORS = {
+    "cub::Sum": ("cuda::std::plus<>", _FUNCTIONAL),
+    "cub::Difference": ("cuda::std::minus<>", _FUNCTIONAL),
+    "cub::Division": ("cuda::std::divides<>", _FUNCTIONAL),
+    "cub::Equality": ("cuda::std::equal_to<>", _FUNCTIONAL),
+    "cub::Inequality": ("cuda::std::not_equal_to<>", _FUNCTIONAL),
+    "cub::Max": ("cuda::maximum<>", "cuda/functional"),
+    "cub::Min": ("cuda::minimum<>", "cuda/functional"),
+    "cub::Int2Type": ("cuda::std::integral_constant", "cuda/std/type_traits"),
+    "cub::DivideAndRoundUp": ("cuda::ceil_div", "cuda/cmath"),
+    "cub::LaneId": ("cuda::ptx::get_sreg_laneid", "cuda/ptx"),
+    "cub::CTA_SYNC": ("__syncthreads", ""),
+    "cub::WARP_SYNC": ("__syncwarp", ""),
+    **{
+        f"cub::{old}Iterator": (f"thrust::{new}_iterator", f"thrust/iterator/{new}_iterator.h")
+        for old, new in (
+            ("ConstantInput", "constant"),
+            ("CountingInput", "counting"),
+            ("TransformInput", "transform"),
+            ("DiscardOutput", "discard"),
+        )
+    },
+    "thrust::identity": ("cuda::std::identity", _FUNCTIONAL),
+    "thrust::optional": ("cuda::std::optional", "cuda/std/optional"),
+}
+# As nvcc and clang word it.
+MISSING_MEMBER = (
+    r'namespace "(?P<library>thrust|cub)(?:::\w+)*" has no member (?:class )?"(?P<member>\w+)"'
+    r"|no \w+ named '(?P<named>\w+)' in namespace '(?P<namespace>thrust|cub)'"
+)
+
 _NO_STATE = "nothing: ATen needs no such state"
 _ALLOCATOR = "c10::cuda::CUDACachingAllocator"
-# Macros, and the functions and types of THC.
+# PyTorch's macros, and the functions and types of THC.
 REMOVED_GLOBALS = {
     "AT_CHECK": "TORCH_CHECK",
     "AT_WARN": "TORCH_WARN",
@@ -49,16 +82,37 @@ _LEFT_OF_THC = ("THC/THCAtomics.cuh", "THC/THCDeviceUtils.cuh")
 TYPE_FOR_DISPATCH = r"""error.*DeprecatedTypeProperties['"] to ['"][\w:]*ScalarType"""
 _UNDECLARED = r"is undefined|not declared|undeclared|does not name|unknown type"
 _IN_TORCH = r"""['"](?:const |class |struct )*(?:at|c10|torch)(?:::\w+)*['"]"""
-REMOVED_NAME = (
+REMOVED_FROM_TORCH = (
     rf"""error: (?=.*(?:{_UNDECLARED}))[\w ]*['"](?P<name>{"|".join(REMOVED_GLOBALS)})['"]"""
     rf"""|error: (?=.*{_IN_TORCH}).*?['"](?P<member>{"|".join(REMOVED_MEMBERS)})['"]"""
 )
 
 
-def removed_name(found: re.Match[str], known: Circumstances) -> Advice:
+def missing_member(found: re.Match[str], known: Circumstances) -> Advice:
+    every = list(dict.fromkeys(map(_name, re.finditer(MISSING_MEMBER, found.string))))
+    is_older = known.version and int(known.version.partition(".")[0]) < 13
+    if (removed := [name for name in every if name in CCCL_SUCCESSORS]) and not is_older:
+        return Advice(f"CUDA 13 removed {', '.join(removed)}", "; ".join(map(_use, removed)))
+    return Advice(
+        f"no header that the file includes declares {_name(found)} in this toolkit",
+        "include its own header; if this toolkit has none, use the one that the code was "
+        "written for",
+    )
+
+
+def _name(found: re.Match[str]) -> str:
+    return "::".join((found["library"] or found["namespace"], found["member"] or found["named"]))
+
+
+def _use(name: str) -> str:
+    successor, header = CCCL_SUCCESSORS[name]
+    return f"for {name}, use {successor}" + (f" from <{header}>" if header else "")
+
+
+def removed_from_torch(found: re.Match[str], known: Circumstances) -> Advice:
     """An old extension usually has several, so name all that the log shows."""
     successors = REMOVED_GLOBALS | REMOVED_MEMBERS
-    every = re.finditer(REMOVED_NAME, found.string)
+    every = re.finditer(REMOVED_FROM_TORCH, found.string)
     names = list(dict.fromkeys(each["name"] or each["member"] for each in every))
     return Advice(
         f"PyTorch no longer has {', '.join(names)}",
@@ -66,7 +120,7 @@ def removed_name(found: re.Match[str], known: Circumstances) -> Advice:
     )
 
 
-def missing_header(header: str) -> Advice | None:
+def missing_torch_header(header: str) -> Advice | None:
     if header in MOVED_HEADERS:
         return Advice(f"PyTorch no longer has {header}", f"include {MOVED_HEADERS[header]}")
     if header.startswith(("THC/", "TH/")) and header not in _LEFT_OF_THC:
