@@ -2,18 +2,26 @@
 
 import argparse
 import os
+from pathlib import Path
 
 from cudabuild._util.errors import CudabuildError
+from cudabuild.analysis.binaries.containers import is_binary
 from cudabuild.cli.main import COMMANDS
-from cudabuild.cli.output import output_path, refuse_to_overwrite
 from cudabuild.console import messages
+from cudabuild.gate.baseline_file import BASELINE_FORMAT
 from cudabuild.model.operations import Selection, missing_archs
 from cudabuild.model.report import Report
+from cudabuild.model.report_folder import REPORT_JSON, ReportFolder
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import Override, load_config
 from cudabuild.toolchain.archs import sm_names
 
 INPUT_HELP = "a report folder, a report.json, a wheel, a compiled file, a log (or -) or a .cu file"
+_STANDARD_OUTPUT = ("-", "/dev/stdout")
+_SOURCE_ENDINGS = (
+    *(".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hh", ".hpp", ".hxx"),
+    *(".py", ".toml", "setup.cfg", "CMakeLists.txt", ".cmake", "akefile", ".mk", "meson.build"),
+)
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
@@ -30,7 +38,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 def add_output(parser: argparse.ArgumentParser, *formats: str) -> None:
     parser.add_argument("--format", choices=formats, default=formats[0])
-    parser.add_argument("-o", "--output", type=output_path, metavar="FILE", help="write here")
+    parser.add_argument("-o", "--output", type=_output_path, metavar="FILE", help="write here")
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +60,7 @@ def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespac
     args = parser.parse_intermixed_args(argv)
     if getattr(args, "output", None):
         is_report = (parser.prog, args.format) == ("cudabuild report", "json")
-        refuse_to_overwrite(args.output, _inputs_of(args), is_report=is_report)
+        _refuse_to_overwrite(args.output, _inputs_of(args), is_report=is_report)
     return args
 
 
@@ -82,3 +90,34 @@ def config_of(args: argparse.Namespace) -> Config:
 def _inputs_of(args: argparse.Namespace) -> list[str]:
     single = (getattr(args, name, None) for name in ("input", "old", "new", "against"))
     return [*getattr(args, "inputs", ()), *filter(None, single)]
+
+
+def _output_path(text: str) -> Path | None:
+    return None if text in _STANDARD_OUTPUT else Path(text)
+
+
+def _refuse_to_overwrite(output: Path, inputs: list[str], *, is_report: bool) -> None:
+    """What -o may never replace."""
+    if output.is_file() and (what := _precious(output, inputs, is_report)):
+        raise CudabuildError(f"-o would overwrite {output}, which is {what}", "name another file")
+
+
+def _precious(output: Path, inputs: list[str], is_report: bool) -> str | None:
+    read = (
+        path / REPORT_JSON if path.is_dir() and not ReportFolder(path).has_records() else path
+        for path in map(Path, inputs)
+    )
+    if any(path.is_file() and path.samefile(output) for path in read):
+        return "an input"
+    if is_binary(output):
+        return "a compiled file"
+    if output.name.endswith(_SOURCE_ENDINGS):
+        return "a source file or a build script"
+    with output.open("rb") as stream:
+        head = stream.read(512)
+    # By content, since the settings that name the baseline may be what is broken.
+    if any(f'"{BASELINE_FORMAT}"'.encode(form) in head for form in ("utf-8", "utf-16-le")):
+        return "a baseline"
+    if not is_report and output.name == REPORT_JSON and ReportFolder(output.parent).has_records():
+        return "a build's report"
+    return None

@@ -10,7 +10,7 @@ from cudabuild.analysis import coverage
 from cudabuild.analysis.binaries import containers
 from cudabuild.cli import arguments
 from cudabuild.console import messages
-from cudabuild.doctor import build_fit, import_fit, torch_fit
+from cudabuild.doctor import build_fit, import_fit
 from cudabuild.doctor import checks as doctor
 from cudabuild.flags.command import parse_command
 from cudabuild.inputs import read_inputs
@@ -74,7 +74,7 @@ def main(argv: list[str]) -> int:
         asked = asked or gpu_numbers(config.settings.gpus or [], "gpus")
         checks += build_fit.build_checks(report, libraries, asked, machine, config.settings)
         families = coverage.families_of(libraries, asked)
-    checks += (*needed, *torch_fit.torch_checks(marks))
+    checks += (*needed, *import_fit.torch_checks(marks))
     status = doctor.exit_status(checks)
     answer = {"ok": not status, "checks": checks, "families": families}
     text = coverage_table.as_text(families, show_all=args.all) + _as_text(checks)
@@ -95,11 +95,11 @@ def _needs(
         with containers.files_of(Path(name)) as files:
             needed = import_fit.library_checks(files, is_wheel=name.endswith(".whl"))
             loads = import_fit.import_checks(files, libraries, is_here=is_here)
-            return torch_fit.marks_in_binaries(file for file, _ in files), [*needed, *loads]
+            return import_fit.marks_in_binaries(file for file, _ in files), [*needed, *loads]
     if not report and find_torch():
         with contextlib.suppress(CudabuildError):
             report = read_inputs([], config)
-    return torch_fit.marks_in_report(report) if report else set(), []
+    return import_fit.marks_in_report(report) if report else set(), []
 
 
 def _described(driver: str | None, capabilities: list[str]) -> gpus.Machine:

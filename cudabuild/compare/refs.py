@@ -5,19 +5,21 @@ import os
 import re
 import shutil
 import sys
+import time
 import tomllib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from cudabuild._util import files, git, read_log
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import PACKAGE, is_within, user_cache
 from cudabuild._util.user_cache import holding, note_growth
 from cudabuild.analysis.assemble import with_derived
-from cudabuild.compare import checkout_leaks, pinned_nvcc, ref_history
-from cudabuild.compare.quiet_build import QuietBuild
+from cudabuild.compare import checkout_leaks, pinned_nvcc
 from cudabuild.console import messages
 from cudabuild.engine.project_measure import OWN_TREE, WITHOUT_CONCLUSION, measure_project
 from cudabuild.engine.reporting import read_folder
@@ -30,6 +32,38 @@ from cudabuild.settings.model import Settings
 
 _READ_LOG = "read.log"
 _EXPORTED = "missing.json"  # lists the submodules that the export lacks
+_SECONDS_BETWEEN_LINES = 20
+_BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt")
+
+
+class QuietBuild:
+    """Keeps back the output of a build that only measures, and says how far it is."""
+
+    def __init__(self, subject: str, config: Config) -> None:
+        self._subject, self._is_verbose = subject, config.settings.verbose
+        self._output = bytearray()
+        self._started = self._last_line = time.monotonic()
+
+    def __enter__(self) -> "QuietBuild":
+        messages.say(f"measuring {self._subject}")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if b"warning" in self._output:
+            messages.say("that build printed warnings; CUDABUILD_VERBOSE=1 shows them")
+
+    def add(self, chunk: bytes) -> None:
+        if self._is_verbose:
+            messages.write(os.fsdecode(chunk), sys.stderr)
+            return
+        self._output += chunk
+        if (now := time.monotonic()) - self._last_line >= _SECONDS_BETWEEN_LINES:
+            last = os.fsdecode(bytes(self._output[-1000:])).strip().rpartition("\n")[2]
+            messages.say(f"measuring for {now - self._started:.0f} s: {last[:100]}")
+            self._last_line = now
+
+    def show(self) -> None:
+        messages.write(os.fsdecode(bytes(self._output)), sys.stderr)
 
 
 class _BuildError(CudabuildError):
@@ -63,7 +97,7 @@ class Ref:
         self._commit = git.merge_base(self._top, name)
         self.label = f"the merge base with {name}, {self._commit[:12]}"
         self._is_head = self._commit == git.head(self._top)
-        if self._is_head and (tip := ref_history.tip_before_the_push(self._top)):
+        if self._is_head and (tip := _tip_before_the_push(self._top)):
             self._commit, self.label = tip, f"the tip before this push, {tip[:12]}"
             self._is_head = False
 
@@ -88,7 +122,7 @@ class Ref:
         return (self._root / path).exists()
 
     def build_requires(self) -> list[str]:
-        inside = ref_history.folder_in(self._commit, self._top, self._config.root)
+        inside = _folder_in(self._commit, self._top, self._config.root)
         text = git.file_in(self._top, self._commit, inside / "pyproject.toml") if inside else ""
         with contextlib.suppress(tomllib.TOMLDecodeError):  # its build will say so
             return build_requires_in(tomllib.loads(text.removeprefix("\ufeff")))
@@ -99,7 +133,7 @@ class Ref:
 
         Give the `records` of a build that ran elsewhere, whose variables we do not have.
         """
-        if not (inside := ref_history.folder_in(self._commit, self._top, self._config.root)):
+        if not (inside := _folder_in(self._commit, self._top, self._config.root)):
             messages.say(f"{self.label}, does not have this package, so all its kernels are new")
             return None
         # Make would keep its objects, and with them the records of an earlier revision.
@@ -123,7 +157,7 @@ class Ref:
         self, like: Report, records: Sequence[Record] | None
     ) -> dict[str, str]:
         """Where no build script changed, the branch did not choose a build's archs and nvcc."""
-        if records is None or any(map(self.has_changed, (*like.inputs, *ref_history.BUILD_FILES))):
+        if records is None or any(map(self.has_changed, (*like.inputs, *_BUILD_FILES))):
             return {}
         compilers = {r.replay.nvcc for r in records if r.replay and os.path.exists(r.replay.nvcc)}
         chosen = {"CUDABUILD_NVCC": compilers.pop()} if len(compilers) == 1 else {}
@@ -235,3 +269,53 @@ def _archs_of(report: Report) -> list[str]:
     if not nvccs:
         return sorted({a for info in report.objects if info.jit_compiler for a in info.archs})
     return list(nvccs.pop()) if len(nvccs) == 1 else []
+
+
+class _PushEvent(Struct):
+    before: str = ""
+
+
+def _tip_before_the_push(top: Path) -> str | None:
+    """As GitHub or GitLab tell it. After a force push, the commit that both tips come from."""
+    tip = os.environ.get("CI_COMMIT_BEFORE_SHA", "")
+    if os.environ.get("GITHUB_EVENT_NAME") == "push" and (
+        path := os.environ.get("GITHUB_EVENT_PATH")
+    ):
+        if not (event := files.load_cached(Path(path), _PushEvent)):
+            raise CudabuildError(
+                f"this is a push, and its event {path} cannot be read",
+                "mount that file, or name the old tip: --against ${{ github.event.before }}",
+            )
+        tip = event.before
+    if not tip.strip("0"):  # a new branch, or no push
+        return None
+    if not git.names_a_commit(top, tip):
+        raise CudabuildError(
+            f"this push replaced the commit {tip[:12]}, which is not in this clone",
+            f"fetch it first: git fetch origin {tip}",
+        )
+    base = git.merge_base(top, tip)
+    return base if base != git.head(top) else None
+
+
+def _folder_in(commit: str, top: Path, root: Path) -> Path | None:
+    """Relative to `top`. None for a package that is new."""
+    here = root.relative_to(top)
+    own = [name for name in _BUILD_FILES if (root / name).exists()]
+    paths = list(map(Path, git.files_in(top, commit)))
+    if not own or any(path.parent == here and path.name in _BUILD_FILES for path in paths):
+        return here if any(path.is_relative_to(here) for path in paths) or not here.parts else None
+
+    deleted = [
+        path for path in paths if path.name not in _BUILD_FILES and not (top / path).exists()
+    ]
+
+    def moved_files(folder: Path) -> int:
+        inside = (path.relative_to(folder) for path in deleted if path.is_relative_to(folder))
+        return sum((root / path).exists() for path in inside)
+
+    packages = sorted({path.parent for path in paths if path.name in own})
+    if (best := max(packages, key=moved_files, default=None)) and moved_files(best):
+        return best
+    has_kernels = any(path.is_relative_to(here) and path.suffix == ".cu" for path in paths)
+    return here if has_kernels else None

@@ -17,7 +17,7 @@ from cudabuild._util.job_slots import StepSlots
 from cudabuild._util.paths import user_cache
 from cudabuild.analysis import ptxas
 from cudabuild.analysis.attribution import Attributed, attribute
-from cudabuild.compilers import arch_trials, caches
+from cudabuild.compilers import caches
 from cudabuild.compilers.header_list import HeaderList, depfile_flags
 from cudabuild.compilers.recording import Recorder
 from cudabuild.compilers.stages.compile import (
@@ -33,6 +33,7 @@ from cudabuild.diagnosis.recognisers.machine import MIXED_VERSIONS
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.flags import additions, policy
 from cudabuild.flags.command import Command
+from cudabuild.flags.options import ARCH_OPTIONS, BOOKKEEPING, OUTPUTS, PHASES
 from cudabuild.flags.policy import register_caps
 from cudabuild.freshness.header_search import is_settled
 from cudabuild.freshness.stable_paths import StablePaths
@@ -41,11 +42,13 @@ from cudabuild.model.records import SHARED_SPILL
 from cudabuild.settings.config import Config
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain import mirror, toolkit
+from cudabuild.toolchain.archs import arch_order
 from cudabuild.toolchain.trace import Trace, is_expanded, parse_trace
 from cudabuild.toolchain.variables import appending
 
 # ptxas raises a lower cap to this, and says so itself.
 _FEWEST_REGISTERS = 24
+_NEWER_ARCHS = ("80", "90", "90a", "100a")
 
 
 def run_nvcc(
@@ -207,7 +210,7 @@ class _Call:
                 [f"{trace.variables['_HERE_']}/ptxas", "--version"], cwd=self.command.cwd
             )
             ptxas_version = next(iter(re.findall(r"V(\d+\.\d+\.\d+)", asked.output)), None)
-        trials = cache(lambda: arch_trials.try_archs(self.argv[0], self.command, trace))
+        trials = cache(lambda: _try_archs(self.argv[0], self.command, trace))
         known = Circumstances(
             outcome.status,
             trace.version,
@@ -297,3 +300,35 @@ def _warnings_about(
             spilled = sum(b.fields["spill stores"] for b in (block, *block.callees))
             if spilled > 0 and not ptxas_warns and not command.find("-w"):
                 yield f"{where} spills {spilled} bytes (-warn-spills is left out under -Werror)"
+
+
+def _try_archs(nvcc: str, command: Command, trace: Trace) -> tuple[list[str], list[str]] | None:
+    """After a failed compile: whether it is only some archs that the code is too new for.
+
+    The archs that fail, and those to build. The oldest one that compiles ends the search.
+    """
+    virtual = (arch for unit in trace.units.values() for arch in (*unit.ptx, *unit.lto))
+    names = {*(run.virtual_arch or run.arch for run in trace.assemblies), *virtual}
+    built = sorted((name.partition("_")[2] for name in names), key=arch_order)
+    if len(trace.units) != 1 or not built:
+        return None
+    rest = command.without(*ARCH_OPTIONS, *PHASES, *OUTPUTS, *BOOKKEEPING, "-dlto", "-t").argv
+    rest += ["-rdc=true"] if command.find("-dc") else []
+
+    def compiles(arch: str) -> bool:
+        with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+            argv = [nvcc, *rest, f"-gencode=arch=compute_{arch},code=sm_{arch}", "-cubin"]
+            argv += [*trace.units, "-o", f"{scratch}/trial.cubin"]
+            return not process.run(argv, cwd=command.cwd, env=PAST_THE_STAND_IN).status
+
+    newer = [arch for arch in _NEWER_ARCHS if arch_order(arch) > arch_order(built[0])]
+    candidates = sorted({*built, *newer}, key=arch_order)
+    # Most errors are every arch's, and two compiles show that.
+    if not compiles("90a") and not compiles(candidates[-1]):
+        return None
+    first = next((arch for arch in candidates if compiles(arch)), None)
+    failing = [arch for arch in built if arch_order(arch) < arch_order(first)]
+    if not first or not failing:
+        return None
+    later = [] if first.endswith("a") else [arch for arch in built if arch not in failing]
+    return failing, list(dict.fromkeys([first, *later]))

@@ -6,7 +6,7 @@ import re
 import sys
 import sysconfig
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +14,14 @@ from cudabuild._util import elf
 from cudabuild._util.demangling import demangled
 from cudabuild._util.elf import Damaged
 from cudabuild._util.paths import some_of
+from cudabuild.analysis.binaries import containers
 from cudabuild.analysis.coverage import ShippedLibrary
 from cudabuild.compilers.import_check import Resolution, preloaded_folders, resolve
 from cudabuild.diagnosis import libraries, loading, symbols
 from cudabuild.doctor.checks import Check, Status
+from cudabuild.model.report import Report
 from cudabuild.toolchain import loader
+from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.loader import SharedObject
 from cudabuild.toolchain.torch import find_torch
 
@@ -39,6 +42,9 @@ _PROVIDED = re.compile(
 )
 _USUAL_FOLDERS = ("/usr/", "/lib", "/opt/rocm")
 _LIBRARY_TOPIC = "libraries"
+_TORCH_MARK = re.compile(rb"cudabuild: torch ([ -~]{1,80})\0")
+_STABLE = "stable "
+_REBUILD = "build it again: pip install --no-build-isolation --force-reinstall --no-deps ."
 
 
 class _Verdict(NamedTuple):
@@ -256,3 +262,39 @@ def _not_in_the_wheel(name: str, library: str, run_paths: Sequence[str]) -> Chec
     return Check(
         _LIBRARY_TOPIC, "warning", message, f"unless a dependency brings it, {loader.SHIP_IT}"
     )
+
+
+def marks_in_binaries(files: Iterable[Path]) -> set[str]:
+    return {
+        mark.decode() for file in files for mark in _TORCH_MARK.findall(containers.mapped(file))
+    }
+
+
+def marks_in_report(report: Report) -> set[str]:
+    marks = set()
+    for info in (info for info in report.objects if info.torch):
+        targets = re.findall(r"-DTORCH_TARGET_VERSION=(\S+)", " ".join(info.flags))
+        marks.add(_STABLE + targets[-1] if targets else info.torch or "")
+    return marks
+
+
+def torch_checks(marks: set[str]) -> Iterator[Check]:
+    """Whether the installed torch is the one that a module was built for."""
+    torch = find_torch()
+    if torch and not marks:
+        yield Check("torch", "info", f"{torch.version} at {torch.folder}")
+    for mark in sorted(marks):
+        target = re.match(rf"{_STABLE}0x([0-9a-fA-F]{{15,16}})", mark)
+        oldest = tuple(int(target[1], 16).to_bytes(8, "big")[:2]) if target else None
+        built = "the stable ABI of torch {}.{}".format(*oldest) if oldest else f"torch {mark}"
+        if not torch:
+            message = f"the module was built for {built}, and this Python has no torch"
+            yield Check("torch", "unknown", message, "run this with the Python that imports it")
+        elif release_of(torch.version) >= oldest if oldest else mark == torch.version:
+            yield Check("torch", "ok", f"the module was built for {built}; this is {torch.version}")
+        else:
+            message = (
+                f"the module was built for {built}, but {torch.version} is installed: "
+                "its import can fail with an undefined symbol"
+            )
+            yield Check("torch", "problem", message, _REBUILD)

@@ -15,7 +15,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import absolute
 from cudabuild.analysis import names
 from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
-from cudabuild.flags.for_clangd import as_clang_command
+from cudabuild.flags.command import Command
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.model.naming import Naming, real_source
 from cudabuild.model.report_folder import ReportFolder
@@ -30,6 +30,7 @@ _KERNEL_TIME = re.compile(
     re.DOTALL,
 )
 _MOST_KERNELS = 10
+_KEPT_FOR_CLANG = ("-D", "-U", "-I", "-isystem", "-iquote", "-std=", "-fopenmp")
 
 
 class _Command(Struct, frozen=True):
@@ -116,7 +117,7 @@ def _command(step: Step) -> _Command | None:
         top = identify(
             step.compiler, step.command.host_compiler, Path(known) if known else None
         ).top
-        words = as_clang_command(step.command, file, stable.path(top))
+        words = _as_clang_command(step.command, file, stable.path(top))
     else:
         words = [step.compiler, *step.command.argv]
     # Through our links, since an isolated build's own folders will be gone.
@@ -130,3 +131,24 @@ def _folder(config: Config) -> Path:
 def _path(step: Step, config: Config) -> Path:
     what = absolute(step.source or step.output, step.command.cwd)
     return _folder(config) / f"{files.digest(what, step.target)}.json"
+
+
+def _as_clang_command(command: Command, source: str, toolkit_top: str | None) -> list[str]:
+    """An nvcc command in the words of clang, which is what editors run.
+
+    For the host's view of the file, in which kernels are checked too.
+    """
+    words = ["clang++", "-x", "cuda", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version"]
+    if toolkit_top:
+        words.append(f"--cuda-path={os.path.normpath(toolkit_top)}")
+        words += [f"-isystem{p}" for p in [f"{toolkit_top}/include/cccl"] if os.path.isdir(p)]
+    words.append(f"-std={command.last('-std') or 'c++17'}")
+    for option in ("-I", "-isystem", "-D", "-U", "-include"):
+        words += [f"{option}{value}" for value in command.paths(option)]
+    pairs = zip(command.host_words, [*command.host_words[1:], ""], strict=False)
+    words += [
+        word + (value if word in _KEPT_FOR_CLANG[:5] else "")
+        for word, value in pairs
+        if word.startswith(_KEPT_FOR_CLANG)
+    ]
+    return [*words, "-c", source]

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 from cudabuild.gate import likeness, renames
 from cudabuild.gate.baseline import RANK
-from cudabuild.gate.closest import Closest, Ties
 from cudabuild.gate.items import Item, costliest_first, strictest_first
 from cudabuild.gate.places import Place
+from cudabuild.gate.renames import Closest, Ties
 
 MayMove = Callable[[Item, Item], bool]
 Kinship = Literal[

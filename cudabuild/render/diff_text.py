@@ -7,8 +7,7 @@ from cudabuild.gate.diff import Change, Diff
 from cudabuild.model.size import family_of
 from cudabuild.render import cells, changes
 from cudabuild.render.labels import labels
-from cudabuild.render.summary import worst_families
-from cudabuild.render.text import WIDTH, at_most, wrapped
+from cudabuild.render.text import WIDTH, at_most, worst_families, wrapped
 
 _SHORT_DIFF = 50  # lines; one this short is shown whole
 _MOST_PARTS = 4

@@ -1,16 +1,17 @@
 """For a terminal."""
 
 import textwrap
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from cudabuild.gate.verdict import Verdict
 from cudabuild.model.operations import worst_first
 from cudabuild.model.report import Function, Kernel, Report
+from cudabuild.model.size import family_of
 from cudabuild.model.timing import Slowest
 from cudabuild.render import cells
 from cudabuild.render.labels import labels, tag
-from cudabuild.render.summary import ShownFamily, worst_families
 
 WIDTH = 80
 _WORTH_SPLITTING_SECONDS = 30
@@ -23,6 +24,15 @@ _LONGEST_NAME = 160
 
 # A line of a table: what comes before the name, the name, and its figures. A remark has none.
 Line = tuple[str, str, Sequence[str]]
+T = TypeVar("T")
+
+_MOST_OF_A_FAMILY = 3
+
+
+class ShownFamily(NamedTuple, Generic[T]):
+    name: str
+    shown: list[T]
+    hidden: list[T]
 
 
 def report(report: Report, width: int = WIDTH, top: int | None = None, whole: bool = False) -> str:
@@ -155,3 +165,23 @@ def wrapped(text: str, width: int = WIDTH, indent: str = "", most: int | None = 
         max_lines=most,
         placeholder=" ...",
     )
+
+
+def worst_families(
+    worst_first: Sequence[T], name_of: Callable[[T], str], most: int, *, varied: bool = True
+) -> list[ShownFamily[T]]:
+    """Which rows a short table shows: the worst ones, grouped by kernel family.
+
+    `most` items. If `varied`, one large family cannot crowd out all the others.
+    """
+    families = [family_of(name_of(item)) for item in worst_first]
+    seen: Counter[str] = Counter()
+    is_surplus = []
+    for family in families:
+        seen[family] += 1
+        is_surplus.append(varied and seen[family] > _MOST_OF_A_FAMILY)
+    chosen = set(sorted(range(len(families)), key=is_surplus.__getitem__)[:most])
+    groups: dict[str, tuple[list[T], list[T]]] = defaultdict(lambda: ([], []))
+    for index, (family, item) in enumerate(zip(families, worst_first, strict=True)):
+        groups[family][index not in chosen].append(item)
+    return [ShownFamily(name, shown, hidden) for name, (shown, hidden) in groups.items() if shown]

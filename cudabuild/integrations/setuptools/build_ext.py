@@ -23,8 +23,8 @@ from cudabuild.engine.reporting import failing_on_bad_settings
 from cudabuild.engine.target import KNOWN_SUFFIXES, Target
 from cudabuild.integrations.setuptools import sdist, shipped_files, stubs, translation
 from cudabuild.integrations.setuptools.extension import CudaExtension
-from cudabuild.integrations.setuptools.limited_api import tag_the_wheel
 from cudabuild.integrations.setuptools.shipped_files import track_modules
+from cudabuild.integrations.setuptools.translation import tag_the_wheel
 from cudabuild.model.report import Gap
 from cudabuild.settings.config import Config, expand_sources
 from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config, load_report_place
