@@ -11,10 +11,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from cudabuild._util.child_reaper import REAPER, private_pipe
 from cudabuild._util.errors import CudabuildError, fix_for
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.2
@@ -80,6 +83,20 @@ _group: ContextVar[ProcessGroup] = ContextVar("process group")
 
 def current_group() -> ProcessGroup:
     return _group.get(ProcessGroup())
+
+
+@contextlib.contextmanager
+def threads(number: int) -> Iterator[Callable[[Callable[[], Any]], "Future[Any]"]]:
+    """Yields what starts work in a thread. Once the block ends, no work or its program goes on."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    group = ProcessGroup()
+    with ThreadPoolExecutor(number) as pool:
+        try:
+            yield lambda work: pool.submit(group.call, work)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            group.stop()
 
 
 def which(name: str) -> str | None:

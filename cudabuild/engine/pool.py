@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -45,7 +45,7 @@ def run_all(
     """After a failure nothing more starts. `on_done` is called in the caller's thread."""
     ordered = _in_starting_order(work, config)
     slots = JobSlots(Path(work[0].workspace or "", "slots"), jobs.number)
-    group, failed = process.ProcessGroup(), threading.Event()
+    failed = threading.Event()
 
     def run(step: Step, threads: int) -> Done | None:
         if failed.is_set():
@@ -59,15 +59,11 @@ def run_all(
     # The slots hold the limit. With one more source under way, they stay full to the end.
     split = [_is_split(step, config) for step in work if isinstance(step, NvccStep)]
     spare = jobs.number > 1 and bool(split) and all(split)
-    with ThreadPoolExecutor(jobs.number + spare) as pool:
-        try:
-            pairs = zip(ordered, threads_for(ordered, jobs), strict=True)
-            for future in as_completed([pool.submit(group.call, partial(run, *p)) for p in pairs]):
-                if done := future.result():
-                    on_done(done)
-        finally:
-            failed.set()
-            group.stop()
+    with process.threads(jobs.number + spare) as start:
+        pairs = zip(ordered, threads_for(ordered, jobs), strict=True)
+        for future in as_completed([start(partial(run, *pair)) for pair in pairs]):
+            if done := future.result():
+                on_done(done)
 
 
 def threads_for(work: Sequence[Step], jobs: capacity.Jobs) -> list[int]:

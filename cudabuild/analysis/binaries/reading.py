@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -197,30 +196,23 @@ def _shared_among_workers(tasks: Sequence[Callable[[], T]]) -> Iterator[T]:
     The results come in order. A task that fails in a worker runs again here, where its own
     error can show.
     """
-    group = process.ProcessGroup()
     with (
         tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch,
-        ThreadPoolExecutor(cores()) as pool,
+        process.threads(cores()) as start,
     ):
         paths = [Path(scratch, str(number)) for number in range(len(tasks))]
-        try:
-            started = []
-            with contextlib.suppress(RuntimeError):  # there is no memory for a thread
-                for task, path in zip(tasks, paths, strict=True):
-                    started.append(pool.submit(_in_a_worker, group, task, path))
-            for number, task in enumerate(tasks):
-                is_done = number < len(started) and started[number].result()
-                yield pickle.loads(paths[number].read_bytes()) if is_done else task()
-        finally:
-            group.stop()
-            pool.shutdown(cancel_futures=True)
+        started = []
+        with contextlib.suppress(RuntimeError):  # there is no memory for a thread
+            for task, path in zip(tasks, paths, strict=True):
+                started.append(start(partial(_in_a_worker, task, path)))
+        for number, task in enumerate(tasks):
+            is_done = number < len(started) and started[number].result()
+            yield pickle.loads(paths[number].read_bytes()) if is_done else task()
 
 
-def _in_a_worker(group: process.ProcessGroup, task: Callable[[], object], path: Path) -> bool:
+def _in_a_worker(task: Callable[[], object], path: Path) -> bool:
     path.write_bytes(pickle.dumps(sys.path) + pickle.dumps(task))
     try:
-        return not group.call(
-            lambda: process.run([sys.executable, "-Pc", _WORKER, str(path)])
-        ).status
+        return not process.run([sys.executable, "-Pc", _WORKER, str(path)]).status
     except CudabuildError:  # as where Python is embedded in another program
         return False

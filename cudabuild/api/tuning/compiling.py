@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +44,9 @@ class VariantBuilder:
 
     def compile(self, variants: Sequence[Variant]) -> None:
         alone = self._in_batches(dict(enumerate(variants)))
-        group = process.ProcessGroup()
-        with ThreadPoolExecutor(self._jobs) as pool:
-            try:
-                work = (lambda n=n: self._alone(n, variants[n]) for n in alone)
-                for future in [pool.submit(group.call, each) for each in work]:
-                    future.result()
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-                group.stop()
+        with process.threads(self._jobs) as start:
+            for future in [start(partial(self._alone, n, variants[n])) for n in alone]:
+                future.result()
         if self.footprints:
             self._require_an_effect(variants)
         for message in dict.fromkeys(map(batching.without_namespace, self._warnings)):

@@ -6,7 +6,6 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -135,7 +134,7 @@ def _capabilities(kernels: Sequence[SavedKernel], config: Config) -> list[int]:
 
 def _run_workers(spool: Spool, tasks: int, config: Config) -> str:
     """Each takes tasks until none is left. Returns the last line of one that crashed."""
-    last_words, group = ["nothing"], process.ProcessGroup()
+    last_words = ["nothing"]
 
     def claimed() -> int:
         return len(list(spool.folder.glob(f"*{replay.CLAIMED}")))
@@ -149,12 +148,9 @@ def _run_workers(spool: Spool, tasks: int, config: Config) -> str:
                 return
 
     jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
-    with ThreadPoolExecutor(jobs) as pool:
-        try:
-            for future in [pool.submit(group.call, work) for _ in range(min(jobs, tasks))]:
-                future.result()
-        finally:
-            group.stop()
+    with process.threads(jobs) as start:
+        for future in [start(work) for _ in range(min(jobs, tasks))]:
+            future.result()
     return last_words[-1]
 
 
