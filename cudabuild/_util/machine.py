@@ -7,18 +7,20 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-
-def cores(system: Path = Path("/")) -> int:
-    return min(_cpu_limits(system))
+_ROOT = Path("/")
 
 
-def free_memory(system: Path = Path("/")) -> int:
-    return min(_memory_limits(system))
+def cores() -> int:
+    return min(_cpu_limits())
 
 
-def _cpu_limits(system: Path) -> Iterator[int]:
+def free_memory() -> int:
+    return min(_memory_limits())
+
+
+def _cpu_limits() -> Iterator[int]:
     yield len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for folder in _control_groups(system):
+    for folder in _control_groups():
         quota = _numbers(folder / "cpu.max") or (
             _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
         )
@@ -26,21 +28,21 @@ def _cpu_limits(system: Path) -> Iterator[int]:
             yield math.ceil(quota[0] / quota[1])
 
 
-def _memory_limits(system: Path) -> Iterator[int]:
+def _memory_limits() -> Iterator[int]:
     import psutil
 
     yield psutil.virtual_memory().available
-    for folder in _control_groups(system):
+    for folder in _control_groups():
         yield from _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
 
 
-def _control_groups(system: Path) -> Iterator[Path]:
+def _control_groups() -> Iterator[Path]:
     """Our groups and their ancestors, in versions 1 and 2: each one's limit applies."""
-    for line in _text(system / "proc/self/cgroup").splitlines():
+    for line in _text(_ROOT / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         group = Path(path.lstrip("/"))
         for level in (group, *group.parents):
-            yield system / "sys/fs/cgroup" / controllers / level
+            yield _ROOT / "sys/fs/cgroup" / controllers / level
 
 
 def _numbers(path: Path) -> list[int]:

@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util import machine
@@ -23,28 +21,20 @@ class Jobs(NamedTuple):
     threads: int = 1  # that memory would hold for each job, if nobody set the number
 
 
-def choose_jobs(
-    option: int | None,
-    config: Config,
-    bytes_per_job: int,
-    environ: Mapping[str, str] = os.environ,
-    system: Path = Path("/"),
-) -> Jobs:
+def choose_jobs(option: int | None, config: Config, bytes_per_job: int = FIRST_GUESS_BYTES) -> Jobs:
     """What the user asks for stands; otherwise the tighter of the CPU and memory limits.
 
     Neither may exceed the -j of a build tool that runs us.
     """
-    own, tools = _own_limit(option, config, bytes_per_job, environ, system), jobs_asked()
+    own, tools = _own_limit(option, config, bytes_per_job), jobs_asked()
     if not tools or option:
         return own
     return Jobs(*tools) if tools[0] <= own.number else own
 
 
-def _own_limit(
-    option: int | None, config: Config, bytes_per_job: int, environ: Mapping[str, str], system: Path
-) -> Jobs:
-    variable = next((name for name in _VARIABLES if environ.get(name, "").strip()), "")
-    named = environ.get(variable, "").strip()
+def _own_limit(option: int | None, config: Config, bytes_per_job: int) -> Jobs:
+    variable = next((name for name in _VARIABLES if os.environ.get(name, "").strip()), "")
+    named = os.environ.get(variable, "").strip()
     if option:
         return Jobs(option, "-j")
     if config.settings.jobs and (config.is_override("jobs") or not named):
@@ -53,8 +43,8 @@ def _own_limit(
         if not re.fullmatch(r"[1-9][0-9]{0,5}", named):
             raise CudabuildError(f"{variable} is {named!r}", "give a whole number from 1 up")
         return Jobs(int(named), variable)
-    cpus = machine.cores(system)
-    by_memory = machine.free_memory(system) // bytes_per_job
+    cpus = machine.cores()
+    by_memory = machine.free_memory() // bytes_per_job
     if by_memory < cpus:
         return Jobs(max(by_memory, 1), "memory")
     return Jobs(cpus, "CPUs", min(by_memory // cpus, _MOST_THREADS) if cpus > 1 else 1)

@@ -1,12 +1,10 @@
 """What a front end asks the engine to build."""
 
-import sysconfig
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from cudabuild._util.argv import linker_words, split_invocation, values_of
-from cudabuild.settings.loading import shell_args
+from cudabuild._util.argv import linker_words, values_of
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain.arch_choice import LocalGpus
 
@@ -48,14 +46,3 @@ class Target(Struct, frozen=True, kw_only=True):
     def library_dirs(self) -> list[str]:
         in_flags = values_of(linker_words(self.extension.link_flags), "-L")
         return [*self.extension.library_dirs, *self.shared_library_dirs, *in_flags]
-
-
-def pythons_own_tools() -> HostTools:
-    """As this Python was built."""
-
-    def words(*names: str) -> list[str]:
-        texts = ((sysconfig.get_config_var(name) or "", name) for name in names)
-        return [arg.text for text, name in texts for arg in shell_args(text, f"Python's {name}")]
-
-    linker = [*words("CXX"), *split_invocation(words("LDSHARED")).flags]
-    return HostTools(words("CC", "CFLAGS", "CCSHARED"), words("CXX", "CFLAGS", "CCSHARED"), linker)

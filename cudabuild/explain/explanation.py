@@ -111,7 +111,7 @@ def explain(
             text = _kept(base, "*.ii")
             pragma = alternatives.shared_memory_spilling(row, definition, text, scratch.cwd, where)
             candidates += [pragma] if pragma else []
-        jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
+        jobs = capacity.choose_jobs(None, config).number
         with ThreadPoolExecutor(jobs) as pool:
             futures = [pool.submit(_measure, each, scratch, config) for each in candidates]
             for number, _ in enumerate(as_completed(futures), 1):

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -38,15 +38,13 @@ class Found(Struct, frozen=True):
     is_named: bool = False  # by a setting that means nvcc itself
 
 
-def find_nvcc(
-    config: Config, environ: Mapping[str, str] = os.environ, *, torch: pytorch.Torch | None = None
-) -> Found:
+def find_nvcc(config: Config, *, torch: pytorch.Torch | None = None) -> Found:
     """For an extension of `torch`, a wheel that fits it beats any toolkit that is not named."""
     if sys.platform != "linux":
         raise CudabuildError(
             f"cudabuild builds on Linux only, not on {sys.platform}", "build on Linux or in WSL"
         )
-    for found in _candidates(config, environ, torch):
+    for found in _candidates(config, torch):
         return Found(real_nvcc(found.path), found.reason, found.is_named)
     raise NoNvccError(
         "no nvcc was found in the settings, CUDACXX, CUDA_HOME, PATH, installed wheels or "
@@ -91,23 +89,21 @@ def cxx_outside_a_build() -> str:
     return split_invocation(words or ["g++"]).program
 
 
-def _candidates(
-    config: Config, environ: Mapping[str, str], torch: pytorch.Torch | None
-) -> Iterator[Found]:
+def _candidates(config: Config, torch: pytorch.Torch | None) -> Iterator[Found]:
     if named := config.settings.nvcc:
         yield _named(str(config.root / named) if "/" in named else named, config.origins["nvcc"])
     if torch and (named := pytorch.nvcc_command().program):
         yield _named(named, pytorch.NVCC_VARIABLE)
     if torch and (folder := pytorch.assigned_cuda_home()):
         yield _home(folder, "the script's CUDA_HOME")
-    if named := environ.get("CUDACXX"):
+    if named := os.environ.get("CUDACXX"):
         yield _named(named, "CUDACXX")
     if any(map(_NVCC_REQUIREMENT.match, config.build_requires)):
         yield from _wheels("a wheel among the build's requirements")
     if torch and torch.cuda:
         yield from _wheels("an installed wheel that fits torch", str(torch.cuda_major))
     for name in ("CUDA_HOME", "CUDA_PATH"):
-        if folder := environ.get(name):
+        if folder := os.environ.get(name):
             yield _home(folder, name)
     if on_path := process.which("nvcc"):
         yield Found(on_path, "PATH")

@@ -53,12 +53,13 @@ BUILD = """
 import pathlib
 from cudabuild.console import messages
 from cudabuild.engine.build import Build
-from cudabuild.engine.target import Target, pythons_own_tools
+from cudabuild.engine.target import HostTools, Target
 from cudabuild.settings.loading import load_config
 config = load_config()
+tools = HostTools(["gcc", "-fPIC"], ["g++", "-fPIC"], ["g++", "-shared"])
 build = Build(config, messages, owner="", folder=".", workspace=pathlib.Path("build"))
 with build.running():
-    build.link(Target(extension=config.settings.extensions[0], module="m.so", tools=pythons_own_tools()))
+    build.link(Target(extension=config.settings.extensions[0], module="m.so", tools=tools))
 """
 
 

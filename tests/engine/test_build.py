@@ -4,23 +4,24 @@ import sys
 from types import SimpleNamespace
 
 from support import NVCC, compiled_sources, figures_in_report, kernel
+from support.engine import pythons_own_tools
 
 from cudabuild._util import files, job_slots
 from cudabuild.model import timing
 
-ALONE = """
+ALONE = f"""
 import pathlib, sys
 sys.modules["setuptools"] = sys.modules["distutils"] = None
 from cudabuild.console import messages
 from cudabuild.engine.build import Build
-from cudabuild.engine.target import Target, pythons_own_tools
+from cudabuild.engine.target import HostTools, Target
 from cudabuild.settings.loading import load_config
 from cudabuild.settings.model import Extension
 
 extension = Extension(name="alone", sources=["k.cu", "module.c"], archs="80")
 build = Build(load_config(), messages, owner="me", folder=".", workspace=pathlib.Path("work"))
 with build.running():
-    build.link(Target(extension=extension, module="alone.so", tools=pythons_own_tools()))
+    build.link(Target(extension=extension, module="alone.so", tools={pythons_own_tools()!r}))
 import alone
 print("imported", alone.__name__)
 """

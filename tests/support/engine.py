@@ -4,12 +4,14 @@ import contextlib
 import ctypes
 import os
 import shutil
+import sysconfig
 import tempfile
 from unittest import mock
 
+from cudabuild._util.argv import split_invocation
 from cudabuild.engine.build import Build
-from cudabuild.engine.target import Target, pythons_own_tools
-from cudabuild.settings.loading import load_config
+from cudabuild.engine.target import HostTools, Target
+from cudabuild.settings.loading import load_config, shell_args
 
 
 class Headings(list):
@@ -63,3 +65,14 @@ def call(project, function="value"):
     """On a copy, since a process loads each path only once."""
     copy = shutil.copy(project.module(), tempfile.mkdtemp(dir=project.root.parent))
     return getattr(ctypes.CDLL(copy), function)()
+
+
+def pythons_own_tools() -> HostTools:
+    """As this Python was built."""
+
+    def words(*names: str) -> list[str]:
+        texts = ((sysconfig.get_config_var(name) or "", name) for name in names)
+        return [arg.text for text, name in texts for arg in shell_args(text, f"Python's {name}")]
+
+    linker = [*words("CXX"), *split_invocation(words("LDSHARED")).flags]
+    return HostTools(words("CC", "CFLAGS", "CCSHARED"), words("CXX", "CFLAGS", "CCSHARED"), linker)

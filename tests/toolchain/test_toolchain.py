@@ -108,7 +108,7 @@ def test_no_nvcc_at_all(project, monkeypatch):
     monkeypatch.setattr("sys.path", [])
     monkeypatch.setenv("PATH", "")
     with pytest.raises(CudabuildError, match=r"(?s)no nvcc was found.*cudabuild\[nvcc\]"):
-        discovery.find_nvcc(load_config(), {})
+        discovery.find_nvcc(load_config())
 
 
 @pytest.mark.parametrize(
@@ -166,12 +166,13 @@ GIB = 1 << 30
     ],
 )
 def test_a_containers_limits_bound_the_jobs(project, monkeypatch, files, expected):
+    monkeypatch.setattr("cudabuild._util.machine._ROOT", project.root)
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(16))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=64 * GIB))
     project.write("proc/self/cgroup", "4:memory:/a\n3:cpu:/a\n0::/a/b\n")
     for name, text in files.items():
         project.write(f"sys/fs/cgroup/{name}", text)
-    assert capacity.choose_jobs(None, load_config(), 2 * GIB, {}, project.root)[:2] == expected
+    assert capacity.choose_jobs(None, load_config(), 2 * GIB)[:2] == expected
 
 
 @pytest.mark.parametrize(
@@ -187,17 +188,21 @@ def test_a_containers_limits_bound_the_jobs(project, monkeypatch, files, expecte
 def test_the_last_compiles_get_threads_only_if_no_limit_is_passed(
     project, monkeypatch, option, gib, expected
 ):
+    monkeypatch.setattr("cudabuild._util.machine._ROOT", project.root)
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(2))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=gib * GIB))
-    jobs = capacity.choose_jobs(option, load_config(), 2 * GIB, {}, project.root)
+    jobs = capacity.choose_jobs(option, load_config(), 2 * GIB)
     assert pool.threads_for([NvccStep(compiler="nvcc", command=Command())] * 5, jobs) == expected
 
 
-def test_whoever_runs_the_build_chooses_the_jobs(project):
+def test_whoever_runs_the_build_chooses_the_jobs(project, monkeypatch):
     project.settings("jobs = 5")
 
     def jobs(option=None, **environ):
-        return capacity.choose_jobs(option, load_config(environ=environ), GIB, environ).number
+        with monkeypatch.context() as patch:
+            for name, value in environ.items():
+                patch.setenv(name, value)
+            return capacity.choose_jobs(option, load_config(), GIB).number
 
     assert [
         jobs(),

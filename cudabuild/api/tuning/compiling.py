@@ -36,7 +36,7 @@ class VariantBuilder:
         self.name = self._entries[0].name
         name = keywords.pop("name", None) or self.name
         self._request = request_from(name, {**keywords, "functions": list(functions)})
-        self._jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
+        self._jobs = capacity.choose_jobs(None, config).number
         self._warnings: list[str] = []
         self._headers: dict[str, str] = {}
         # For each variant's position, what tells the memory that a call would write.

@@ -147,7 +147,7 @@ def _run_workers(spool: Spool, tasks: int, config: Config) -> str:
             if claimed() == before:
                 return
 
-    jobs = capacity.choose_jobs(None, config, capacity.FIRST_GUESS_BYTES).number
+    jobs = capacity.choose_jobs(None, config).number
     with process.threads(jobs) as start:
         for future in [start(work) for _ in range(min(jobs, tasks))]:
             future.result()

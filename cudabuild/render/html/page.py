@@ -39,7 +39,7 @@ def report(
         title=escape(verdict_section.title(verdict)),
         verdict=verdict_section.banner(report, verdict),
         changes=verdict_section.changes(verdict, table),
-        steps=verdict_section.steps(verdict, commands, table),
+        steps=verdict_section.steps(verdict, commands),
         digits=max(table.widest_figure(), len("stores")),
         headings=table.headings(),
         rows=table.plain_rows(),

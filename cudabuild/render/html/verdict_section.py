@@ -58,7 +58,7 @@ def changes(verdict: Verdict | None, table: KernelTable) -> str:
     return f'<ol aria-label="Findings">{first}</ol>{folded}'
 
 
-def steps(verdict: Verdict | None, commands: Commands, table: KernelTable) -> str:
+def steps(verdict: Verdict | None, commands: Commands) -> str:
     if not verdict:
         listed = [("Accept this build, and commit the file", shlex.join(commands.accept))]
     else:
