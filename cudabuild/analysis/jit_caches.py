@@ -23,6 +23,7 @@ _CUPY_HASH_LENGTH = 40
 # Triton names each kernel's folder by a hash, in base 32 or, before 3.2, in hexadecimal.
 _TRITON_FOLDER = re.compile(r"[A-Z2-7]{52}|[0-9a-f]{64}")
 _INDUCTORS_FILE = re.compile(r"/\w\w/c[a-z2-7]{51}\.py$")
+# The hooks have these two as well, since they can import nothing of ours.
 _TRIAL = b"Placeholder.DESCRIPTIVE_NAME"
 _SOURCE_FOLDERS = ("", "src", "python", "lib")
 _CLEAR_IT = "delete it from the cache, and run the program again"

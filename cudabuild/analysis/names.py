@@ -19,6 +19,8 @@ _GNU_LAMBDA = re.compile(r"\{lambda(\([^{}]*\))#(\d{1,6})\}")
 _QUALIFIERS = re.compile(r"(?: const| volatile| &&?){1,3}")
 _BRACKETS = re.compile(r"[()<>]")
 ANONYMOUS = "(anonymous namespace)"
+# CUB adds this kernel to every file that includes it.
+IN_ANY_FILE = "::EmptyKernel<void>()"
 
 
 def stable_mangled(mangled: str) -> str:

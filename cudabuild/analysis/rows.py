@@ -15,7 +15,7 @@ from cudabuild.model.records import (
     Specialization,
 )
 from cudabuild.model.report import Callee, Function, Kernel, release_name
-from cudabuild.model.traits import DeviceCall, Traits
+from cudabuild.model.traits import ACCESS_BITS, DeviceCall, Traits
 from cudabuild.toolchain.archs import arch_order
 
 Row = TypeVar("Row", bound=Function)
@@ -27,8 +27,9 @@ _RESERVED_SHARED = 1024
 _READ, _UNKNOWN_LOCAL = "traits", "unknown local bytes"
 _FP64, _LOCAL, _MMA = "fp64 instructions", "local bytes", "mma instructions"
 _SERIALIZED, _STUB = "serialized mma", "stub"
-_BITS = (8, 16, 32, 64, 128, 256)
-_LOADS, _STORES = ({bits: f"{bits}-bit {way}" for bits in _BITS} for way in ("loads", "stores"))
+_LOADS, _STORES = (
+    {bits: f"{bits}-bit {way}" for bits in ACCESS_BITS} for way in ("loads", "stores")
+)
 _CALLS = {call: f"calls {call}" for call in get_args(DeviceCall)}
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 import tomllib
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,6 +94,7 @@ class Ref:
 
     def __init__(self, name: str, config: Config) -> None:
         self._config, self._top = config, git.top_of(config.root, name)
+        self._folder_in = cache(partial(_folder_in, top=self._top, root=config.root))
         self._commit = git.merge_base(self._top, name)
         self.label = f"the merge base with {name}, {self._commit[:12]}"
         self._is_head = self._commit == git.head(self._top)
@@ -122,7 +123,7 @@ class Ref:
         return (self._root / path).exists()
 
     def build_requires(self) -> list[str]:
-        inside = _folder_in(self._commit, self._top, self._config.root)
+        inside = self._folder_in(self._commit)
         text = git.file_in(self._top, self._commit, inside / "pyproject.toml") if inside else ""
         with contextlib.suppress(tomllib.TOMLDecodeError):  # its build will say so
             return build_requires_in(tomllib.loads(text.removeprefix("\ufeff")))
@@ -133,7 +134,7 @@ class Ref:
 
         Give the `records` of a build that ran elsewhere, whose variables we do not have.
         """
-        if not (inside := _folder_in(self._commit, self._top, self._config.root)):
+        if not (inside := self._folder_in(self._commit)):
             messages.say(f"{self.label}, does not have this package, so all its kernels are new")
             return None
         # Make would keep its objects, and with them the records of an earlier revision.

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from cudabuild.analysis.names import identity, without_parameters
+from cudabuild.analysis.names import IN_ANY_FILE, identity, without_parameters
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import compiled_functions, items, other_archs
 from cudabuild.gate.autotuning import Rivals
@@ -25,9 +25,6 @@ from cudabuild.model.report import UNKNOWN, Function, Gap, ObjectInfo, Report
 
 T = TypeVar("T")
 _ByArch = dict[str, list[T]]
-
-# CUB adds this to every file that includes it.
-_IN_ANY_FILE = "::EmptyKernel<void>()"
 
 
 class Accountant:
@@ -229,7 +226,7 @@ class Accountant:
                 is_telling
                 and is_enough
                 and new.place.origin
-                and not entry.name.endswith(_IN_ANY_FILE)
+                and not entry.name.endswith(IN_ANY_FILE)
                 and not self.is_doubted(place)
             ):
                 seen.add(place)

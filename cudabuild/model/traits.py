@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 DeviceCall = Literal["assert", "malloc", "printf"]
+ACCESS_BITS = (8, 16, 32, 64, 128, 256)  # the widths of global loads and stores
 
 # Objects on the stack are aligned to as many bytes, so an unrelated edit can add less as padding.
 _STACK_ALIGNMENT = 16

@@ -5,20 +5,19 @@ import io
 
 from cudabuild.model.operations import worst_first
 from cudabuild.model.report import Callee, Kernel, Report
-from cudabuild.model.traits import Traits
+from cudabuild.model.traits import ACCESS_BITS, Traits
 
 _PLACE = ("source", "target", "arch", "virtual_arch")
 _FIGURES = (
     *("registers", "spill_store_bytes", "spill_load_bytes", "stack_bytes", "shared_bytes"),
     *("constant_bytes", "barriers", "occupancy", "block_size", "max_block_size"),
 )
-_BITS = (8, 16, 32, 64, 128, 256)
 # New columns go last, so that a reader by position keeps working.
 _COLUMNS = (
     *("name", "kind", "caller", *_PLACE, *_FIGURES, "mangled", "shared_spill_bytes", "code_bytes"),
     *("variant", "dynamic_shared_bytes", "fp64_instructions", "local_bytes", "mma_instructions"),
     *("serialized_mma", "stub", "device_calls"),
-    *(f"global_{way}_{bits}" for way in ("loads", "stores") for bits in _BITS),
+    *(f"global_{way}_{bits}" for way in ("loads", "stores") for bits in ACCESS_BITS),
 )
 
 
@@ -50,8 +49,8 @@ def _traits(traits: Traits | None) -> dict[str, object]:
         "serialized_mma": int(traits.serialized_mma),
         "stub": int(traits.stub),
         "device_calls": " ".join(traits.device_calls),
-        **{f"global_loads_{bits}": traits.global_loads.get(bits, 0) for bits in _BITS},
-        **{f"global_stores_{bits}": traits.global_stores.get(bits, 0) for bits in _BITS},
+        **{f"global_loads_{bits}": traits.global_loads.get(bits, 0) for bits in ACCESS_BITS},
+        **{f"global_stores_{bits}": traits.global_stores.get(bits, 0) for bits in ACCESS_BITS},
     }
 
 

@@ -11,7 +11,7 @@ from cudabuild.analysis.binaries.cubin import Cubin, Routine
 from cudabuild.analysis.binaries.frames import Frame
 from cudabuild.analysis.binaries.opcodes import Code
 from cudabuild.analysis.binaries.own_code import Own, own_code
-from cudabuild.model.traits import DeviceCall, Traits
+from cudabuild.model.traits import ACCESS_BITS, DeviceCall, Traits
 
 DEVICE_CALLS: dict[str, DeviceCall] = {
     "vprintf": "printf",
@@ -26,10 +26,9 @@ _OF_THE_DRIVER = ("__cuda_", "free", *DEVICE_CALLS)
 _IN_A_STUB = opcodes.INERT + opcodes.BRANCH + opcodes.LOCAL_STORE + opcodes.CALLS
 _NEVER = 0xF  # the predicate @!PT
 _WAITS, _GROUPS_LEFT = 1 << 47, 0x3F << 72  # in a WARPGROUP instruction
-_BITS = (8, 16, 32, 64, 128, 256)
 
 # The byte that stands for each width of a global load or store, and its bits.
-LOADS, STORES = dict(enumerate(_BITS, 1)), dict(enumerate(_BITS, 1 + len(_BITS)))
+LOADS, STORES = dict(enumerate(ACCESS_BITS, 1)), dict(enumerate(ACCESS_BITS, 1 + len(ACCESS_BITS)))
 
 _USUAL = (8, 8, 16, 16, 32, 64, 128, 128)  # by the three bits from bit 73 on
 _NEW_ASYNC = (32, 32, 64, 64, 128, 128, 128, 128)
@@ -154,7 +153,7 @@ def _width_tables(has_new_async: bool) -> tuple[bytes, bytes]:
     """Each kind's row of eight cells, and the key in each cell."""
 
     def row(keys: dict[int, int], widths: tuple[int, ...]) -> bytes:
-        return bytes(min(keys) + _BITS.index(bits) for bits in widths)
+        return bytes(min(keys) + ACCESS_BITS.index(bits) for bits in widths)
 
     by_kind = {
         opcodes.LOAD: row(LOADS, _USUAL),

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from cudabuild._util import process
 from cudabuild._util.errors import CompileError, CudabuildError, PolicyError
 from cudabuild._util.paths import CSRC, absolute, is_within
+from cudabuild.analysis.names import IN_ANY_FILE
 from cudabuild.api.loading import loaded
 from cudabuild.api.loading.builder import Built, Inline, Request, built, request_from
 from cudabuild.api.tuning import batching
@@ -22,8 +23,6 @@ from cudabuild.engine import capacity
 from cudabuild.flags.options import NVCC
 from cudabuild.settings.config import Config
 
-# CUB adds this to every file that includes it.
-_IN_ANY_FILE = "::EmptyKernel<void>()"
 _TEST_OR_DEFINITION = re.compile(r"(?:#\s*(?:ifn?def|define|undef)|\bdefined)[\s(]+\w+")
 
 
@@ -38,7 +37,7 @@ class VariantBuilder:
         self._request = request_from(name, {**keywords, "functions": list(functions)})
         self._jobs = capacity.choose_jobs(None, config).number
         self._warnings: list[str] = []
-        self._headers: dict[str, str] = {}
+        self._headers: dict[str, str] = {}  # of every variant
         # For each variant's position, what tells the memory that a call would write.
         self.footprints: dict[int, Any] = {}
 
@@ -85,10 +84,12 @@ class VariantBuilder:
         ]
         request = self._with(functions=functions)
         with built(request, strings, self._config, is_quiet=True) as result:
-            kernels = [k for k in result.report.kernels if not k.name.endswith(_IN_ANY_FILE)]
+            kernels = [k for k in result.report.kernels if not k.name.endswith(IN_ANY_FILE)]
             # A kernel from a header does not show which variant it belongs to.
             is_clear = all(len(batching.numbers_in(kernel.name)) == 1 for kernel in kernels)
-            if not is_clear or batcher.is_changed_by(self._headers_of(result)):
+            headers = _own_headers(result, self._config)
+            self._headers |= headers
+            if not is_clear or batcher.is_changed_by(headers.values()):
                 return set()
             module = loaded.import_library(result.library)
         self._warnings += result.listener.warnings
@@ -118,7 +119,7 @@ class VariantBuilder:
         try:
             strings = {".cu": Inline(self._source, macros)}
             with built(request, strings, self._config, is_quiet=True) as result:
-                self._headers_of(result)
+                self._headers |= _own_headers(result, self._config)
                 module = loaded.import_library(result.library)
         except (CompileError, PolicyError, loaded.ImportFailure) as error:
             variant.error = str(error)
@@ -126,16 +127,6 @@ class VariantBuilder:
         self._warnings += result.listener.warnings
         variant.function, variant.kernels = getattr(module, self.name), result.report.kernels
         self.footprints[number] = module._cudabuild_functions[self.name][1]
-
-    def _headers_of(self, result: Built) -> list[str]:
-        """The text of those that are the user's."""
-        read = {p for record in result.records for p in (*record.info.inputs, *record.outside)}
-        paths = [absolute(path, self._config.root_folder) for path in read]
-        others = (result.folder, CSRC, "/usr/include")
-        for path in set(paths) - self._headers.keys():
-            if Path(path).is_file() and not any(is_within(path, top) for top in others):
-                self._headers[path] = Path(path).read_text(errors="replace")
-        return [self._headers[path] for path in paths if path in self._headers]
 
     def _require_an_effect(self, variants: Sequence[Variant]) -> None:
         """Or each row would run the same code, and one would still win."""
@@ -162,6 +153,17 @@ class VariantBuilder:
 
     def _with(self, **fields: Any) -> Request:
         return self._request._replace(extension=replace(self._request.extension, **fields))
+
+
+def _own_headers(result: Built, config: Config) -> dict[str, str]:
+    """The text of those that are the user's, by path."""
+    read = {p for record in result.records for p in (*record.info.inputs, *record.outside)}
+    others = (result.folder, CSRC, "/usr/include")
+    return {
+        path: Path(path).read_text(errors="replace")
+        for path in (absolute(each, config.root_folder) for each in read)
+        if Path(path).is_file() and not any(is_within(path, top) for top in others)
+    }
 
 
 def _macros(variant: Variant) -> dict[str, str]:
