@@ -1,15 +1,14 @@
 """The nvcc command line for an extension's .cu files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild.engine import arch_advice
 from cudabuild.engine.host_flags import for_every_source
 from cudabuild.engine.needs import Needs
 from cudabuild.flags import additions, quoting
-from cudabuild.flags.arch_flags import archs_of, by_origin, without_archs
+from cudabuild.flags.arch_flags import archs_of, by_origin, unmatched_patterns, without_archs
 from cudabuild.flags.command import Command, parse_command, require_values
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.gate.baseline_file import load_baseline
@@ -18,11 +17,14 @@ from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain import arch_choice, libraries
 from cudabuild.toolchain import torch as pytorch
-from cudabuild.toolchain.archs import gencode_flags
+from cudabuild.toolchain.archs import Arch, gencode_flags, gpu_name, gpu_numbers
+from cudabuild.toolchain.compatibility import code_for, toolkit_for
+from cudabuild.toolchain.gpus import capabilities_here
 from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version
 
 _US = "cudabuild"
+_FEW_ARCHS = 2
 
 
 class CudaPlan(NamedTuple):
@@ -105,8 +107,8 @@ def plan_cuda(
         command = additions.as_lto(command)
     archs = [str(arch) for arch in choice.archs] or [" ".join(flag.words) for flag in arch_flags]
     built = archs_of(command), toolkit.version, config
-    said = [f"archs {choice}", *arch_advice.shortcut(*built)]
-    warnings += arch_advice.warnings(*built)
+    said = [f"archs {choice}", *arch_shortcut(*built)]
+    warnings += arch_warnings(*built)
     return CudaPlan(toolkit, command, from_wheels, archs, str(selected), said, warnings)
 
 
@@ -137,3 +139,34 @@ def baseline_archs(config: Config, toolkit: Toolkit) -> Callable[[], list[str]]:
         return [arch for arch in own if arch.rstrip("af") in buildable]
 
     return archs
+
+
+def arch_warnings(archs: Sequence[Arch], toolkit: str, config: Config) -> list[str]:
+    """An override builds for one machine or one CI job, so it need not cover `gpus`."""
+    wanted = [] if config.is_override("archs") else config.settings.gpus or []
+    lacking = [
+        gpu for gpu in gpu_numbers(wanted, "gpus") if archs and not _code_for(gpu, archs, toolkit)
+    ]
+    return unmatched_patterns(config) + [
+        f"gpus has {gpu_name(gpu)}, and none of the archs {' '.join(map(str, archs))} runs on it\n"
+        f"  fix: add {gpu} to the archs{toolkit_for(gpu, toolkit)}"
+        for gpu in lacking
+    ]
+
+
+def arch_shortcut(archs: Sequence[Arch], toolkit: str, config: Config) -> list[str]:
+    """The variable that builds only what this machine's GPU uses."""
+    if len(archs) <= _FEW_ARCHS or config.is_override("archs"):
+        return []
+    here = set(capabilities_here())
+    if len(here) != 1 or not (code := _code_for(here.pop(), archs, toolkit)):
+        return []
+    return [
+        f"this builds {len(archs)} archs, and this machine's GPU uses one of them; "
+        f"CUDABUILD_ARCHS={code} builds just that"
+    ]
+
+
+def _code_for(gpu: int, archs: Sequence[Arch], toolkit: str) -> Arch | None:
+    machine_code = [arch.name for arch in archs if arch.real]
+    return code_for(gpu, machine_code, [arch.name for arch in archs if arch.ptx], toolkit)

@@ -10,8 +10,7 @@ from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CSRC
 from cudabuild.console import messages
-from cudabuild.engine import arch_advice
-from cudabuild.engine.cuda_flags import baseline_archs
+from cudabuild.engine.cuda_flags import arch_shortcut, arch_warnings, baseline_archs
 from cudabuild.engine.reporting import Reporter
 from cudabuild.flags.arch_flags import archs_of, by_origin
 from cudabuild.flags.command import parse_command
@@ -149,9 +148,9 @@ def _toolchain(
     messages.say(str(selected))
     messages.say(f"archs {arch_choice.ArchChoice(archs, choice.reason)}")
     built = archs or archs_of(command), toolkit.version, config
-    for advice in arch_advice.shortcut(*built):
+    for advice in arch_shortcut(*built):
         messages.say(advice)
-    messages.warn([*choice.warnings, *arch_advice.warnings(*built)])
+    messages.warn([*choice.warnings, *arch_warnings(*built)])
     libraries = mirror.unversioned_libraries(toolkit.library_dirs)
     missing = {name: path for name, path in libraries.items() if not path.with_name(name).exists()}
     return {
