@@ -305,7 +305,7 @@ def _warnings_about(
 def _try_archs(nvcc: str, command: Command, trace: Trace) -> tuple[list[str], list[str]] | None:
     """After a failed compile: whether it is only some archs that the code is too new for.
 
-    The archs that fail, and those to build. The oldest one that compiles ends the search.
+    Returns the archs that fail, and those to build. The oldest that compiles ends the search.
     """
     virtual = (arch for unit in trace.units.values() for arch in (*unit.ptx, *unit.lto))
     names = {*(run.virtual_arch or run.arch for run in trace.assemblies), *virtual}

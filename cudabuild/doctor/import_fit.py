@@ -1,4 +1,4 @@
-"""Whether the modules of a wheel or a folder would load in this Python. None of them is run."""
+"""Whether the modules of a wheel or a folder would load, here and elsewhere. None is run."""
 
 import contextlib
 import os

@@ -136,7 +136,7 @@ def _path(step: Step, config: Config) -> Path:
 def _as_clang_command(command: Command, source: str, toolkit_top: str | None) -> list[str]:
     """An nvcc command in the words of clang, which is what editors run.
 
-    For the host's view of the file, in which kernels are checked too.
+    It gives the host's view of the file, in which kernels are checked too.
     """
     words = ["clang++", "-x", "cuda", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version"]
     if toolkit_top:

@@ -170,9 +170,9 @@ def wrapped(text: str, width: int = WIDTH, indent: str = "", most: int | None = 
 def worst_families(
     worst_first: Sequence[T], name_of: Callable[[T], str], most: int, *, varied: bool = True
 ) -> list[ShownFamily[T]]:
-    """Which rows a short table shows: the worst ones, grouped by kernel family.
+    """The `most` worst items for a short table, grouped by kernel family.
 
-    `most` items. If `varied`, one large family cannot crowd out all the others.
+    If `varied`, one large family cannot crowd out all the others.
     """
     families = [family_of(name_of(item)) for item in worst_first]
     seen: Counter[str] = Counter()

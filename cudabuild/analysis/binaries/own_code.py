@@ -118,7 +118,6 @@ def _printf_buffers(tracer: Tracer, kinds: bytes, calls: Iterable[int]) -> _Buff
     """The parts of a frame in which printf is given its arguments.
 
     A buffer starts where its call points, and ends before the next data that is read back.
-
     `kinds` is without the spills and the math library.
     """
     code = tracer.code

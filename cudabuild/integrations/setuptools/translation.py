@@ -123,10 +123,7 @@ def _paths(paths: Iterable[str | Path]) -> list[str]:
 
 
 def _limited_api_of(ext: CudaExtension, distribution: Any) -> str | None:
-    """Keep a wheel's abi3 tag and the API that its modules use in step.
-
-    The oldest Python that the module must run on, if it is limited.
-    """
+    """The oldest Python that the module must run on, if it is limited. Its wheel must agree."""
     tagged = _tagged(distribution)
     asked: Any = ext.py_limited_api
     if not asked:
