@@ -10,6 +10,7 @@ from support.pytorch import python, with_torch
 
 import cudabuild
 from cudabuild._util.arguments import plain
+from cudabuild.api.loading.builder import request_from
 from cudabuild.integrations.setuptools.translation import to_table
 
 # In C and with no bindings, a load takes a fraction of a second.
@@ -72,6 +73,19 @@ def test_an_extension_keeps_its_iterators_and_shares_its_lists():
         table, for_cxx, _ = to_table(extension)
         assert (table.macros, table.archs, table.include_dirs) == (["A=1"], [80], ["inc"])
         assert (table.nvcc_flags, for_cxx, table.libraries) == (["-w"], ["-O1"], ["a", "b"])
+
+
+def test_a_load_and_an_extension_read_their_keywords_alike():
+    keywords = {
+        "define_macros": [("A", 1), ("B", None), ("A", 2)],
+        "undef_macros": ["B"],
+        "extra_compile_args": {"gcc": ["-O1"], "nvcc": ["-w"]},
+        "extra_objects": ["a.o"],
+    }
+    table, for_cxx, objects = to_table(cudabuild.CudaExtension("m", [], **keywords))
+    assert request_from("m", keywords)[:3] == (table, for_cxx, objects)
+    assert (table.macros, table.nvcc_flags) == (["A=2"], ["-w", "-UB"])
+    assert (for_cxx, objects) == (["-O1", "-UB"], ["a.o"])
 
 
 def test_a_sweep_gives_each_module_also_from_the_cache(project, load, monkeypatch):
