@@ -26,7 +26,10 @@ from cudabuild.settings.model import Settings
 def judge(names: Sequence[str], against: str, config: Config, options: Options) -> Verdict:
     ref = refs.Ref(against, config) if refs.is_ref(against, config) else None
     if not ref and os.path.exists(against):  # a wheel that was downloaded into the project
-        exclude = [*config.settings.exclude, glob.escape(os.path.abspath(against))]
+        exclude = [
+            *config.settings.exclude,
+            "/" + glob.escape(os.path.relpath(against, config.root)),
+        ]
         config = replace(config, settings=replace(config.settings, exclude=exclude))
     with Inputs(config, options.selection.has_arch) as inputs:
         if ref:

@@ -23,7 +23,7 @@ from cudabuild.records import builds, runs
 from cudabuild.records.manifests import Build, name_of
 from cudabuild.records.notes import provenance_of
 from cudabuild.records.rows import NOTHING_BUILT, Rows
-from cudabuild.records.store import Store
+from cudabuild.records.store import RecordFiles, Store
 from cudabuild.records.survey import Survey
 from cudabuild.settings.config import Config
 
@@ -47,7 +47,7 @@ class Reporter:
             owner = [part.replace(config.root_folder, str(config.home), 1) for part in owner]
         self.warnings: list[str] = []  # about code that the gate leaves out
         self._config, self._name = config, name_of(owner)
-        self._folder, self._store = ReportFolder(config.report_dir), Store(config.report_dir)
+        self._folder, self._store = ReportFolder(config.report_dir), RecordFiles(config.report_dir)
         self._records: list[Record] = []
         self._stamps: dict[str, int] = {}
         self._ended: Build | None = None
@@ -83,21 +83,18 @@ class Reporter:
             rows = Rows(builds.end(config, self._name, build, records, paths))
             report = publish(rows, config)
         self.warnings, self._records, self._stamps = rows.warnings, records, _stamps(paths)
-        self._ended = self._saved()
+        self._ended = self._store.find(self._name)
         return report
 
     def revise(
         self, records: Sequence[Record], gaps: Sequence[Gap], basis: Basis, paths: Sequence[str]
     ) -> None:
         """After `end`, for what the build script did since. Not if another build has begun."""
-        if not self._ended or self._saved() != self._ended:
+        if not self._ended or self._store.find(self._name) != self._ended:
             return
         is_same = self._records == self._without_removed_inputs(records, basis)[0]
         if not is_same or not _stamps(paths).items() <= self._stamps.items():
             self.end(records, gaps, basis, paths)
-
-    def _saved(self) -> Build | None:
-        return found if isinstance(found := self._store.find(self._name), Build) else None
 
     def _without_removed_inputs(
         self, records: Sequence[Record], basis: Basis | None
@@ -138,7 +135,7 @@ def read_folder(path: Path, config: Config, *, as_built: bool = False) -> Report
     if ReportFolder(path).has_records():
         is_live = not as_built and path.resolve() == config.report_dir.resolve()
         survey = Survey(Store(path), config, is_live=is_live)
-        if is_live and (survey.calls or not survey.run):  # single calls and loads have no end
+        if is_live:  # single calls and loads have no end at which to do this
             survey.collect_garbage([*survey.present, *survey.store.snapshot.files])
         return Rows(survey).report
     if (path / REPORT_JSON).exists():

@@ -19,6 +19,7 @@ def end(
 ) -> Survey:
     """`build` still lacks its notes, and the files that it has `made`."""
     store = Store(config.report_dir, repairs=True)
+    store.prepare()
     store.manifests.pop(name, None)
     notes = [Note(record=replace(record, outside={}), origin="build") for record in records]
     paths = sorted(

@@ -21,7 +21,7 @@ from cudabuild.model.report import Gap
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder
 from cudabuild.records.manifests import Call, name_of
 from cudabuild.records.notes import Note, WrappedCall, portable, provenance_of
-from cudabuild.records.store import Store
+from cudabuild.records.store import RecordFiles, Store, note_name
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import variables
 
@@ -37,7 +37,7 @@ class CallRecorder:
     """A call has one manifest for each source and output."""
 
     def __init__(self, command: Command, sources: Sequence[str], config: Config) -> None:
-        self._config, self._store = config, Store(config.report_dir)
+        self._config, self._store = config, RecordFiles(config.report_dir)
         self._run = context.inherited().run
         self._makefiles = scripts.of_a_call(Path(command.cwd), config)
         naming = Naming(config.root, command.cwd)
@@ -72,6 +72,7 @@ class CallRecorder:
 
     def _manifest(self, source: str | None, output: str) -> tuple[str, Call]:
         """With the notes of the calls before it, in this run or outside any."""
+        self._store.create()
         run_id = self._run.id if self._run else None
         run, output = self._run, portable(output, self._config)
         earlier = self._store.find(name := name_of((source, output), is_call=True))
@@ -81,13 +82,17 @@ class CallRecorder:
             notes=earlier.notes if earlier and earlier.run == run_id else [],
             output=output,
             command=run.command if run else "",
-            folder_id=self._store.create(),
+            folder_id=self._store.folder_id(),
         )
 
     def _variants_in_use(self, keys: Sequence[str], record: Record) -> list[str]:
         """The overwritten ones that a file still holds, for a job with only the report folder."""
         now = record.info
-        infos = ((key, note.record.info) for key in keys if (note := self._store.find_note(key)))
+        infos = (
+            (key, note.record.info)
+            for key in keys
+            if (note := self._store.find(note_name(key), Note))
+        )
         variants = [
             key for key, info in infos if info.inputs == now.inputs and info.flags != now.flags
         ]

@@ -70,7 +70,7 @@ def publish(
     `inputs` are files beyond the records' own whose edit outdates them, and they go when their
     `origin` is deleted.
     """
-    store = Store(config.report_dir, repairs=True)
+    store = Store(config.report_dir)
     _retire_earlier_runs(store, config, run, {name})
     load = _manifest(store, config, run, name, records, inputs)
     store.save(name_of(("load", identity)), replace(load, origin=origin))
@@ -90,7 +90,7 @@ def publish_jit(
 
     The rows go when one of the `inputs` is deleted.
     """
-    store, sources = Store(config.report_dir, repairs=True), {r.info.source for r in records}
+    store, sources = Store(config.report_dir), {r.info.source for r in records}
     sources.update(gap.source for gap in gaps)
     if replaces_earlier:
         _retire_earlier_runs(store, config, run, {f"{_JIT}{source}" for source in sources})

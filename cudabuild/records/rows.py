@@ -16,7 +16,7 @@ from cudabuild.model.operations import incomplete
 from cudabuild.model.records import Bundle, Record
 from cudabuild.model.report import PREBUILT, Gap, OldCode, Report, is_deleted
 from cudabuild.records.join import read_code
-from cudabuild.records.manifests import FinishedFile, Load, Run
+from cudabuild.records.manifests import FinishedFile, Load
 from cudabuild.records.notes import located
 from cudabuild.records.store import named_notes
 from cudabuild.records.survey import Survey
@@ -34,7 +34,7 @@ class Rows:
         self.bundles = [*self._owned(), *self._wrapped()]
         self._add_unseen_code()
         gaps = [*survey.gaps(), *self._saved_but_not_compiled()]
-        self.bundles += [*self._of_the_run(), Bundle(gaps=gaps)]
+        self.bundles += [self._of_the_run(), Bundle(gaps=gaps)]
 
     @cached_property
     def report(self) -> Report:
@@ -52,7 +52,7 @@ class Rows:
             yield replace(bundle, gaps=manifest.gaps)
 
     def _wrapped(self) -> Iterator[Bundle]:
-        joined, run = self._joined, self._survey.run or Run(root="")
+        joined, run = self._joined, self._survey.run
         for key in joined.current:
             if call := self._notes[key].call:
                 yield self._survey.staleness.bundle(call.provenance, [self._record(key)])
@@ -69,21 +69,19 @@ class Rows:
             info = replace(record.info, outdated=stale.reason, way_out=fix if names else None)
             yield Bundle(records=[replace(record, info=info)])
 
-    def _of_the_run(self) -> Iterator[Bundle]:
-        if run := self._survey.run:
-            inputs = run.provenance.scripts
-            if self.unseen:  # such code names no source, so an edit to any may outdate it
-                compiled = {self._notes[key].source for key in self._joined.current}
-                inputs = inputs | {
-                    p: d for p, d in run.possible_sources.items() if p not in compiled
-                }
-            is_inside = run.run and run.run == enclosing_run_id()  # a gate within that build
-            yield Bundle(inputs=inputs, gaps=[] if is_inside else run.gaps)
+    def _of_the_run(self) -> Bundle:
+        run, inputs = self._survey.run, {}
+        if self.unseen:  # such code names no source, so an edit to any may outdate it
+            compiled = {self._notes[key].source for key in self._joined.current}
+            inputs = {p: digest for p, digest in run.possible_sources.items() if p not in compiled}
+        is_inside = run.run and run.run == enclosing_run_id()  # a gate within that build
+        return Bundle(inputs=run.provenance.scripts | inputs, gaps=[] if is_inside else run.gaps)
 
     def _add_unseen_code(self) -> None:
         survey, notes = self._survey, self._notes
         # What the last build made counts even when it is gone, as its compiles do.
-        made = (file for file in survey.absent if file.path in survey.made)
+        paths = survey.made
+        made = (file for file in survey.absent if file.path in paths)
         files = sorted(
             {file.path: file for file in (*made, *survey.files)}.values(), key=naming_order
         )

@@ -22,11 +22,8 @@ NAME = name_of("run")
 def begin(config: Config, run_id: str | None, gap: Gap) -> int:
     """Returns the time by the file system's clock, which on a cluster is not ours."""
     store = Store(config.report_dir)
-    store.create()
-    if not (earlier := store.find(NAME)) and (store.folder / NAME).exists():
-        earlier = store.manifests.get(NAME)  # of an older format, which also listed the files
-        store.save_snapshot(store.snapshot)
-    run = earlier if isinstance(earlier, Run) else Run(root="")
+    store.prepare()
+    run = found if isinstance(found := store.manifests.get(NAME), Run) else Run(root="")
     store.save(NAME, replace(run, root=config.root_folder, run=run_id, notes=[], gaps=[gap]))
     return (store.folder / NAME).stat().st_ctime_ns
 
@@ -36,51 +33,55 @@ def end(
 ) -> tuple[Survey, list[str]]:
     """Also returns the binaries that were written since it `started`."""
     store = Store(config.report_dir)
-    # The command may have removed the report folder, as `make clean` can.
-    begun = found if isinstance(found := store.manifests.get(NAME), Run) else Run(root="")
-    calls = {name: m for name, m in store.manifests.items() if isinstance(m, Call)}
-    keys = list(map(store.add, _as_the_run_left_them(store, run.id, calls.values(), config)))
-    store.manifests[NAME] = begun
-    seen, notes = Survey(store, config), store.notes
-    seen.search.is_thorough = True
-    holders = holders_of(notes, seen.present, keys)[0]
-    written = [path for path in seen.paths if _ctime(located(path, config)) >= started]
-    made = {file.path for file in seen.present}.intersection(written)
+    store.prepare()  # the command may have removed the report folder, as `make clean` can
+    store.manifests.setdefault(NAME, Run(root=""))
+    survey, notes = Survey(store, config), store.notes
+    survey.search.is_thorough = True
+    before = survey.run
+    keys = list(map(store.add, _as_the_run_left_them(store, run.id, survey.calls, config)))
+    holders = holders_of(notes, survey.present, keys)[0]
+    written = [path for path in survey.paths if _ctime(located(path, config)) >= started]
+    made = {file.path for file in survey.present}.intersection(written)
     # One that only ran the tests does not take the place of the build before it.
-    has_built = not failure and bool(keys or made or run.command == begun.command)
-    compiled = {notes[key].source for key in keys} - {None}
-    for name, call in calls.items():
-        is_repeated = not failure and call.run != run.id and call.command == run.command
-        gaps = [gap for gap in call.gaps if call.run == run.id or gap.source not in compiled]
-        if gaps and not is_repeated:
-            store.save(name, replace(call, notes=[]))
-        elif call.run == run.id or call.gaps or keys or seen.exists(call.output):
-            store.remove(name)
-    elsewhere = [file for file in seen.absent if has_built and seen.is_copy(file.folder_id)]
-    earlier = [*begun.unfiled, *holders_of(notes, elsewhere)[0]]
+    has_built = not failure and bool(keys or made or run.command == before.command)
+    _take_over_calls(survey, run, {notes[key].source for key in keys}, succeeded=not failure)
+    elsewhere = [file for file in survey.absent if has_built and survey.is_copy(file.folder_id)]
+    earlier = [*before.unfiled, *holders_of(notes, elsewhere)[0]]
     command = run.command if keys and not failure else None
     unfiled = still_unfiled(notes, keys, earlier, holders, command)
-    records = [notes[key].record for key in (*unfiled, *holders) if notes[key].call]
-    inputs = {str(config.root / path) for record in records for path in record.info.inputs}
-    sources = filter(None, (record.info.source for record in records))
+    infos = [notes[key].record.info for key in (*unfiled, *holders) if notes[key].call]
+    inputs = {str(config.root / path) for info in infos for path in info.inputs}
+    scripts = scripts_above(filter(None, (info.source for info in infos)), config)
     store.manifests[NAME] = Run(
         root=config.root_folder,
         run=run.id,
         notes=keys,
         gaps=[failure] if failure else [],
-        provenance=Provenance(
-            scripts=scripts_above(sources, config) | (backend_settings(config) if records else {})
-        ),
-        made=sorted(made.union(p for p in begun.made if not has_built and not seen.exists(p))),
+        provenance=Provenance(scripts=scripts | (backend_settings(config) if infos else {})),
+        made=sorted(made.union(p for p in before.made if not has_built and not survey.exists(p))),
         unfiled=unfiled,
-        command=run.command if has_built else begun.command,
+        command=run.command if has_built else before.command,
         asked=run.asked,
         toolkit=toolkit,
-        possible_sources=hash_scripts(inputs.union(seen.search.cuda_sources()), config),
+        possible_sources=hash_scripts(inputs.union(survey.search.cuda_sources()), config),
     )
-    survey = Survey(store, config, present=seen.present)
     survey.seal(NAME, forgets_absent=has_built)
     return survey, [located(path, config) for path in written]
+
+
+def _take_over_calls(
+    survey: Survey, run: context.Run, compiled: set[str | None], *, succeeded: bool
+) -> None:
+    """Their files speak for them from now on. A failed one stays until something replaces it."""
+    store = survey.store
+    for name, call in [(n, m) for n, m in store.manifests.items() if isinstance(m, Call)]:
+        is_own = call.run == run.id
+        is_retried = any(gap.source in compiled for gap in call.gaps)
+        is_replaced = is_retried or (succeeded and call.command == run.command)
+        if call.gaps and (is_own or not is_replaced):
+            store.save(name, replace(call, notes=[]))
+        elif is_own or call.gaps or compiled or survey.exists(call.output):
+            store.remove(name)
 
 
 def still_unfiled(

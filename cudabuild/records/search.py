@@ -29,6 +29,7 @@ _NOT_THE_PROJECTS = {
     *(".git", "site-packages", "dist-packages"),
     *("cudabuild.cache", "cudabuild-records"),
 }
+_MARKS = ("nvvm", "pyvenv.cfg", "conda-meta")  # of a toolkit or an environment
 _SETTLING_NS = 2 * 10**9  # longer than any file system's clock takes to tick
 
 
@@ -60,7 +61,7 @@ class Search:
         """They may hold no device code, or even be gone."""
         for folder, listing in self._walk(tops, skip):
             for path in (f"{folder}/{name}" for name in listing.binaries):
-                if not self.is_excluded(path) and not self._is_second_name(path):
+                if not self.is_excluded(path) and not _is_second_name(path):
                     yield path
 
     def cuda_sources(self) -> list[str]:
@@ -88,23 +89,19 @@ class Search:
             return earlier
         listing = Listing(now, time.time_ns())
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        if not is_top and _is_installation(folder, {entry.name for entry in entries}):
+        if not is_top and any(e.name in _MARKS for e in entries) and _is_installation(Path(folder)):
             return listing
-        for entry in entries:
+        for entry in (e for e in entries if not PROBE.search(e.path.removeprefix(self._root))):
             name, path = entry.name, entry.path
             if entry.is_dir():
-                is_probe = PROBE.search(path[len(os.path.dirname(os.path.dirname(folder))) :])
-                if not entry.is_symlink() and name not in _NOT_THE_PROJECTS and not is_probe:
+                if not entry.is_symlink() and name not in _NOT_THE_PROJECTS:
                     listing.folders.append(name)
             elif name.endswith((".cu", ".cuh")):
                 listing.cuda_sources.append(name)
+            elif jit_caches.is_entry(path) and Path(path).with_suffix(".json").exists():
+                continue  # the hooks record what a program takes from Triton's cache
             elif entry.is_symlink() or _BINARY_NAME.search(name) or may_hold_code(path):
-                # The hooks record what a program takes from the caches of Triton and CuPy.
-                is_cached = jit_caches.is_entry(path) and os.path.exists(f"{path[:-6]}.json")
-                if not is_cached and not PROBE.search(
-                    path[len(os.path.dirname(os.path.dirname(folder))) :]
-                ):
-                    listing.binaries.append(name)
+                listing.binaries.append(name)
         return listing
 
     def _was_written(self, folder: str, earlier: Listing) -> bool:
@@ -113,29 +110,14 @@ class Search:
         times = (entry.stat(follow_symlinks=False).st_ctime_ns for entry in os.scandir(folder))
         return max(times, default=0) > earlier.taken - _SETTLING_NS
 
-    def _is_second_name(self, path: str) -> bool:
-        """A link counts where it leads out of the project, and not into a toolkit or the like."""
-        if not os.path.islink(path):
-            return False
-        real = os.path.realpath(path)
-        if is_within(real, self._root) or not os.path.isfile(real):
-            return True
-        above = Path(real).parents
-        return any(
-            f.name in _NOT_THE_PROJECTS or is_toolkit(f) or _is_environment(f) for f in above
-        )
-
 
 def may_hold_code(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb", buffering=0) as stream:
-            return bool(
-                stream.read(len(archives.MAGIC)).startswith(_MAGICS) or ARCHIVE.search(path)
-            )
-    except OSError:  # it is gone, or no build of this user's has made it
-        return False
+    head = b""
+    with contextlib.suppress(OSError):  # it is gone, or no build of this user's has made it
+        if os.path.isfile(path):
+            with open(path, "rb", buffering=0) as stream:
+                head = stream.read(len(archives.MAGIC))
+    return head.startswith(_MAGICS) or bool(head and ARCHIVE.search(path))
 
 
 def stamp(path: str) -> str:
@@ -153,29 +135,28 @@ def exclusion(config: Config) -> Callable[[str], bool]:
 
     def relative(path: str) -> str:
         inside = path.removeprefix(f"{config.home}/").removeprefix(f"{config.root}/")
-        return (
-            os.path.relpath(path, config.root) + path[len(path.rstrip("/")) :]
-            if os.path.isabs(inside)
-            else inside
-        )
+        slash = "/" if path.endswith("/") else ""
+        return os.path.relpath(path, config.root) + slash if os.path.isabs(inside) else inside
 
-    written = (
-        f"/{relative(p)}" if is_within(p, config.root) else re.sub(r"^\./", "/", p)
-        for p in patterns
-    )
-    spec = GitIgnoreSpec.from_lines(written)
+    def anchored(pattern: str) -> str:
+        is_whole = is_within(pattern, config.root)
+        return f"/{relative(pattern)}" if is_whole else re.sub(r"^\./", "/", pattern)
+
+    spec = GitIgnoreSpec.from_lines(map(anchored, patterns))
     return lambda path: spec.match_file(relative(path))
 
 
-def is_toolkit(folder: Path) -> bool:
-    return (folder / "nvvm").is_dir() and (folder / "bin/nvcc").exists()
-
-
-def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()
-
-
-def _is_installation(folder: str, names: set[str]) -> bool:
-    if names.isdisjoint(("nvvm", "pyvenv.cfg", "conda-meta")):
+def _is_second_name(path: str) -> bool:
+    """Of a file beside it, or of one in a toolkit or an environment."""
+    if not os.path.islink(path):
         return False
-    return is_toolkit(Path(folder)) or _is_environment(Path(folder))
+    real = Path(os.path.realpath(path))
+    is_beside = real.parent == Path(path).parent.resolve()
+    return is_beside or any(
+        f.name in _NOT_THE_PROJECTS or _is_installation(f) for f in real.parents
+    )
+
+
+def _is_installation(folder: Path) -> bool:
+    is_toolkit = (folder / "nvvm").is_dir() and (folder / "bin/nvcc").exists()
+    return is_toolkit or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()

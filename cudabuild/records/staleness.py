@@ -11,6 +11,8 @@ from cudabuild.records.manifests import Run
 from cudabuild.records.notes import Note, Provenance, this_host
 from cudabuild.settings.config import Config
 
+REPLACED = "the last build no longer compiles it so"
+
 
 class Staleness:
     def __init__(self, config: Config) -> None:
@@ -29,7 +31,7 @@ class Staleness:
     def of_note(self, note: Note, last_run: Run | None) -> str | None:
         """Of one that is not of the last setuptools or CMake build. `last_run` came after it."""
         if not note.call:
-            return "a later build has replaced it"
+            return REPLACED
         if not note.source:
             return None
         if reason := self.of_inputs(note.call.provenance, [note.record]):

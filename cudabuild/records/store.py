@@ -3,8 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,93 +15,113 @@ from cudabuild.records.manifests import Build, Manifest, Run, Snapshot
 from cudabuild.records.notes import FORMAT, VERSION, Document, Note
 
 _NOTE_NAME = r"[0-9a-f]+-[0-9a-f]{20}\.json"
+_SNAPSHOT = "snapshot.json"
 _SECONDS_OF_GRACE = 60
 
 
-class Store:
-    """It reads the folder once, on first use. One that `repairs` removes what is damaged."""
+class RecordFiles:
+    """For a step that touches only its own files, and must not pay for reading the rest."""
 
-    def __init__(self, report_dir: Path, *, repairs: bool = False) -> None:
-        self._report_dir, self._repairs = report_dir, repairs
+    def __init__(self, report_dir: Path) -> None:
         self.folder = ReportFolder(report_dir).records
-        self._index, self._snapshot = self.folder / "index.json", self.folder / "snapshot.json"
-        self._mark = self.folder / "created"
-        self._migrated: list[str] = []  # manifests of an older format
-        self._unwritten: set[str] = set()  # and their notes
+        self._index, self._mark = self.folder / "index.json", self.folder / "created"
 
-    @property
-    def manifests(self) -> dict[str, Manifest]:
-        return self._contents[0]
-
-    @property
-    def notes(self) -> dict[str, Note]:
-        return self._contents[1]
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self._contents[2]
-
-    @cached_property
     def folder_id(self) -> str:
         """It differs in a copy of the folder, where a file that is absent was not deleted."""
         with contextlib.suppress(OSError):
-            return files.digest(str(self._report_dir.resolve()), self._mark.stat().st_ctime_ns)
+            return files.digest(str(self.folder.resolve()), self._mark.stat().st_ctime_ns)
         return "none"
 
-    def create(self) -> str:
-        """Returns the folder's id."""
-        if not self._mark.exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                self._mark.touch(exist_ok=False)
-            vars(self).pop("folder_id", None)
-        return self.folder_id
+    def create(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            self._mark.touch(exist_ok=False)
 
-    def find(self, name: str) -> Manifest | None:
-        """Without reading the rest. None if it is missing, damaged or of an older format."""
-        found: Manifest | None = self._if_sound(self.folder / name, Manifest)
-        return found
-
-    def find_note(self, key: str) -> Note | None:
-        found: Note | None = self._if_sound(self._path_of(key), Note)
-        return found
+    def find(self, name: str, shape: Any = Manifest) -> Any:
+        """None if it is missing, damaged or of an older format."""
+        with contextlib.suppress(CudabuildError, OSError):
+            found = self._load(name, shape)
+            return found if found.version == VERSION else None
+        return None
 
     def save(self, name: str, manifest: Manifest) -> None:
-        if "_contents" in vars(self):
-            for key in self._unwritten.intersection(named_notes(manifest)):
-                self.add(self.notes[key])
-            self.manifests[name] = manifest
         files.save(self.folder / name, manifest)
 
     def add(self, note: Note) -> str:
         """Returns its key."""
-        key, known = note.key(), self.notes if "_contents" in vars(self) else {}
-        if key not in known or key in self._unwritten:
-            known[key] = note
-            files.save(self._path_of(key), note)
-            self._unwritten.discard(key)
+        files.save(self.folder / note_name(key := note.key()), note)
         return key
 
     def remove(self, name: str) -> None:
         if name in (listed := self._listed()):
             files.save(self._index, sorted(listed - {name}))
         (self.folder / name).unlink(missing_ok=True)
-        if "_contents" in vars(self):
-            self.manifests.pop(name, None)
+
+    def _load(self, name: str, shape: Any) -> Any:
+        fix = f"delete {self.folder} and build again"
+        return load_document(self.folder / name, FORMAT, shape, VERSION, fix, is_private=True)
+
+    def _listed(self) -> set[str]:
+        return files.load_cached(self._index, set[str]) or set()
+
+
+class Store(RecordFiles):
+    """The whole folder in memory. One that `repairs` removes the files that are damaged."""
+
+    def __init__(self, report_dir: Path, *, repairs: bool = False) -> None:
+        super().__init__(report_dir)
+        self._repairs = repairs
+        heads = self._each(self._names("*.json", MANIFEST_NAME), Document)
+        self._older = [name for name, head in heads.items() if head.version < VERSION]
+        self.manifests: dict[str, Manifest] = self._each(heads.keys() - self._older, Manifest)
+        notes = self._each(self._names("notes/*.json", _NOTE_NAME), Note)
+        self.notes: dict[str, Note] = {Path(name).stem: note for name, note in notes.items()}
+        snapshot = self._each([_SNAPSHOT], Snapshot).get(_SNAPSHOT)
+        self._has_snapshot, self.snapshot = bool(snapshot or self._older), snapshot or Snapshot()
+        if self._older:
+            from cudabuild.records.migration import OldManifest, migrate
+
+            manifests, notes, listed = migrate(self._each(self._older, OldManifest), report_dir)
+            self.manifests, self.notes = self.manifests | manifests, self.notes | notes
+            self.snapshot = snapshot or Snapshot(files=listed)
+
+    def prepare(self) -> None:
+        """Before writing. A folder of an older format is converted."""
+        self.create()
+        if self._older:
+            for note in self.notes.values():
+                super().add(note)
+            self.save_snapshot(self.snapshot)
+            for name in self.manifests.keys() & self._older:
+                self.save(name, self.manifests[name])
+
+    def save(self, name: str, manifest: Manifest) -> None:
+        super().save(name, manifest)
+        self.manifests[name] = manifest
+
+    def add(self, note: Note) -> str:
+        if (key := note.key()) not in self.notes:
+            self.notes[key] = note
+            files.save(self.folder / note_name(key), note)
+        return key
+
+    def remove(self, name: str) -> None:
+        super().remove(name)
+        del self.manifests[name]
+
+    def named_notes(self) -> set[str]:
+        return {key for manifest in self.manifests.values() for key in named_notes(manifest)}
 
     def collect(self, garbage: Iterable[str]) -> None:
         """A new note stays, since a step that runs beside us may be about to name it."""
-        for path in map(self._path_of, garbage):
+        for path in (self.folder / note_name(key) for key in garbage):
             with contextlib.suppress(OSError):
                 if time.time() - path.stat().st_mtime > _SECONDS_OF_GRACE:
                     path.unlink()
 
     def save_snapshot(self, snapshot: Snapshot) -> None:
-        for key in list(self._unwritten):
-            self.add(self.notes[key])
-        files.save(self._snapshot, snapshot)
-        for name in self.manifests.keys() & self._migrated:
-            self.save(name, self.manifests[name])
+        files.save(self.folder / _SNAPSHOT, snapshot)
+        self._has_snapshot = True
 
     def write_index(self) -> None:
         """At the end of a build, so that a file that the folder loses from then on is missed."""
@@ -110,67 +129,34 @@ class Store:
 
     def lost(self) -> list[str]:
         """The files that were here at the end of a build, and that we did not remove."""
-        every = self.manifests.values()
-        keys = {key for manifest in every for key in named_notes(manifest)}
+        listed = self._listed()
         lost = [
-            *self._listed() - self.manifests.keys(),
-            *(f"notes/{key}.json" for key in keys - self.notes.keys()),
+            *listed - self.manifests.keys(),
+            *map(note_name, self.named_notes() - self.notes.keys()),
         ]
-        was_sealed = any(isinstance(self.manifests.get(n), Build | Run) for n in self._listed())
-        if was_sealed and not self._migrated and not self._snapshot.exists():
-            lost.append(self._snapshot.name)
-        return sorted(lost)
+        has_ended = any(isinstance(self.manifests.get(name), Build | Run) for name in listed)
+        return sorted([*lost, _SNAPSHOT] if has_ended and not self._has_snapshot else lost)
 
-    @cached_property
-    def _contents(self) -> tuple[dict[str, Manifest], dict[str, Note], Snapshot]:
-        heads = {path: head.version for path, head in self._each("*.json", MANIFEST_NAME, Document)}
-        manifests = {
-            path.name: manifest
-            for path, manifest in self._loaded([p for p in heads if heads[p] == VERSION], Manifest)
-        }
-        notes = {path.stem: note for path, note in self._each("notes/*.json", _NOTE_NAME, Note)}
-        snapshot = next((found for _, found in self._loaded([self._snapshot], Snapshot)), None)
-        if older := [path for path, version in heads.items() if version < VERSION]:
-            from cudabuild.records.migration import OldManifest, migrate
+    def _names(self, glob: str, pattern: str) -> list[str]:
+        paths = (path for path in self.folder.glob(glob) if re.fullmatch(pattern, path.name))
+        return [str(path.relative_to(self.folder)) for path in paths]
 
-            old = {path.name: found for path, found in self._loaded(older, OldManifest)}
-            new, their_notes, listed = migrate(old, self._report_dir)
-            self._migrated, snapshot = list(old), snapshot or Snapshot(files=listed)
-            self._unwritten = their_notes.keys() - notes.keys()
-            manifests, notes = manifests | new, notes | their_notes
-        return manifests, notes, snapshot or Snapshot()
-
-    def _each(self, glob: str, name: str, shape: Any) -> Iterator[tuple[Path, Any]]:
-        paths = sorted(path for path in self.folder.glob(glob) if re.fullmatch(name, path.name))
-        return self._loaded(paths, shape)
-
-    def _loaded(self, paths: Sequence[Path], shape: Any) -> Iterator[tuple[Path, Any]]:
-        for path in paths:
+    def _each(self, names: Iterable[str], shape: Any) -> dict[str, Any]:
+        found = {}
+        for name in sorted(names):
             try:
-                yield path, self._load(path, shape)
+                found[name] = self._load(name, shape)
             except FileNotFoundError:
                 continue
             except CudabuildError:
                 if not self._repairs:
                     raise
-                files.save(self._index, sorted(self._listed() - {path.name}))
-                path.unlink()
+                super().remove(name)
+        return found
 
-    def _load(self, path: Path, shape: Any) -> Any:
-        fix = f"delete {self.folder} and build again"
-        return load_document(path, FORMAT, shape, VERSION, fix, is_private=True)
 
-    def _if_sound(self, path: Path, shape: Any) -> Any:
-        with contextlib.suppress(CudabuildError, OSError):
-            found = self._load(path, shape)
-            return found if found.version == VERSION else None
-        return None
-
-    def _path_of(self, key: str) -> Path:
-        return self.folder / "notes" / f"{key}.json"
-
-    def _listed(self) -> set[str]:
-        return files.load_cached(self._index, set[str]) or set()
+def note_name(key: str) -> str:
+    return f"notes/{key}.json"
 
 
 def named_notes(manifest: Manifest) -> list[str]:

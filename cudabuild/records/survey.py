@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -14,12 +15,23 @@ from cudabuild.freshness.store import REVISION
 from cudabuild.model.operations import Selection
 from cudabuild.model.report import Gap
 from cudabuild.records.join import Evidence, Joined, holders_of, join
-from cudabuild.records.manifests import Build, Call, FinishedFile, Load, Run, Snapshot, Stale
+from cudabuild.records.manifests import (
+    Build,
+    Call,
+    FinishedFile,
+    Load,
+    Manifest,
+    Run,
+    Snapshot,
+    Stale,
+)
 from cudabuild.records.notes import Note, located, portable
 from cudabuild.records.outputs import Outputs, read_fatbins
-from cudabuild.records.staleness import Staleness
-from cudabuild.records.store import Store, named_notes
+from cudabuild.records.staleness import REPLACED, Staleness
+from cudabuild.records.store import Store
 from cudabuild.settings.config import Config
+
+M = TypeVar("M", bound=Manifest)
 
 _MARKS_OF_A_TREE = ("CMakeCache.txt", "meson-private")
 
@@ -31,34 +43,40 @@ class Survey:
     as it was at the end of its build.
     """
 
-    def __init__(
-        self,
-        store: Store,
-        config: Config,
-        *,
-        is_live: bool = True,
-        present: list[FinishedFile] | None = None,
-    ) -> None:
+    def __init__(self, store: Store, config: Config, *, is_live: bool = True) -> None:
         self.store, self.config, self.is_live = store, config, is_live
         self.staleness, self.why_stale = Staleness(config), cache(self._why_stale)
-        every = store.manifests.values()
-        self.run = next((manifest for manifest in every if isinstance(manifest, Run)), None)
-        self.calls = [manifest for manifest in every if isinstance(manifest, Call)]
-        self._is_wrapped = bool(self.run or self.calls)
-        self.made = {path for m in every if isinstance(m, Build | Run) for path in m.made}
+        self._folder_id, self._is_wrapped = (
+            store.folder_id(),
+            bool(self._of_kind(Run) or self.calls),
+        )
         self._outputs = Outputs(config, searches=is_live and self._is_wrapped)
         self.search = self._outputs.search
-        if present is not None:
-            self.present = present
-        self._called = {key for call in self.calls for key in call.notes}
-        self._roots = {m.root for m in every if isinstance(m, Run | Call)}
+
+    @property
+    def run(self) -> Run:
+        """An empty one if there was none."""
+        return next(iter(self._of_kind(Run)), Run(root=""))
+
+    @property
+    def calls(self) -> list[Call]:
+        return self._of_kind(Call)
+
+    @property
+    def made(self) -> set[str]:
+        return {path for build in self._of_kind(Build) for path in build.made}.union(self.run.made)
 
     @cached_property
     def owned(self) -> list[Build | Load]:
         """A load goes with its source, while a build's module still has that code."""
-        every = self.store.manifests.values()
-        loads = [m for m in every if isinstance(m, Load) and not self._is_orphan(m)]
-        return [*(m for m in every if isinstance(m, Build)), *loads]
+        loads = [
+            load
+            for load in self._of_kind(Load)
+            if not any(
+                self._is_deleted(p, load.root) for p in (load.origin, *self.sources_of(load))
+            )
+        ]
+        return [*self._of_kind(Build), *loads]
 
     @cached_property
     def paths(self) -> list[str]:
@@ -82,7 +100,7 @@ class Survey:
         self._outputs.remember()
         noted = {n.record.fatbin for n in notes if n.origin != "file" or n.revision == REVISION}
         return [
-            replace(self._read(file, noted), folder_id=self.store.folder_id)
+            replace(self._read(file, noted), folder_id=self._folder_id)
             for file in found
             if file and (file.fatbins or file.digest or file.unreadable)
         ]
@@ -90,10 +108,11 @@ class Survey:
     @cached_property
     def absent(self) -> list[FinishedFile]:
         """Of those that the last build saw."""
+        made = self.made
         return [
             file
             for file in self.store.snapshot.files
-            if (self._is_wrapped or file.path in self.made)
+            if (self._is_wrapped or file.path in made)
             and not self.is_excluded(file.path)
             and not (self.is_live and self.exists(file.path))
         ]
@@ -105,8 +124,9 @@ class Survey:
 
     @cached_property
     def joined(self) -> Joined:
-        files, notes, run = self.files, self.store.notes, self.run or Run(root="")
-        compiled, unfiled = [*self._owned_notes, *run.notes], list(run.unfiled)
+        files, notes, run = self.files, self.store.notes, self.run
+        compiled = [key for manifest in (*self.owned, run) for key in manifest.notes]
+        unfiled = list(run.unfiled)
         removed = list(holders_of(notes, self.absent)[0] if self.absent else ())
         for call in self.calls:
             is_own = is_within(located(call.output, self.config), self.config.root)
@@ -127,18 +147,21 @@ class Survey:
         )
 
     def _why_stale(self, key: str) -> Stale | None:
-        """The gate itself holds the last setuptools or CMake build, and loads, against the tree."""
-        note, run, then = self.store.notes[key], self.run or Run(root=""), self.store.snapshot.stale
-        if key in self._owned_notes or (note.call and not self.is_live and key not in then):
+        note, last, then = (
+            self.store.notes[key],
+            self._last_notes.get(key),
+            self.store.snapshot.stale,
+        )
+        if isinstance(last, Build | Load):  # the gate itself holds these against the tree
             return None
-        if key in then and (not self.is_live or self._lacks_files_of_its_job):
-            return then[key]
-        is_last, info = key in self._called or key in run.notes, note.record.info
-        reason = self.staleness.of_note(note, None if is_last else run)
+        if not self.is_live or (key in then and self._lacks_files_of_its_job):
+            return then.get(key) if note.call or key in then else Stale(REPLACED)
+        info, run = note.record.info, self.run
+        reason = self.staleness.of_note(note, None if last else run)
         # A generated source that is missing gives no reason, since another job lacks it too.
-        can_tell = reason or not (is_last or self._lacks_files_of_its_job)
-        is_own = self.config.root_folder in self._roots or not note.call
-        if can_tell and is_own and info.source in info.inputs and self._is_deleted(info.source):
+        can_tell = reason or not (last or self._lacks_files_of_its_job)
+        root = (last or run).root or None
+        if can_tell and info.source in info.inputs and self._is_deleted(info.source, root):
             return Stale("its source was deleted", is_deleted=True)
         ships = Selection(sources=list(self.config.settings.ships_unoptimized))
         is_debug = (
@@ -160,10 +183,11 @@ class Survey:
         if not self.is_live:
             return
         then, now = self.store.snapshot.exclude, self.config.settings.exclude
-        if back := [p for p in then if p not in now] + [
-            p for p in now if p[:1] == "!" and p not in then
-        ]:
-            reason = f"the last build did not look at the files that {some_of(back)} excluded"
+        negated = [pattern for pattern in now if pattern.startswith("!") and pattern not in then]
+        if changed := [pattern for pattern in then if pattern not in now] + negated:
+            reason = (
+                f"exclude has changed in {some_of(changed)}, and the last build skipped those files"
+            )
             yield Gap(reason=reason, fix="build again")
         for manifest in self.owned:
             if reason_outside := self.staleness.outside(manifest.provenance):
@@ -171,29 +195,20 @@ class Survey:
 
     def seal(self, name: str, *, forgets_absent: bool = False) -> None:
         """Write the snapshot, and then the manifest of the whole build that has ended."""
-        store, stays = self.store, self.made
-        store.create()
+        store, made, looked_at = self.store, self.made, set(self.paths)
         if forgets_absent:
-            self.absent = [file for file in self.absent if file.path in stays]
-        joined = self.joined
-        absent = (
-            file
-            for file in self.absent
-            if self.is_copy(file.folder_id) or file.path in stays or not joined.holders
-        )
+            self.absent = [file for file in self.absent if file.path in made]
+        files, holders = list(self.files), self.joined.holders
+        gone = (file for file in self.absent if not self.is_copy(file.folder_id))
+        files += (file for file in gone if file.path in made or not holders)
         # A later `run` may find these, and must know their code for old.
-        looked_at = set(self.paths)
-        others = (
+        files += (
             f for f in store.snapshot.files if f.path not in looked_at and self.exists(f.path)
         )
-        files = [*self.present, *absent, *others]
-        keys = {*joined.holders, *(k for m in store.manifests.values() for k in named_notes(m))}
-        stale = {
-            key: why for key in sorted(keys & store.notes.keys()) if (why := self.why_stale(key))
-        }
-        store.save_snapshot(
-            Snapshot(files=files, stale=stale, exclude=self.config.settings.exclude)
-        )
+        keys = sorted(store.notes.keys() & store.named_notes().union(holders))
+        stale = {key: why for key in keys if (why := self.why_stale(key))}
+        exclude = self.config.settings.exclude
+        store.save_snapshot(Snapshot(files=files, stale=stale, exclude=exclude))
         store.save(name, store.manifests[name])
         store.write_index()
         self.collect_garbage(files)
@@ -201,7 +216,7 @@ class Survey:
     def collect_garbage(self, files: Sequence[FinishedFile]) -> None:
         """The notes that no manifest names and none of the `files` needs. No verdict changes."""
         notes, twins = self.store.notes, self.joined.twins
-        needed = notes.keys() & {k for m in self.store.manifests.values() for k in named_notes(m)}
+        needed = notes.keys() & self.store.named_notes()
         needed.update(holders_of(notes, files, needed)[0].keys() - twins.keys(), twins.values())
         hashes = {digest for file in files for digest in file.fatbins}
         linked = {digest for key in needed for digest in notes[key].record.linked_digests}
@@ -223,9 +238,13 @@ class Survey:
     def is_excluded(self, path: str) -> bool:
         return self.search.is_excluded(located(path, self.config))
 
+    def _of_kind(self, kind: type[M]) -> list[M]:
+        return [each for each in self.store.manifests.values() if isinstance(each, kind)]
+
     @cached_property
-    def _owned_notes(self) -> dict[str, None]:
-        return dict.fromkeys(key for manifest in self.owned for key in manifest.notes)
+    def _last_notes(self) -> dict[str, Manifest]:
+        """What the last build of each front end compiled."""
+        return {key: m for m in (*self.owned, self.run, *self.calls) for key in m.notes}
 
     @cached_property
     def _call_outputs(self) -> set[str]:
@@ -236,7 +255,7 @@ class Survey:
         return any(self.is_copy(file.folder_id) for file in self.absent)
 
     def is_copy(self, folder_id: str) -> bool:
-        return not self.is_live or folder_id != self.store.folder_id
+        return not self.is_live or folder_id != self._folder_id
 
     def _is_deleted(self, source: str | None, root: str | None = None) -> bool:
         """Another checkout may lack a submodule, or the folders beside the project."""
@@ -244,11 +263,6 @@ class Survey:
             return False
         is_here = not source.startswith("../") or (self.config.root / source).parent.is_dir()
         return is_here and self.staleness.tree.is_deleted(source)
-
-    def _is_orphan(self, load: Load) -> bool:
-        return any(
-            self._is_deleted(path, load.root) for path in (load.origin, *self.sources_of(load))
-        )
 
     def _read(self, file: FinishedFile, noted: set[str]) -> FinishedFile:
         """Leave a note for each fatbin that has none. The folder may be read-only."""

@@ -7,8 +7,7 @@ from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.freshness.store import load_history
 from cudabuild.integrations.cmake import other_targets
 from cudabuild.integrations.cmake.installed_files import InstallRules
-from cudabuild.integrations.cmake.progress import Began, Progress
-from cudabuild.integrations.cmake.project import CMakeTarget, Project, Workspace
+from cudabuild.integrations.cmake.project import Began, CMakeTarget, Progress, Project, Workspace
 from cudabuild.model.naming import Naming
 from cudabuild.model.records import Record
 from cudabuild.model.report import Gap

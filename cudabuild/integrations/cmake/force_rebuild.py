@@ -18,8 +18,7 @@ from cudabuild.freshness.fingerprint import Cause, Difference, Fingerprint, why_
 from cudabuild.freshness.store import History, load_history
 from cudabuild.freshness.tree import Tree
 from cudabuild.integrations.cmake import bindings, file_api
-from cudabuild.integrations.cmake.progress import Progress
-from cudabuild.integrations.cmake.project import CMakeTarget, Project, Workspace
+from cudabuild.integrations.cmake.project import CMakeTarget, Progress, Project, Workspace
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import toolkit, variables
 from cudabuild.toolchain.archs import KEYWORDS, parse_arch, split_archs

@@ -20,8 +20,7 @@ from cudabuild.flags.host import parse_host_command
 from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.freshness.dependencies import add_to_depfile
 from cudabuild.integrations.cmake import response_files
-from cudabuild.integrations.cmake.progress import building
-from cudabuild.integrations.cmake.project import Project, Workspace
+from cudabuild.integrations.cmake.project import Project, Workspace, building
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain.discovery import real_nvcc
 

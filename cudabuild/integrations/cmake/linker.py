@@ -26,8 +26,7 @@ from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.freshness.link_inputs import static_libraries
 from cudabuild.freshness.store import load_history
 from cudabuild.integrations.cmake import collection, response_files
-from cudabuild.integrations.cmake.progress import Progress, building
-from cudabuild.integrations.cmake.project import Project, Workspace
+from cudabuild.integrations.cmake.project import Progress, Project, Workspace, building
 from cudabuild.model.records import Record
 from cudabuild.settings.config import Config, args_from
 from cudabuild.toolchain import libraries

@@ -20,8 +20,7 @@ from cudabuild.engine.planning import is_asked_about
 from cudabuild.engine.reporting import Reporter
 from cudabuild.integrations.cmake import collection, other_targets
 from cudabuild.integrations.cmake.launcher import step_of
-from cudabuild.integrations.cmake.progress import Progress
-from cudabuild.integrations.cmake.project import CMakeTarget, Project, Workspace
+from cudabuild.integrations.cmake.project import CMakeTarget, Progress, Project, Workspace
 from cudabuild.model.records import Record
 from cudabuild.model.report import Gap
 from cudabuild.settings.config import Config

@@ -10,8 +10,7 @@ from cudabuild.freshness.scripts import hash_scripts
 from cudabuild.gate.options import Options
 from cudabuild.integrations.cmake import collection, file_api, force_rebuild, other_targets
 from cudabuild.integrations.cmake.installed_files import InstallRules
-from cudabuild.integrations.cmake.progress import Began, Progress
-from cudabuild.integrations.cmake.project import Project, Workspace
+from cudabuild.integrations.cmake.project import Began, Progress, Project, Workspace
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config
 

@@ -2,20 +2,22 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from cudabuild._util import context, process
+from cudabuild._util.elf import Damaged
 from cudabuild._util.errors import CudabuildError, NoNvccError
-from cudabuild._util.paths import launch_command, some_of, user_cache
+from cudabuild._util.paths import launch_command, shown, some_of, user_cache
+from cudabuild.compilers.import_check import ImportCheck
 from cudabuild.console import after_build, messages
 from cudabuild.engine import journal
 from cudabuild.engine.reporting import begin_run, failing_on_bad_settings, publish
 from cudabuild.freshness import scripts
 from cudabuild.integrations.jit.recording import spooling
 from cudabuild.integrations.jit.saving import save_kernels
-from cudabuild.integrations.wrapper import archs, stand_in
-from cudabuild.integrations.wrapper.modules import import_warnings
+from cudabuild.integrations.wrapper import stand_in
 from cudabuild.model import saved_kernels
+from cudabuild.model.records import Record
 from cudabuild.model.report import Gap
 from cudabuild.records import loads, runs
 from cudabuild.records.calls import asked_of_nvcc
@@ -23,6 +25,8 @@ from cudabuild.records.rows import Rows
 from cudabuild.records.survey import Survey
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_config, load_report_place
+from cudabuild.toolchain.arch_choice import resolve_archs
+from cudabuild.toolchain.archs import Arch, arch_order, cmake_architectures, torch_arch_list
 from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version
 from cudabuild.toolchain.torch import NVCC_VARIABLE, find_torch, nvcc_command
@@ -68,7 +72,7 @@ def run_build(command: Sequence[str], *, saves_kernels: bool = False) -> int:
     report = publish(rows := Rows(survey), config)
     if status:
         return status
-    messages.warn(import_warnings(config, written))
+    messages.warn(_import_warnings(config, written))
     _say_what_was_seen(survey, rows, toolkit)
     messages.warn([*rows.warnings, *(f"{gap}\n  fix: {gap.fix}" for gap in unrecorded)])
     return after_build.conclude(report, config)
@@ -80,7 +84,7 @@ def _say_what_was_seen(survey: Survey, rows: Rows, toolkit: Toolkit | None) -> N
         messages.warn([_SAW_NOTHING])
     counted = (*joined.current, *joined.outdated)
     calls = {key: notes[key].record for key in counted if notes[key].call and notes[key].source}
-    if kept := len(calls.keys() - set(survey.run.notes if survey.run else ())):
+    if kept := len(calls.keys() - set(survey.run.notes)):
         messages.say(f"compiled now: {len(calls) - kept}; kept from earlier: {kept}")
     if rows.unseen:
         cause = (
@@ -94,9 +98,7 @@ def _say_what_was_seen(survey: Survey, rows: Rows, toolkit: Toolkit | None) -> N
         f"{i.source}: {i.outdated}\n  fix: {i.way_out or 'build it'}" for i in outdated[:10]
     )
     if toolkit:
-        messages.warn(
-            archs.others_built(archs.wanted_archs(config, toolkit), calls.values(), config)
-        )
+        messages.warn(_others_built(_wanted_archs(config, toolkit), calls.values(), config))
 
 
 def _toolkit(config: Config) -> Toolkit | None:
@@ -123,7 +125,7 @@ def _with_stand_in(config: Config, toolkit: Toolkit) -> dict[str, str]:
         "CUDACXX": str(home / "bin/nvcc"),
         "CUDA_HOME": str(home),
         "CUDA_PATH": str(home),
-        **archs.as_variables(archs.wanted_archs(config, toolkit)),
+        **_as_variables(_wanted_archs(config, toolkit)),
     }
 
 
@@ -135,3 +137,49 @@ def _environment(config: Config, run: context.Run) -> dict[str, str]:
             context.Context(run=run), launch_command("integrations.wrapper.call")
         ),
     }
+
+
+def _wanted_archs(config: Config, toolkit: Toolkit) -> list[Arch]:
+    setting = config.settings.archs
+    return [] if setting is None else resolve_archs(setting, toolkit, config.origins["archs"])
+
+
+def _as_variables(archs: Sequence[Arch]) -> dict[str, str]:
+    cmakes = ";".join(cmake_architectures(archs))
+    values = {"CUDAARCHS": cmakes, "TORCH_CUDA_ARCH_LIST": torch_arch_list(archs)}
+    return {name: value for name, value in values.items() if value}
+
+
+def _others_built(archs: Sequence[Arch], records: Iterable[Record], config: Config) -> list[str]:
+    wanted = {arch.sm for arch in archs if arch.real}
+    infos = (r.info for r in records if r.info.archs)
+    built: dict[str, set[str]] = {}
+    for info in infos:
+        built.setdefault(info.source or "", set()).update(info.archs)
+    others = {source: found for source, found in built.items() if found != wanted}
+    if not archs or not others:
+        return []
+    named = " ".join(sorted(set().union(*others.values()), key=arch_order))
+    return [
+        f"{config.origins['archs']} asks for {' '.join(map(str, archs))}, but the build compiled "
+        f"{some_of(sorted(others))} for {named}\n"
+        "  fix: it names archs itself, or kept earlier ones; change them there, and clean"
+    ]
+
+
+def _import_warnings(config: Config, made: Iterable[str]) -> Iterator[str]:
+    said = set()
+    is_wanted = config.settings.rules.undefined_symbols != "off"
+    for path in dict.fromkeys(p for p in made if is_wanted and p.endswith(".so")):
+        try:
+            check = ImportCheck(path, config.root)
+            problems = tuple(check.problems()) if check.is_python_module else ()
+        except Damaged:
+            continue
+        if check.is_python_module:
+            yield from (f"{shown(path)}: {advice}" for advice in check.bound_to_this_machine())
+        if problems and not check.unfound and problems not in said:
+            said.add(problems)
+            yield from (
+                f"{shown(path)} may fail to import [undefined-symbols]: {p}" for p in problems
+            )
