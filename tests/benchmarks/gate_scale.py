@@ -9,12 +9,10 @@ import time
 from pathlib import Path
 
 from cudabuild.analysis import ptxas
-from cudabuild.analysis.assemble import assemble
+from cudabuild.engine.reporting import Reporter
 from cudabuild.model.records import Figures, Record
 from cudabuild.model.report import ObjectInfo
-from cudabuild.model.report_folder import ReportFolder
-from cudabuild.records.manifest import Manifest
-from cudabuild.records.store import Store, name_of
+from cudabuild.settings.loading import load_config
 
 CUDABUILD = Path(sys.executable).with_name("cudabuild")
 ARCHS = ("sm_80", "sm_90")
@@ -52,12 +50,8 @@ def lay_out(root, rows):
             (root / f"k{first}.cu").touch()
             info = ObjectInfo(source=f"k{first}.cu", toolkit="13.0.88", archs=list(ARCHS))
             records.append(Record(kind="compile", info=info, output="", figures=figures))
-    bundle, folder = (
-        Manifest(root=str(root), records=records),
-        ReportFolder(root / "report"),
-    )
-    Store(folder.path).save(name_of("build", "benchmark"), bundle)
-    folder.write_report(report := assemble([bundle]))
+    settings = {"CUDABUILD_REPORT_DIR": "report"}
+    report = Reporter(load_config(start=root, environ=settings), "benchmark").end(records)
     assert len(report.kernels) == rows and min(len(kernel.name) for kernel in report.kernels) >= 600
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+import tomllib
 import zipfile
 
 import pytest
@@ -91,3 +92,11 @@ def test_cibuildwheel_takes_the_settings(project):
     project.write("pyproject.toml", re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     said = project.run("cibuildwheel", "--print-build-identifiers", "--platform", "linux")
     assert min(map(int, re.findall(r"cp3(\d+)", said))) == 11 and "t-manylinux" not in said
+
+
+def test_the_table_of_packages_is_the_import_contract():
+    contract = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["importlinter"]
+    table = (REPOSITORY / "docs/contributing.md").read_text().partition("| package | job |")[2]
+    rows = re.findall(r"^\| (`.*?`) \|", table.partition("\n\n")[0], re.MULTILINE)
+    layers = [row.replace("`", "").replace(", ", " | ") for row in rows]
+    assert layers == contract["contracts"][0]["layers"]

@@ -136,12 +136,14 @@ def test_the_generated_reference_is_current(project):
     assert project.run("python", REPOSITORY / "scripts/generate_reference.py", "--check") == ""
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_run_folder_is_judged_with_its_baseline(project, version):
-    """Their baselines have the formats 2 and 3. The build's own files are not there."""
+    """Their baselines have the formats 2 to 4. The build's own files are not there."""
     shutil.copytree(DATA / f"records-{version}", project.root, dirs_exist_ok=True)
     plain = [project.plain_figures("k.cu", "-arch=sm_80", f"-DLIVE={n}")[0] for n in (4, 40)]
     assert figures_in_report(project.json("report")) == sorted(plain)
+    project.cudabuild("check", "--strict", saying="passed: 2 rows")
+    project.cudabuild("run", "--", "true")  # which converts the folder
     project.cudabuild("check", "--strict", saying="passed: 2 rows")
     project.edit("cuda-baseline.json", f": {plain[1][4]},", ": 8,")
     project.cudabuild("check", status=1, saying="FAIL: k(")

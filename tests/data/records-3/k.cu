@@ -1,0 +1,2 @@
+#include "heavy.cuh"
+__global__ void TIGHT k(float* p, int n) { heavy<LIVE>(p, n); }
