@@ -17,7 +17,6 @@ from cudabuild._util.paths import CSRC, absolute, is_within
 from cudabuild.compilers import prebuilt
 from cudabuild.compilers.step import LinkStep, NvccStep, Outcome, Step
 from cudabuild.engine import journal, linking, pool, steps
-from cudabuild.engine.device_link import device_link_step
 from cudabuild.engine.planning import Plan, for_measuring, plan_target
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.engine.target import Target
@@ -111,7 +110,7 @@ class Build:
         plan = self._plan(target)
         self._bring_up_to_date(plan.compiles)
         records = [record for step in plan.compiles for record in self._done[step.slot][1]]
-        device_link = device_link_step(plan, records, linking.prebuilt_inputs(plan))
+        device_link = linking.device_link_step(plan, records)
         makers = [*plan.compiles, *filter(None, [device_link])]
         self._bring_up_to_date(makers)
         if self._only_measures(plan):

@@ -17,8 +17,8 @@ from cudabuild._util.argv import (
 from cudabuild._util.paths import is_within, split_installed
 from cudabuild.compilers.step import LinkStep, NvccStep
 from cudabuild.console import messages
-from cudabuild.engine import device_link, steps
-from cudabuild.engine.linking import strip_flags
+from cudabuild.engine import steps
+from cudabuild.engine.linking import device_link_flags, strip_flags
 from cudabuild.flags import additions
 from cudabuild.flags.command import parse_command, parse_flags
 from cudabuild.flags.host import parse_host_command
@@ -111,7 +111,7 @@ def _device_link(
     others = _relocatable([path for t in libraries_in for path in t.objects], workspace, config)
     if own or others:
         replaced = (*ARCH_OPTIONS, "-dlto")
-        needed = parse_flags(args_from("its objects", *device_link.link_flags(own, others)))
+        needed = parse_flags(args_from("its objects", *device_link_flags(own, others)))
         present = {flag.words for flag in parsed.written if flag.name not in replaced}
         added = (word for flag in needed if flag.words not in present for word in flag.words)
         parsed = parsed.without(*replaced).adding(args_from("its objects", *added))
