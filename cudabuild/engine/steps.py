@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from cudabuild._util import files, progress
 from cudabuild._util.job_slots import JobSlots, StepSlots
 from cudabuild.compilers import caches
-from cudabuild.compilers.host import run_host
-from cudabuild.compilers.linker import run_linker
+from cudabuild.compilers.host import run_host, run_linker
 from cudabuild.compilers.nvcc import run_nvcc
 from cudabuild.compilers.step import HostStep, LinkStep, NvccStep, Outcome, Step
 from cudabuild.engine import capacity, journal
