@@ -54,6 +54,10 @@ def run_host(step: HostStep, config: Config) -> Outcome:
     return outcome
 
 
+def for_c(flags: list[str]) -> list[str]:
+    return [flag for flag in flags if not re.match(r"-std=(c|gnu)\+\+", flag)]
+
+
 def _shapes_the_list(step: HostStep) -> bool:
     """Whether a flag such as -MMD leaves headers out of the list, or sends it elsewhere."""
     words = step.command.host_words

@@ -166,18 +166,14 @@ class Build:
         if self._targets.get(name) == target:
             return self._plans[name]
         plan = plan_target(target, self._config, self._folder, self._workspace)
-        plan = (
-            plan._replace(compiles=for_measuring(plan.compiles))
-            if self._only_measures(plan)
-            else plan
-        )
+        if self._only_measures(plan):
+            plan = plan._replace(compiles=for_measuring(plan.compiles))
         warnings = [w for step in plan.compiles for w in steps.check(step, self._config)]
         self._plans[name], self._targets[name] = plan, target
         self._matched |= self._matches([plan])
         torch, cuda = plan.needs.torch, plan.cuda
         choices = [f"torch {torch.version} at {torch.folder}"] if torch else []
-        if cuda:
-            choices += [cuda.nvcc_choice, *cuda.arch_choice]
+        choices += cuda.choices if cuda else []
         for choice in self._unsaid(choices):
             self._listener.say(choice)
         self._listener.warn(self._unsaid([*(cuda.warnings if cuda else ()), *warnings]))

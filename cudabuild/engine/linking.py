@@ -10,7 +10,7 @@ from cudabuild._util.argv import linker_words, run_path_flags, split_invocation,
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import absolute
 from cudabuild.compilers.step import LinkStep, NvccStep
-from cudabuild.engine.cuda_flags import CudaPlan
+from cudabuild.engine.compile_flags import CudaPlan
 from cudabuild.engine.planning import Plan
 from cudabuild.flags import additions
 from cudabuild.flags.command import parse_flags

@@ -14,10 +14,10 @@ from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
 from cudabuild.bindings.functions import with_bindings
 from cudabuild.compilers import caches
+from cudabuild.compilers.host import for_c
 from cudabuild.compilers.step import HostStep, NvccStep, Step
-from cudabuild.engine import host_flags
 from cudabuild.engine.build_header import write_build_header
-from cudabuild.engine.cuda_flags import CudaPlan, plan_cuda
+from cudabuild.engine.compile_flags import CudaPlan, host_flags, plan_cuda, runtime_flags
 from cudabuild.engine.needs import Needs, needs_of
 from cudabuild.engine.target import C_SUFFIXES, HEADER_SUFFIXES, KNOWN_SUFFIXES, HostTools, Target
 from cudabuild.flags.additions import is_relocatable
@@ -130,9 +130,9 @@ def _compile(source: str, plan: Plan, config: Config) -> Step:
     else:
         is_c = source.endswith(C_SUFFIXES) and not target.compiles_c_as_cxx
         prefix, program, inherited = split_invocation(target.tools.c if is_c else target.tools.cxx)
-        flags = host_flags.host_flags(target, plan.needs, inherited, config, cwd)
+        flags = host_flags(target, plan.needs, inherited, config, cwd)
         flags += cuda.header_flags if cuda else []
-        words = parse_host_command([*(host_flags.for_c(flags) if is_c else flags), *tail], cwd)
+        words = parse_host_command([*(for_c(flags) if is_c else flags), *tail], cwd)
         step = HostStep(compiler=program, command=words, launcher=launcher or prefix)
     return replace(
         step,
@@ -148,7 +148,7 @@ def _compile(source: str, plan: Plan, config: Config) -> Step:
 def _runtime(source: str, plan: Plan, config: Config) -> Step:
     """The same step for every module whose flags allow it."""
     prefix, program, inherited = split_invocation(plan.target.tools.cxx)
-    flags = host_flags.runtime_flags(plan.target, plan.needs, inherited, config, plan.cwd)
+    flags = runtime_flags(plan.target, plan.needs, inherited, config, plan.cwd)
     flags += plan.cuda.header_flags if plan.cuda else []
     name = plan.needs.runtime_name
     stable = list(map(StablePaths(str(plan.workspace), plan.cwd).argument, flags))

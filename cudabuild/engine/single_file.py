@@ -11,7 +11,7 @@ from cudabuild._util.errors import CompileError
 from cudabuild.analysis.assemble import assemble
 from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.engine import project_measure
-from cudabuild.engine.cuda_flags import plan_cuda
+from cudabuild.engine.compile_flags import plan_cuda
 from cudabuild.engine.needs import needs_of
 from cudabuild.engine.replay import Replayed
 from cudabuild.engine.reporting import bundles_as_built

@@ -12,7 +12,7 @@ from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CSRC
 from cudabuild.console import messages
-from cudabuild.engine.cuda_flags import (
+from cudabuild.engine.compile_flags import (
     arch_shortcut,
     arch_warnings,
     baseline_archs,

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from cudabuild._util import process
 from cudabuild._util.argv import split_invocation, word_after
 from cudabuild.compilers import caches
+from cudabuild.compilers.host import for_c
 from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.console import messages
 from cudabuild.engine import steps
-from cudabuild.engine.host_flags import for_c
 from cudabuild.flags import additions
 from cudabuild.flags.arch_flags import with_source_archs
 from cudabuild.flags.command import Command, parse_command
