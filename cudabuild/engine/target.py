@@ -1,10 +1,14 @@
-"""What a front end asks the engine to build."""
+"""What a front end asks the engine to build, and how CudaExtension's keywords say it."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
+from cudabuild._util.arguments import macro_pairs, plain
 from cudabuild._util.argv import linker_words, values_of
+from cudabuild._util.errors import CudabuildError
 from cudabuild.settings.model import Extension
 from cudabuild.toolchain.arch_choice import LocalGpus
 
@@ -12,6 +16,13 @@ C_SUFFIXES = (".c", ".m")
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp")
 KNOWN_SUFFIXES = (".cu", *C_SUFFIXES, *CXX_SUFFIXES, *HEADER_SUFFIXES)
+# CudaExtension's keywords, for setuptools and for `load` alike.
+LISTS = (
+    *("include_dirs", "library_dirs", "runtime_library_dirs", "depends", "extra_objects"),
+    *("libraries", "nvcc_flags", "cxx_flags", "extra_link_args", "undef_macros", "functions"),
+)
+_UNCHANGED = ("archs", "rdc", "lto", "torch", "bindings")
+KEYWORDS = (*LISTS, *_UNCHANGED, "define_macros", "extra_compile_args", "language")
 
 
 class HostTools(NamedTuple):
@@ -46,3 +57,51 @@ class Target(Struct, frozen=True, kw_only=True):
     def library_dirs(self) -> list[str]:
         in_flags = values_of(linker_words(self.extension.link_flags), "-L")
         return [*self.extension.library_dirs, *self.shared_library_dirs, *in_flags]
+
+
+def translate(
+    name: str, keywords: Mapping[str, Any], last_macros: Iterable[tuple[Any, ...]] = ()
+) -> tuple[Extension, list[str], list[str]]:
+    """The extension, its flags for C++ alone, and its prebuilt objects. None means not given.
+
+    `last_macros` are as setuptools keeps them: a name and a value, or a name alone to undefine.
+    """
+    lists = {key: _strings(name, key, keywords.get(key)) for key in ("sources", *LISTS)}
+    extra = _by_language(name, keywords.get("extra_compile_args"))
+    # In setuptools' order, where the last word on a name wins.
+    defined = macro_pairs(keywords.get("define_macros") or [])
+    last = {n: rest for n, *rest in (*defined, *zip(lists.pop("undef_macros")), *last_macros)}
+    macros = [n if rest == [None] else f"{n}={rest[0]}" for n, rest in last.items() if rest]
+    undefined = [f"-U{macro}" for macro, rest in last.items() if not rest]
+    lists["nvcc_flags"] += [*extra["nvcc"], *undefined]
+    lists["cxx_flags"] += extra["all"]
+    lists["link_flags"] = lists.pop("extra_link_args")
+    objects = lists.pop("extra_objects")
+    unchanged = {key: keywords[key] for key in _UNCHANGED if keywords.get(key) is not None}
+    values = {"name": name, "define_macros": macros, **lists, **unchanged}
+    try:
+        extension = msgspec.convert({k.replace("_", "-"): v for k, v in values.items()}, Extension)
+    except msgspec.ValidationError as error:
+        raise CudabuildError(f"an option of {name} is wrong: {error}", "correct it") from error
+    return extension, [*extra["cxx"], *extra["gcc"], *undefined], objects
+
+
+def _by_language(name: str, given: Any) -> dict[str, list[str]]:
+    """Of `extra_compile_args`. Under "all" are those for C++ and the host side of CUDA."""
+    extra = given if isinstance(given, dict) else {"all": given}
+    languages = ("all", "cxx", "gcc", "nvcc")
+    if unknown := extra.keys() - set(languages):
+        raise CudabuildError(
+            f"extra_compile_args of {name} has the key {min(unknown)!r}", 'use "cxx" and "nvcc"'
+        )
+    return {key: _strings(name, "extra_compile_args", extra.get(key) or []) for key in languages}
+
+
+def _strings(name: str, key: str, given: Any) -> list[str]:
+    value = [] if given is None else plain(given, key)
+    if isinstance(value, str):
+        example = ', as in ["-O3", "-w"]' if key.endswith(("flags", "args")) else ""
+        raise CudabuildError(f"{key} of {name} is one string", f"give a list{example}")
+    if not isinstance(value, list | dict) or not all(isinstance(item, str) for item in value):
+        raise CudabuildError(f"{key} of {name} is {value!r}", "give a list of strings")
+    return list(value)

@@ -21,8 +21,7 @@ from cudabuild.api.loading.loaded import LoadableModule
 from cudabuild.bindings.functions import stand_in_for
 from cudabuild.compilers.step import Outcome
 from cudabuild.engine.build import Build
-from cudabuild.engine.keywords import KEYWORDS, LISTS, translate
-from cudabuild.engine.target import HostTools, Target
+from cudabuild.engine.target import KEYWORDS, LISTS, HostTools, Target, translate
 from cudabuild.engine.torch_drop_in import as_torch_builds
 from cudabuild.freshness.store import load_history
 from cudabuild.model.naming import STANDS_IN

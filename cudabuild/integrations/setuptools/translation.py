@@ -14,9 +14,8 @@ from cudabuild._util.arguments import without_iterators
 from cudabuild._util.argv import linker_words, split_invocation, values_of
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within
-from cudabuild.engine.keywords import KEYWORDS, translate
 from cudabuild.engine.needs import oldest_python
-from cudabuild.engine.target import HostTools, Target
+from cudabuild.engine.target import KEYWORDS, HostTools, Target, translate
 from cudabuild.freshness.project import is_generated
 from cudabuild.integrations.setuptools.extension import CudaExtension
 from cudabuild.settings.loading import shell_args
