@@ -121,7 +121,7 @@ class Inputs:
         return read_folder(path, self._config, as_built=self._as_built)
 
     def _compiled(self, path: Path) -> Report:
-        from cudabuild.engine.single_file import measure_file
+        from cudabuild.engine.single_source import measure_file
 
         scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="cudabuild-"))
         report, outcome = measure_file(path, self._config, Path(scratch))
@@ -150,7 +150,7 @@ def _progress(name: str) -> Callable[[int, int], None]:
 
 
 def _with_nvrtc(path: Path, config: Config) -> Report:
-    from cudabuild.engine.strings import measure_with_nvrtc
+    from cudabuild.engine.single_source import measure_with_nvrtc
     from cudabuild.flags.additions import device_settings_args
     from cudabuild.settings.config import args_from
 

@@ -11,7 +11,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.analysis.assemble import with_derived
 from cudabuild.api.result import Inspection
 from cudabuild.compilers import nvrtc
-from cudabuild.engine.strings import OPTIONS_ORIGIN, measure_with_nvcc, measure_with_nvrtc
+from cudabuild.engine.single_source import OPTIONS_ORIGIN, measure_with_nvcc, measure_with_nvrtc
 from cudabuild.flags import policy
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.model.report import Report
@@ -46,10 +46,8 @@ def inspect_source(
     expressions = plain(name_expressions, "name_expressions")
     name_expressions = [expressions] if isinstance(expressions, str) else expressions
     text = text.removeprefix("\ufeff")
-    if backend == "nvrtc":
-        report, log = measure_with_nvrtc(text, name, command, wanted, config, name_expressions)
-    else:
-        report, log = measure_with_nvcc(text, name, command, wanted, config, name_expressions)
+    measure = measure_with_nvrtc if backend == "nvrtc" else measure_with_nvcc
+    report, log = measure(text, name, command, wanted, config, name_expressions)
     report = with_derived(_from_source(report, f"<{name}>"), config.settings)
     repaired = tuple(nvrtc.one_word_options(command))
     return Inspection(report.kernels, report.functions, log, repaired, report)

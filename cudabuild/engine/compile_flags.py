@@ -106,7 +106,8 @@ def plan_cuda(
     }
     added = [word for name, words in defaults.items() if not command.find(name) for word in words]
     gencode = gencode_flags(choice.archs)
-    from_wheels = library_headers(extension, needs, toolkit)
+    library_dirs = [os.path.join(cwd, folder) for folder in extension.library_dirs]
+    from_wheels = library_headers(replace(extension, library_dirs=library_dirs), needs, toolkit)
     args = [*args_from(_US, *added, "-Xcompiler=-fPIC"), *args_from(choice.reason, *gencode)]
     # As system folders, so that the toolkit's own headers win over a wheel's copy of them.
     command = command.adding(args_from(_US, *(f"-isystem={folder}" for folder in from_wheels)))

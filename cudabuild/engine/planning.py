@@ -60,8 +60,7 @@ def plan_target(target: Target, config: Config, cwd: str, workspace: Path) -> Pl
         if needs.torch:
             folders = [*target.extension.library_dirs, *pytorch.extra_library_dirs()]
             target = replace(target, extension=replace(target.extension, library_dirs=folders))
-        library_dirs = [os.path.join(cwd, folder) for folder in target.library_dirs]
-        extension = replace(target.extension, library_dirs=library_dirs)
+        extension = replace(target.extension, library_dirs=target.library_dirs)
         cxx = target.tools.cxx
         host = target.cuda_host_compiler or (
             zig.NVCC_HOST if zig.is_zig(cxx) else split_invocation(cxx).program
