@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cudabuild._util import context, files, process
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import is_within
+from cudabuild._util.paths import is_within, user_cache
 from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.freshness.stable_paths import StablePaths
 from cudabuild.settings.config import Config
@@ -21,6 +21,7 @@ from cudabuild.toolchain import variables
 from cudabuild.toolchain.compatibility import release_of
 from cudabuild.toolchain.discovery import behind_cache, cache_of
 from cudabuild.toolchain.toolkit import program_digest
+from cudabuild.toolchain.trace import Trace, is_expanded
 
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 
@@ -79,7 +80,7 @@ def is_cached(step: Step) -> bool:
     return any(map(cache_of, (*step.launcher, step.compiler)))
 
 
-def other_depends(step: Step) -> list[str]:
+def _other_depends(step: Step) -> list[str]:
     """Without headers, which count where they are read."""
     return [
         os.path.join(step.command.cwd, p) for p in step.depends if not p.endswith(_HEADER_SUFFIXES)
@@ -90,7 +91,7 @@ def for_host(step: HostStep, root: str, scan: Scan) -> Launch:
     if not is_cached(step):
         return Launch(step.launcher)
     unlisted = [
-        files.file_digest(path) for path in (*step.command.unlisted_inputs, *other_depends(step))
+        files.file_digest(path) for path in (*step.command.unlisted_inputs, *_other_depends(step))
     ]
     key = _key(
         scan(), program_digest(step.compiler), variables.values(variables.FOR_HOST), unlisted
@@ -102,37 +103,36 @@ def for_host(step: HostStep, root: str, scan: Scan) -> Launch:
     return Launch(step.launcher, _for_ccache(key, root))
 
 
-def for_nvcc(
-    step: NvccStep,
-    *,
-    root: str,
-    version: str,
-    compilers: object,
-    unlisted_inputs: Sequence[str],
-    scan: Scan | None,
-    folder: Path,
-) -> Launch:
-    """`compilers` identifies nvcc and its host compiler. No header list, no `scan`."""
+def for_nvcc(step: NvccStep, root: str, trace: Trace, scan: Scan | None) -> Launch:
+    """No header list, no `scan`."""
     launcher, command = step.launcher, step.command
+    if not launcher or not trace.units:
+        return Launch()
+    if not is_cached(step):
+        return Launch(launcher)
+    if any(map(is_expanded, trace.commands)):
+        return Launch(
+            bypassed="the launcher was bypassed: nvcc's shell expands a $ or a ` in a flag"
+        )
+    toolkit, unlisted = step.toolkit(), [*command.unlisted_inputs, *_other_depends(step)]
+    compilers = toolkit.fingerprint, program_digest(command.host_compiler)
     # Line tables hold absolute paths, which neither cache knows of nvcc.
     has_paths = command.find("-G", "-lineinfo") or command.find("-g", "-lineinfo", tool="ptxas")
     if has(launcher, "sccache"):
-        if reason := why_not_sccache(launcher, unlisted_inputs, version, portable=not has_paths):
+        if reason := why_not_sccache(launcher, unlisted, toolkit.version, portable=not has_paths):
             return Launch(bypassed=f"sccache was bypassed: {reason}")
         if has_paths:
             return Launch(launcher)
-        nvcc = StablePaths(step.workspace, command.cwd).path(step.compiler)
-        portable = _portable_nvcc(nvcc, compilers, root, command.cwd, folder)
-        return Launch(launcher, relative_to=root, compiler=portable)
+        return Launch(launcher, relative_to=root, compiler=_portable_nvcc(step, compilers, root))
     if not has(launcher, "ccache"):
         return Launch(launcher)
     if not scan:
         return Launch(bypassed="ccache was bypassed: it is safe only for one source with -MD")
     if "CCACHE_NOCPP2" in os.environ:
         return Launch(bypassed="ccache was bypassed: CCACHE_NOCPP2 would give wrong device code")
-    unlisted = [files.file_digest(path) for path in unlisted_inputs]
+    digests = [files.file_digest(path) for path in unlisted]
     key = _key(
-        scan(), compilers, variables.values(variables.FOR_NVCC), unlisted, root if has_paths else ""
+        scan(), compilers, variables.values(variables.FOR_NVCC), digests, root if has_paths else ""
     )
     if not key:
         return Launch()
@@ -210,11 +210,13 @@ def why_not_sccache(
     return None
 
 
-def _portable_nvcc(nvcc: str, compilers: object, root: str, cwd: str, folder: Path) -> str:
+def _portable_nvcc(step: NvccStep, compilers: object, root: str) -> str:
     """sccache tells compilers apart by content: this names the real ones, and no path."""
+    cwd = step.command.cwd
+    nvcc = StablePaths(step.workspace, cwd).path(step.compiler)
     base = root if is_within(cwd, root) else cwd
     paths = {"nvcc": nvcc, "base": base, "way_up": "../" * len(Path(cwd).relative_to(base).parts)}
-    home = folder / "sccache" / files.digest(compilers, paths)
+    home = Path(step.workspace or user_cache(), "sccache") / files.digest(compilers, paths)
     lines = (f"{name}={shlex.quote(path)}\n" for name, path in paths.items())
     files.write_if_changed(home / "paths", "".join(lines))
     files.write_script(home / "nvcc", f"{_PORTABLE_NVCC}# {files.digest(compilers)}\n")

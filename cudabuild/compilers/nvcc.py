@@ -6,7 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from cudabuild._util import process, progress
 from cudabuild._util.context import PAST_THE_STAND_IN
 from cudabuild._util.job_slots import StepSlots
-from cudabuild._util.paths import user_cache
 from cudabuild.analysis import ptxas
 from cudabuild.analysis.attribution import Attributed, attribute
 from cudabuild.compilers import caches
@@ -43,7 +42,7 @@ from cudabuild.settings.config import Config
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain import mirror, toolkit
 from cudabuild.toolchain.archs import arch_order
-from cudabuild.toolchain.trace import Trace, is_expanded, parse_trace
+from cudabuild.toolchain.trace import Trace, parse_trace
 from cudabuild.toolchain.variables import appending
 
 # ptxas raises a lower cap to this, and says so itself.
@@ -128,7 +127,8 @@ class _Call:
         header_list = HeaderList(self.step, trace, scratch)
         for_depfile = header_list.flags
         unlisted = self.command.unlisted_inputs
-        launch = self._launch(trace, unlisted, header_list)
+        scan = partial(header_list.scan, self.argv[0]) if header_list.depfile else None
+        launch = caches.for_nvcc(self.step, self.config.root_folder, trace, scan)
         threads = self._threads(trace)
         started = time.time()
         if staged := self._in_stages([*injected, *for_depfile], header_list):
@@ -233,30 +233,6 @@ class _Call:
                 [("debug_with_lineinfo", breach) for breach in found], self.config, ""
             )
         return replace(self.command, for_parts=[*self.command.for_parts, *seen.for_parts])
-
-    def _launch(self, trace: Trace, unlisted: list[str], header_list: HeaderList) -> caches.Launch:
-        if not self.step.launcher or not trace.units:
-            return caches.Launch()
-        if any(map(is_expanded, trace.commands)):
-            return (
-                caches.Launch(
-                    bypassed="the launcher was bypassed: nvcc's shell expands a $ or a ` in a flag"
-                )
-                if caches.is_cached(self.step)
-                else caches.Launch(self.step.launcher)
-            )
-        workspace = Path(self.step.workspace) if self.step.workspace else None
-        host = self.command.host_compiler
-        found = toolkit.identify(self.step.compiler, host, workspace)
-        return caches.for_nvcc(
-            self.step,
-            root=self.config.root_folder,
-            version=found.version,
-            compilers=(found.fingerprint, toolkit.program_digest(host)),
-            unlisted_inputs=[*unlisted, *caches.other_depends(self.step)],
-            scan=(lambda: header_list.scan(self.argv[0])) if header_list.depfile else None,
-            folder=workspace or user_cache(),
-        )
 
     def _threads(self, trace: Trace) -> dict[str, str]:
         """Only where each arch's output names its arch, so that its order does not matter."""

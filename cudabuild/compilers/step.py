@@ -1,6 +1,7 @@
 """One call of a compiler or linker as data, and what came of it."""
 
 import os
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from cudabuild.flags.host import HostCommand
 from cudabuild.model.naming import STANDS_IN
 from cudabuild.model.records import Record
 from cudabuild.model.report import HeaderSearch
+from cudabuild.toolchain.toolkit import Toolkit, identify
 
 
 class _Step(Struct, frozen=True, kw_only=True):
@@ -39,6 +41,11 @@ class NvccStep(_Step, frozen=True, kw_only=True):
     threads: int = 1
     stages: str | None = None  # a folder for the results of nvcc's programs, to reuse them
     device_only: bool = False  # measure it, and make no object where that can be avoided
+
+    def toolkit(self) -> Toolkit:
+        """Remembered in a folder of the step's, if it has one."""
+        folder = self.workspace or self.stages
+        return identify(self.compiler, self.command.host_compiler, Path(folder) if folder else None)
 
 
 class HostStep(_Step, frozen=True, kw_only=True):

@@ -21,7 +21,6 @@ from cudabuild.model.naming import Naming, real_source
 from cudabuild.model.report_folder import ReportFolder
 from cudabuild.model.timing import TRACE_JSON, StepTimes, Timed, as_trace
 from cudabuild.settings.config import Config
-from cudabuild.toolchain.toolkit import identify
 
 COMPILE_COMMANDS = "compile_commands.json"
 
@@ -113,11 +112,7 @@ def _command(step: Step) -> _Command | None:
     cwd = step.command.cwd
     file, stable = real_source(absolute(step.source, cwd)), StablePaths(step.workspace, cwd)
     if isinstance(step, NvccStep):
-        known = step.workspace or step.stages
-        top = identify(
-            step.compiler, step.command.host_compiler, Path(known) if known else None
-        ).top
-        words = _as_clang_command(step.command, file, stable.path(top))
+        words = _as_clang_command(step.command, file, stable.path(step.toolkit().top))
     else:
         words = [step.compiler, *step.command.argv]
     # Through our links, since an isolated build's own folders will be gone.

@@ -139,8 +139,7 @@ def _asked(step: Step, config: Config) -> Fingerprint:
     host, identity, words = step.compiler, "", command.host_words
     if isinstance(step, NvccStep):
         host, words = step.command.host_compiler, [*words, step.command.last("-arch") or ""]
-        workspace = Path(step.workspace) if step.workspace else None
-        identity = toolkit.identify(step.compiler, host, workspace).fingerprint
+        identity = step.toolkit().fingerprint
     is_native = any(word.rpartition("=")[2] == "native" for word in words)
     rule = config.settings.rules.undefined_symbols
     return Fingerprint(

@@ -58,7 +58,7 @@ def compile_in_stages(
     runner = Runner(step, folder, env, _tools(step))
     nvccs_own = "".join(f"{line}\n" for line in printed.split("\n") if line.startswith("nvcc "))
     runner.said[-1] = process.Finished(0, "", nvccs_own)
-    graph = Graph(plan, runner, slots, _toolkit(step).release, device_only=step.device_only)
+    graph = Graph(plan, runner, slots, step.toolkit().release, device_only=step.device_only)
     output = command.last("-o") or f"{Path(command.inputs[0]).stem}.o"
     depfile = header_list.depfile or ""
     graph.run(lambda: graph.preprocessing.conclude(command, depfile, output, header_list.lookups))
@@ -76,22 +76,17 @@ def _seed(step: NvccStep, folder: str) -> str | None:
     Objects that share a module must not share an id, so it differs with the output and the macros.
     """
     command = step.command
-    if _toolkit(step).release < _FIRST_WITH_SEED or command.find("-frandom-seed"):
+    if step.toolkit().release < _FIRST_WITH_SEED or command.find("-frandom-seed"):
         return None
     macros = [flag.words for flag in command.find("-D", "-U", "-include")]
     return files.digest(folder, macros)
-
-
-def _toolkit(step: NvccStep) -> toolkit.Toolkit:
-    known = Path(step.workspace or step.stages or "")
-    return toolkit.identify(step.compiler, step.command.host_compiler, known)
 
 
 def _tools(step: NvccStep) -> Fingerprint:
     command, host = step.command, step.command.host_compiler
     is_native = any(word.endswith("=native") for word in command.host_words)
     return Fingerprint(
-        toolkit=_toolkit(step).fingerprint,
+        toolkit=step.toolkit().fingerprint,
         programs={host: toolkit.program_stamp(host)},
         environment=variables.values(_READ_BY_THE_PARTS),
         settings={
