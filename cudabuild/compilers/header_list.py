@@ -52,10 +52,9 @@ class HeaderList:
         }
 
     def scan(self, nvcc: str) -> list[str]:
-        """Before the compile. Empty if files alone do not decide what it gives."""
+        """Before the compile, for a cache's key."""
         read = [path for source in self._trace.units for path in self._ask(nvcc, source)]
-        lookups = self.lookups(read)
-        return [] if lookups.hides_names else [*read, *lookups.tested_files()]
+        return self.lookups(read).deciding_files()
 
     def probes(self, lookups: Lookups) -> list[str]:
         """Shell commands that print what no file shows of this compile's input."""

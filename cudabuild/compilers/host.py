@@ -14,7 +14,7 @@ from cudabuild.compilers.import_check import ImportCheck
 from cudabuild.compilers.step import HostStep, LinkStep, Outcome
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
-from cudabuild.flags.host import HostCommand, with_response_files
+from cudabuild.flags.host import with_response_files
 from cudabuild.freshness.dependencies import read_depfile
 from cudabuild.freshness.header_search import Lookups
 from cudabuild.freshness.link_inputs import read_by_link
@@ -37,14 +37,20 @@ def run_host(step: HostStep, config: Config) -> Outcome:
         depfile = os.path.relpath(os.path.join(step.slot or "", "headers.d"), cwd)
         argv += ["-MD", "-MF", depfile]
     warnings: list[str] = []
-    launch = caches.for_host(step, config.root_folder, lambda: _scan(step.command, argv))
+
+    def lookups_of(read: list[str]) -> Lookups:
+        return Lookups(read, step.command.header_dirs, step.command.host_words, cwd)
+
+    launch = caches.for_host(
+        step, config.root_folder, lambda: lookups_of(_ask_for_headers(argv, cwd)).deciding_files()
+    )
     done = caches.run(launch, argv, cwd, {}, warnings)
     outcome = _outcome(done, warnings)
     if done.status:
         return outcome
     listed = read_depfile(depfile, cwd) if Path(cwd, depfile).exists() else []
     read = _ask_for_headers(argv, cwd) if _shapes_the_list(step) else listed
-    lookups = _lookups(step.command, read)
+    lookups = lookups_of(read)
     outcome.dependencies = listed if read else []
     outcome.unlisted = [*set(read).difference(listed), *lookups.unlisted]
     outcome.search, outcome.links = lookups.search(), lookups.links()
@@ -65,13 +71,6 @@ def _shapes_the_list(step: HostStep) -> bool:
     return sorted(asked) != (["-MD", "-MF", "-MT"] if step.depfile else [])
 
 
-def _scan(command: HostCommand, argv: list[str]) -> list[str]:
-    """For a cache's key. Empty if files alone do not decide what the compile gives."""
-    read = _ask_for_headers(argv, command.cwd)
-    lookups = _lookups(command, read)
-    return [] if lookups.hides_names else [*read, *lookups.tested_files()]
-
-
 def _ask_for_headers(argv: list[str], cwd: str) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
         depfile = os.path.join(scratch, "headers.d")
@@ -90,10 +89,6 @@ def _without_outputs(argv: list[str], cwd: str) -> list[str]:
         and not _ABOUT_THE_LIST.match(word)
     )
     return [behind_cache(argv[0]), *flags]
-
-
-def _lookups(command: HostCommand, read: list[str]) -> Lookups:
-    return Lookups(read, command.header_dirs, command.host_words, command.cwd)
 
 
 def run_linker(step: LinkStep, config: Config) -> Outcome:

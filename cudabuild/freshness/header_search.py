@@ -145,13 +145,19 @@ class Lookups:
         """What these files ask for that no ending of a path in the header list need spell."""
         return sorted({name for path in includers for name in self._names.get(path, ())})
 
-    def tested_files(self) -> list[str]:
-        """For a cache's key: those that may shape the compile just by being there."""
+    def deciding_files(self) -> list[str]:
+        """For a cache's key: those that it reads, and those that may shape it just by being there.
+
+        Empty if files alone do not decide what the compile gives.
+        """
+        if self.hides_names:
+            return []
         finder = HeaderFinder()
         found = finder.files([*self.named_dirs, *_BUILT_IN_FOLDERS], self.names(self._read))
         for path in self.includers():
             found |= finder.files([os.path.dirname(path)], self._names[path])
-        return sorted(found.union(self.unlisted) - set(map(finder.plain, self._read)))
+        unread = found.union(self.unlisted) - set(map(finder.plain, self._read))
+        return [*self._read, *sorted(unread)]
 
     def search(self) -> HeaderSearch:
         folders = {*self.named_dirs, *map(os.path.dirname, self._read), *_BUILT_IN_FOLDERS}
