@@ -19,12 +19,7 @@ from cudabuild.analysis.attribution import Attributed, attribute
 from cudabuild.compilers import caches
 from cudabuild.compilers.header_list import HeaderList, depfile_flags
 from cudabuild.compilers.recording import Recorder
-from cudabuild.compilers.stages.compile import (
-    Staged,
-    ask_for_plan,
-    compile_in_stages,
-    why_not_in_stages,
-)
+from cudabuild.compilers.stages.compile import Staged, Stages
 from cudabuild.compilers.stages.plan import Unrecognised
 from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.diagnosis.recogniser import Circumstances
@@ -55,7 +50,7 @@ def run_nvcc(
 ) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="cudabuild-", dir=step.slot) as scratch:
         call = _Call(step, config, slots, Path(scratch), expected_seconds)
-        if trace := call.plan_stages():
+        if call.stages and (trace := call.stages.trace(depfile_flags(step, call.scratch))):
             return call.compile(trace)
         plan = call.run(["--dryrun"])
         if plan.status and step.command.find("-t"):  # CUDA 12.0 cannot plan with threads
@@ -81,31 +76,12 @@ class _Call:
         self.slots, self.scratch, self.expected_seconds = slots, scratch, expected_seconds
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        self.stable = StablePaths(step.workspace, step.command.cwd)
-        self.argv = [self.stable.path(step.compiler), *map(self.stable.argument, step.command.argv)]
-        self._stage_folder = os.path.relpath(step.stages or ".", step.command.cwd)
-        self._plans: dict[tuple[str, ...], process.Finished] = {}  # by the flags that we add
-
-    def plan_stages(self) -> Trace | None:
-        """The plan for stages has all that the plain one has, so one dry run can serve for both."""
-        step = self.step
-        if not step.stages or not self.slots or why_not_in_stages(step, self._stage_folder):
-            return None
-        injected = additions.figure_flags(self.command, assembles=True, links=False)
-        plan = self._staged_plan([*injected, *depfile_flags(step, self.scratch)])
-        trace = parse_trace(plan.output.splitlines())
-        for assembly in trace.assemblies:
-            for flag in (flag.removeprefix("-Xptxas=") for flag in injected):
-                if flag in assembly.options:
-                    assembly.options.remove(flag)
-        return trace if trace.assemblies and not plan.status else None
-
-    def _staged_plan(self, added: list[str]) -> process.Finished:
-        if (key := tuple(added)) not in self._plans:
-            own = map(self.stable.argument, self.command.without("-t").argv)
-            argv = [self.argv[0], *own, *added]
-            self._plans[key] = ask_for_plan(self.step, argv, self._stage_folder)
-        return self._plans[key]
+        stable = StablePaths(step.workspace, step.command.cwd)
+        self.argv = [stable.path(step.compiler), *map(stable.argument, step.command.argv)]
+        self.stages: Stages | None = None
+        if step.stages and slots:
+            own = map(stable.argument, step.command.without("-t").argv)
+            self.stages = Stages(step, [self.argv[0], *own], slots)
 
     def run(self, extra: list[str], env: dict[str, str] | None = None) -> process.Finished:
         return process.run(
@@ -187,15 +163,10 @@ class _Call:
         return outcome
 
     def _in_stages(self, added: list[str], header_list: HeaderList) -> Staged | None:
-        step = self.step
-        if not step.stages or not self.slots or not header_list.depfile:
+        if not self.stages or not header_list.depfile:
             return None
-        folder = self._stage_folder
         try:
-            if reason := why_not_in_stages(step, folder):
-                raise Unrecognised(reason)
-            printed = self._staged_plan(added).stderr
-            staged = compile_in_stages(step, printed, folder, header_list, self.slots)
+            staged = self.stages.compile(added, header_list)
         except Unrecognised as why:
             self.notes.append(f"plain nvcc compiled it, because {why}")
             return None

@@ -91,15 +91,10 @@ class HostSide:
         """A new arch changes two macros, which the host side may never look at."""
         if len(set(commands)) == 1:
             return True
-        if (
-            len(
-                {
-                    tuple(w for w in words_of(c) if not w.startswith(_ONLY_PREPROCESS))
-                    for c in commands
-                }
-            )
-            > 1
-        ):
+        rest = {
+            tuple(w for w in words_of(c) if not w.startswith(_ONLY_PREPROCESS)) for c in commands
+        }
+        if len(rest) > 1:
             return False
         expanded = f"{self._folder}/expanded.ii"
         digests: set[str] = set()

@@ -1,6 +1,7 @@
-"""Run one stage, unless its fingerprint shows that its outputs are current."""
+"""Run a stage, unless its fingerprint shows that its outputs are current."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,14 @@ from msgspec.structs import replace
 from cudabuild._util import files, process, progress
 from cudabuild.compilers.stages.plan import Stage
 from cudabuild.compilers.step import NvccStep, Span
+from cudabuild.flags.command import Command
+from cudabuild.freshness.dependencies import read_depfile
 from cudabuild.freshness.fingerprint import Fingerprint, why_stale
+from cudabuild.freshness.header_search import Lookups, with_passed_over
+from cudabuild.freshness.tree import Tree, digests_since
+
+_PREPROCESS = "preprocess"
+_FILE_MARKER = re.compile(rb'\n# 1 "([^<\n][^\n]*?)"')
 
 
 class Result(Struct, frozen=True):
@@ -62,7 +70,7 @@ class Runner:
         settings: Mapping[str, str] = {},
         finish: Callable[[], None] = lambda: None,
         give_up: Callable[[], bool] | None = None,
-    ) -> process.Finished:
+    ) -> None:
         """`spare` are arguments that change no output, once `finish` has run.
 
         Raises TimeoutError if it gives up.
@@ -72,17 +80,16 @@ class Runner:
         if then and not why_stale(
             then.fingerprint, replace(asked, outputs=self.digests(stage.outputs))
         ):
-            return self.reuse(stage, then.said[0])
+            self.reuse(stage, then.said[0])
+            return
         self.forget(stage.name)
         finished = self.run(stage._replace(text=stage.text + spare), give_up)
         finish()
         self.remember(stage.name, replace(asked, outputs=self.digests(stage.outputs)), [finished])
-        return finished
 
-    def reuse(self, stage: Stage, said: process.Finished) -> process.Finished:
+    def reuse(self, stage: Stage, said: process.Finished) -> None:
         self.spans.append(Span(stage.name, time.time(), 0, reused=True))
         self.said[stage.position] = said
-        return said
 
     def run(self, stage: Stage, give_up: Callable[[], bool] | None = None) -> process.Finished:
         """Raises StageFailed if it fails, or if nvcc would have stopped before it."""
@@ -130,3 +137,56 @@ class Runner:
 
     def _record(self, name: str) -> Path:
         return self._folder / f"{files.digest(name)}.json"
+
+
+class Preprocessing:
+    """The preprocessor's stages, which are reused together or not at all."""
+
+    def __init__(self, stages: Sequence[Stage], runner: Runner) -> None:
+        self._stages = sorted(stages, key=lambda stage: stage.position)
+        self._runner, self._started = runner, time.time()
+        self._outputs = [str(runner.path(stage.outputs[0])) for stage in self._stages]
+        self._asked = runner.asked([stage.text for stage in self._stages])
+        self._earlier = runner.last(_PREPROCESS)
+        if (then := self._earlier) and why_stale(
+            then.fingerprint, Tree().now(then.fingerprint, self._asked)
+        ):
+            self._earlier = None
+            runner.forget(_PREPROCESS)
+
+    def update(self, stage: Stage) -> None:
+        if self._earlier:
+            self._runner.reuse(stage, self._earlier.said[self._stages.index(stage)])
+        else:
+            self._runner.run(stage)
+
+    def conclude(
+        self, command: Command, depfile: str, output: str, lookups: Callable[[list[str]], Lookups]
+    ) -> None:
+        """Write the header list as nvcc does, from the line markers."""
+        texts = (b"\n" + self._runner.path(path).read_bytes() for path in self._outputs)
+        marked = (os.fsdecode(name) for text in texts for name in _FILE_MARKER.findall(text))
+        # With -g, gcc also marks its working folder.
+        read = [
+            n.replace(" ", "\\ ") for n in dict.fromkeys([*command.inputs, *marked]) if n[-1] != "/"
+        ]
+        rule = f"{command.last('-MT') or output} : " + " \\\n    ".join(read) + "\n"
+        phony = (f"\n{name}:\n" for name in read[1:] if command.find("-MP"))
+        files.write(self._runner.path(depfile), rule + "".join(phony))
+        if self._earlier:
+            return
+        paths = read_depfile(depfile, command.cwd)
+        if (found := lookups(paths)).hides_names:
+            return  # so the preprocessor runs each time
+        inputs, source = digests_since([*paths, *found.unlisted], self._started), paths[0]
+        search = with_passed_over(found.search(), inputs, source, None, self._started)
+        made = replace(
+            self._asked,
+            inputs=inputs,
+            links=found.links(),
+            source=source,
+            search=search,
+            outputs=self._runner.digests(self._outputs),
+        )
+        said = [self._runner.said[stage.position] for stage in self._stages]
+        self._runner.remember(_PREPROCESS, made, said)
