@@ -5,7 +5,7 @@ import pytest
 from support import REPOSITORY
 
 import cudabuild
-from cudabuild.api.tuning.batching import Batcher
+from cudabuild.api.tuning.compiling import Batcher
 
 SOURCE = """#include <cudabuild/array.h>
 #include <stdexcept>

@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,76 @@ from cudabuild._util.paths import CSRC, absolute, is_within
 from cudabuild.analysis.names import IN_ANY_FILE
 from cudabuild.api.loading import loaded
 from cudabuild.api.loading.builder import Built, Inline, Request, built, request_from
-from cudabuild.api.tuning import batching
 from cudabuild.api.tuning.results import Value, Variant
+from cudabuild.bindings.declarations import read_declarations
 from cudabuild.bindings.exposed import entry_of
 from cudabuild.engine import capacity
 from cudabuild.flags.options import NVCC
 from cudabuild.settings.config import Config
 
 _TEST_OR_DEFINITION = re.compile(r"(?:#\s*(?:ifn?def|define|undef)|\bdefined)[\s(]+\w+")
+_NAMESPACE = "cudabuild_variant_"
+_MARK = re.compile(rf"{_NAMESPACE}(\d+)_")
+_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include\b.*\n?", re.MULTILINE)
+_DEFINED = re.compile(r"^[ \t]*#[ \t]*(?:define|undef)[ \t]+(\w+)", re.MULTILINE)
+# These would clash between variants, or reach outside their namespace.
+_NOT_IN_A_NAMESPACE = re.compile(
+    r'extern\s*"C"|\bnamespace\s+(?:std|cuda|cub|thrust)\b|__COUNTER__'
+)
+
+
+class Batcher:
+    """Puts several variants in one source, each in a namespace of its own.
+
+    Most of a small file's compile time goes into the toolkit's headers, which a batch reads once.
+    A source is batched only where that cannot change its meaning.
+    """
+
+    def __init__(self, source: str, macros: Sequence[str], entry: str) -> None:
+        end = max((found.end() for found in _INCLUDE.finditer(source)), default=0)
+        self._head, self._body = source[:end], source[end:]
+        self._macro = re.compile(rf"\b(?:{'|'.join(map(re.escape, macros))})\b")
+        self._macros = macros
+        # In a namespace, a function would hide others of its name, such as CUDA's max or exp.
+        self._hiding = sorted(
+            {
+                function.name
+                for function in read_declarations(self._body).functions
+                if not function.scopes and "__global__" not in function.result
+            }
+            - {entry}
+        )
+
+    @property
+    def can_batch(self) -> bool:
+        conditions = re.findall(r"(?m)^[ \t]*#[ \t]*(if|endif)", self._head)
+        return (
+            all(re.search(rf"\b{re.escape(macro)}\b", self._body) for macro in self._macros)
+            and not self._macro.search(self._head)
+            and conditions.count("if") == conditions.count("endif")
+            and self._head.count("{") == self._head.count("}")
+            and "__global__" in self._body
+            and not _NOT_IN_A_NAMESPACE.search(self._body)
+            and not read_declarations(self._head).variables
+        )
+
+    def is_changed_by(self, headers: Iterable[str]) -> bool:
+        """A batch includes its headers before it defines the macros, and shares their variables."""
+        return any(self._macro.search(h) or read_declarations(h).variables for h in headers)
+
+    def source_for(self, variants: Mapping[int, Mapping[str, str]]) -> str:
+        """From each variant's number to its macros."""
+        saved = sorted({*self._macros, *_DEFINED.findall(self._body)})
+        hiding, lines = self._hiding, [self._head, "struct cudabuild_unused;"]
+        lines += (f"void {name}(cudabuild_unused&, cudabuild_unused&);" for name in hiding)
+        for number, macros in variants.items():
+            lines += (f'#pragma push_macro("{name}")' for name in saved)
+            lines += (f"#undef {name}\n#define {name} {value}" for name, value in macros.items())
+            lines += [f"namespace {_namespace_of(number)} {{", *(f"using ::{n};" for n in hiding)]
+            first_line = self._head.count("\n") + 1
+            lines += [f'#line {first_line} "{_namespace_of(number)}"', self._body, "}"]
+            lines += (f'#pragma pop_macro("{name}")' for name in saved)
+        return "\n".join(lines)
 
 
 class VariantBuilder:
@@ -48,26 +110,26 @@ class VariantBuilder:
                 future.result()
         if self.footprints:
             self._require_an_effect(variants)
-        for message in dict.fromkeys(map(batching.without_namespace, self._warnings)):
+        for message in dict.fromkeys(map(_without_namespace, self._warnings)):
             warnings.warn(message, stacklevel=3)
 
     def _in_batches(self, variants: Mapping[int, Variant]) -> list[int]:
         """Returns those that are left. One that fails is left too, for an error of its own."""
         names, waiting = list(variants[0].config), dict(variants)
-        batcher = batching.Batcher(self._source, names, self._entries[0].function)
+        batcher = Batcher(self._source, names, self._entries[0].function)
         while len(waiting) > 1 and batcher.can_batch:
             try:
                 return sorted(variants.keys() - self._batch(batcher, waiting))
             except CompileError as error:
                 lines = (line for line in str(error).splitlines() if "error" in line)
-                if not (failed := batching.numbers_in("".join(lines)) & waiting.keys()):
+                if not (failed := _numbers_in("".join(lines)) & waiting.keys()):
                     break
                 waiting = {n: variant for n, variant in waiting.items() if n not in failed}
             except loaded.ImportFailure:
                 break
         return list(variants)
 
-    def _batch(self, batcher: batching.Batcher, variants: Mapping[int, Variant]) -> set[int]:
+    def _batch(self, batcher: Batcher, variants: Mapping[int, Variant]) -> set[int]:
         """Returns those that it has built."""
         # Each source costs this process a check of its headers, which no other core can take over.
         numbers, parts = list(variants), min(self._jobs, math.isqrt(len(variants)))
@@ -78,7 +140,7 @@ class VariantBuilder:
             for part in range(parts)
         }
         functions = [
-            f"{self.name}_{n}={batching.namespace_of(n)}::{entry.function}{entry.arguments}"
+            f"{self.name}_{n}={_namespace_of(n)}::{entry.function}{entry.arguments}"
             for n in numbers
             for entry in self._entries
         ]
@@ -86,7 +148,7 @@ class VariantBuilder:
         with built(request, strings, self._config, is_quiet=True) as result:
             kernels = [k for k in result.report.kernels if not k.name.endswith(IN_ANY_FILE)]
             # A kernel from a header does not show which variant it belongs to.
-            is_clear = all(len(batching.numbers_in(kernel.name)) == 1 for kernel in kernels)
+            is_clear = all(len(_numbers_in(kernel.name)) == 1 for kernel in kernels)
             headers = _own_headers(result, self._config)
             self._headers |= headers
             if not is_clear or batcher.is_changed_by(headers.values()):
@@ -99,11 +161,11 @@ class VariantBuilder:
             variant.kernels = [
                 replace(
                     kernel,
-                    name=batching.without_namespace(kernel.name),
+                    name=_without_namespace(kernel.name),
                     source=f"<{request.extension.name}>",
                 )
                 for kernel in kernels
-                if batching.numbers_in(kernel.name) == {n}
+                if _numbers_in(kernel.name) == {n}
             ]
         return set(variants)
 
@@ -182,3 +244,16 @@ def _flags(option: str, value: Value) -> list[str]:
 
 def _text(value: Value) -> str:
     return str(int(value) if isinstance(value, bool) else value)
+
+
+def _namespace_of(number: int) -> str:
+    return f"{_NAMESPACE}{number}_"
+
+
+def _numbers_in(text: str) -> set[int]:
+    """The variants that a kernel's name or a compiler's message is about."""
+    return set(map(int, _MARK.findall(text)))
+
+
+def _without_namespace(name: str) -> str:
+    return _MARK.sub("<source>", re.sub(rf"{_MARK.pattern}::|(?<=_ZN)\d+{_MARK.pattern}", "", name))
