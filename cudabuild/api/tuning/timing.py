@@ -1,22 +1,102 @@
 """Check and time the variants of a sweep, each from the same contents of its arrays."""
 
 import contextlib
+import copy
 import ctypes
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 from functools import partial
 from typing import Any, NamedTuple
 
-from cudabuild.api.tuning.driver import DriverError, Stream, on_stream
+from cudabuild._util.errors import CudabuildError
 from cudabuild.api.tuning.results import Variant
 
+_L2_CACHE_SIZE, _LEGACY_STREAM = 38, 1
 _WARM_UP_SECONDS, _TIMED_SECONDS = 0.025, 0.1
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
 _PROBES, _LATE_SECONDS, _SHORTEST_KERNEL_SECONDS = 3, 30e-6, 1e-6
 _OTHER_STREAM = "it works on another stream than the caller's: launch on cudabuild::stream()"
 _FLUSHED_CACHES = 5  # the L2 cache replaces its lines at random
+
+
+class DriverError(CudabuildError):
+    """A call of the driver failed, perhaps for an earlier kernel."""
+
+
+class Stream:
+    """The few calls of NVIDIA's driver that timing needs, so that it works with any array library.
+
+    All that it allocates lasts as long as `stack`.
+    """
+
+    def __init__(self, stack: contextlib.ExitStack, device: int, stream: int) -> None:
+        self._library, self._stack, self._stream = (
+            ctypes.CDLL("libcuda.so.1"),
+            stack,
+            c_void_p(stream),
+        )
+        context, handle, size = c_void_p(), c_int(), c_int()
+        self._call("cuDeviceGet", byref(handle), device)
+        self._call("cuDevicePrimaryCtxRetain", byref(context), handle)
+        stack.callback(self._library.cuDevicePrimaryCtxRelease_v2, handle)
+        self._call("cuCtxPushCurrent_v2", context)
+        stack.callback(self._library.cuCtxPopCurrent_v2, byref(context))
+        self._call("cuDeviceGetAttribute", byref(size), _L2_CACHE_SIZE, handle)
+        self.l2_bytes = size.value
+
+    def allocate(self, size: int) -> int:
+        address = c_void_p()
+        self._call("cuMemAlloc_v2", byref(address), c_size_t(size))
+        self._stack.callback(self._library.cuMemFree_v2, address)
+        return address.value or 0
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._call("cuMemcpyAsync", c_void_p(to), c_void_p(source), c_size_t(size), self._stream)
+
+    def zero(self, address: int, size: int) -> None:
+        self._call("cuMemsetD32Async", c_void_p(address), 0, c_size_t(size // 4), self._stream)
+
+    def new_event(self) -> c_void_p:
+        event = c_void_p()
+        self._call("cuEventCreate", byref(event), 0)
+        self._stack.callback(self._library.cuEventDestroy_v2, event)
+        return event
+
+    def record(self, event: c_void_p) -> None:
+        self._call("cuEventRecord", event, self._stream)
+
+    def seconds_between(self, start: c_void_p, end: c_void_p) -> float:
+        milliseconds = c_float()
+        self._call("cuEventElapsedTime", byref(milliseconds), start, end)
+        return milliseconds.value / 1000
+
+    def has_reached(self, event: c_void_p) -> bool:
+        return not self._library.cuEventQuery(event)
+
+    def default_stream(self) -> "Stream | None":
+        """The one that a launch with no stream goes to, unless that is this one."""
+        if self._stream.value in (None, _LEGACY_STREAM):
+            return None
+        other = copy.copy(self)
+        other._stream = c_void_p(_LEGACY_STREAM)
+        return other
+
+    def finish(self) -> None:
+        """Wait for this stream alone."""
+        self._call("cuStreamSynchronize", self._stream)
+
+    def wait(self) -> None:
+        """For the whole GPU, since the arrays may come from libraries with other streams."""
+        self._call("cuCtxSynchronize")
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if code := getattr(self._library, name)(*arguments):
+            text = ctypes.c_char_p()
+            self._library.cuGetErrorString(code, byref(text))
+            raise DriverError(f"{(text.value or b'unknown error').decode()} ({name})")
 
 
 class Footprint(NamedTuple):
@@ -38,17 +118,17 @@ class _Bench:
         self._on_gpu = [(at, gpu.allocate(n), n) for at, n, host in written if gpu and not host]
         if gpu:
             self._flush = gpu.allocate(size := _FLUSHED_CACHES * gpu.l2_bytes), size
-            for address, copy, size in self._on_gpu:
-                gpu.copy(copy, address, size)
+            for address, saved, size in self._on_gpu:
+                gpu.copy(saved, address, size)
 
     def restore(self) -> None:
         if self._on_host:
             self.wait()  # a copy into it may be under way
         for address, content in self._on_host:
             ctypes.memmove(address, content, len(content))
-        for address, copy, size in self._on_gpu if self._gpu else ():
+        for address, saved, size in self._on_gpu if self._gpu else ():
             assert self._gpu
-            self._gpu.copy(address, copy, size)
+            self._gpu.copy(address, saved, size)
 
     def wait(self) -> None:
         if self._gpu:
@@ -131,8 +211,7 @@ def time_variants(
 ) -> None:
     """The arrays end as they began."""
     with contextlib.ExitStack() as stack:
-        is_on_gpu = footprint.device >= 0
-        gpu = stack.enter_context(on_stream(*footprint[:2])) if is_on_gpu else None
+        gpu = Stream(stack, footprint.device, footprint.stream) if footprint.device >= 0 else None
         bench = _Bench(footprint, gpu)
         if check and footprint.written and _passes_already(check):
             message = (
