@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from cudabuild.integrations.jit.hooks import launch_sites, sources
-from cudabuild.integrations.jit.hooks.triton_tuners import tuned_names
+from cudabuild.integrations.jit.hooks.triton_options import tuned_names
 
 FILES = {
     "pkg/config.py": "SIZE = 128\nOTHER = 1\ndef rounded(n):\n    return n + 7\n",

@@ -17,7 +17,7 @@ from unittest.mock import patch
 from . import cupy as cupy_hook
 from . import launch_sites, sources, spool, triton_options, values
 from . import triton as triton_hook
-from .triton_tuners import config_of, layers_of, tuned_names
+from .triton_options import config_of, layers_of, tuned_names
 
 TASKS, CLAIMED, DONE = "tasks", ".claimed", ".done"
 _SAVE_AGAIN = "on a GPU, run `cudabuild run --save-kernels -- COMMAND`, and commit the file"

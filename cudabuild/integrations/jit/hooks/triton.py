@@ -11,7 +11,7 @@ from contextvars import Context, ContextVar
 from typing import Any
 
 from . import launch_sites, sources, spool, triton_options, values
-from .triton_tuners import holder_of, layers_of, tuned_names, tuning_of
+from .triton_options import holder_of, layers_of, tuned_names, tuning_of
 
 _GENERATED = "torch._inductor.runtime.compile_tasks"  # as Helion's code is, too
 # Inductor's hook records a kernel at its launch, where the compiled function is known.
@@ -130,11 +130,8 @@ def _drop_their_listener(knobs: Any) -> None:
 def _noting_the_choice(method: Any) -> Any:
     @functools.wraps(method)
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        token = _tuner.set(self)
-        try:
+        with tuning(self):
             kernel = method(self, *args, **kwargs)
-        finally:
-            _tuner.reset(token)
         if key := _hash_of(kernel):
             note_choice(key)
         return kernel
@@ -278,8 +275,9 @@ def _about(
     }
     if tuner and layers_of(tuner)[-1] is not function:
         tuner = None  # another kernel, which a hook of this one launches
+    rivals = getattr(tuner, "_cudabuild_rivals", None)
     if tuner:
-        holder, rivals = holder_of(tuner, function), getattr(tuner, "_cudabuild_rivals", None)
+        holder = holder_of(tuner, function)
         fields["tuned_for"] = variant_of(launch, without=tuned_names(tuner)) + "".join(
             [
                 f" by {holder}" if holder and not holder.endswith(f":{function.__name__}") else "",
@@ -291,7 +289,6 @@ def _about(
         more = {**_site(function), **({"libraries": libraries} if libraries else {})}
         if variables := triton_options.variables_of(metadata):
             more["variables"] = variables
-        rivals = getattr(tuner, "_cudabuild_rivals", None)
         more.update({} if rivals is None else {"rivals": rivals})
         fields["recipe"] = {
             "module": sources.module_name(function.__globals__),

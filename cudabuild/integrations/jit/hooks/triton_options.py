@@ -1,12 +1,17 @@
-"""The options of a Triton compile. Each release adds some, so the compiler is asked for them."""
+"""The options of a Triton compile, and what its autotuners and heuristics decide.
+
+Each release adds options, so the compiler is asked for them.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
+from types import FunctionType, ModuleType
 from typing import Any
 
-from . import values
+from . import sources, values
 
 _FIRST_IN_A_VARIANT = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 # The libraries are saved apart, since one of them is a path into Triton's own folder.
@@ -63,3 +68,72 @@ def _for_arch(capability: int) -> Any:
     from triton.compiler import make_backend
 
     return make_backend(GPUTarget("cuda", capability, 32)).parse_options({**_FUSED})
+
+
+def layers_of(kernel: Any) -> list[Any]:
+    """An autotuner or heuristics, what they wrap, and at last the JITFunction."""
+    layers = [kernel]
+    while not hasattr(layers[-1], "params"):
+        layers.append(layers[-1].fn)
+    return layers
+
+
+def config_of(config: Any) -> dict[str, Any]:
+    return {name: values.encoded(value) for name, value in sorted(config.all_kwargs().items())}
+
+
+def tuned_names(tuner: Any) -> set[str]:
+    """What the configurations set, and the heuristics that read one of those."""
+    names = {"num_warps", *(name for config in tuner.configs for name in config.all_kwargs())}
+    for layer in layers_of(tuner)[1:-1]:
+        for name, rule in getattr(layer, "values", {}).items():
+            if not hasattr(rule, "__code__") or names.intersection(_strings_of(rule, set())):
+                names.add(name)
+    return names
+
+
+def _strings_of(value: Any, seen: set[int]) -> Iterator[str]:
+    """Those that a function can use as keys: its own, and those of what it names or holds."""
+    if isinstance(value, str):
+        yield value
+    elif id(value) not in seen:
+        seen.add(id(value))
+        for part in _parts_of(value):
+            yield from _strings_of(part, seen)
+
+
+def _parts_of(value: Any) -> list[Any]:
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, FunctionType) and sources.project_file(value.__code__.co_filename):
+        names = value.__code__.co_names
+        named = [value.__globals__.get(name) for name in names]
+        members = (vars(m).get(name) for m in named if isinstance(m, ModuleType) for name in names)
+        held = (cell.cell_contents for cell in value.__closure__ or ())
+        return [value.__code__, *named, *members, *held, *(value.__defaults__ or ())]
+    if isinstance(value, (tuple, list)):
+        return list(value)
+    return list(getattr(getattr(value, "__code__", value), "co_consts", ()))
+
+
+def tuning_of(tuner: Any, function: Any, launch: dict[str, Any]) -> dict[str, Any]:
+    used = {**usual(), **launch["constants"], **launch["options"]}
+    configs = [config_of(config) for config in tuner.configs]
+    fitting = (c for c in configs if all(used.get(name, v) == v for name, v in c.items()))
+    return {
+        "tuner": holder_of(tuner, function),
+        "configs": configs,
+        "config": max(fitting, key=len, default={}),
+    }
+
+
+def holder_of(tuner: Any, function: Any) -> str | None:
+    """As in `package.module:name`: the global that is this autotuner, or heuristics around it."""
+    if replayed := getattr(tuner, "_cudabuild_holder", None):
+        return str(replayed)
+    callers = (frame.f_globals for frame in sources.callers(sources.launching_frame(), "triton"))
+    for namespace in (function.__globals__, *callers):
+        for name, value in list(namespace.items()):
+            if value is tuner or (type(value).__name__ == "Heuristics" and value.fn is tuner):
+                return f"{sources.module_name(namespace)}:{name}"
+    return None
