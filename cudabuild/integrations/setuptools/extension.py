@@ -1,15 +1,17 @@
-"""CudaExtension."""
+"""CudaExtension, and the extensions that pyproject.toml declares."""
 
 import copy
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import setuptools
+from setuptools.errors import SetupError
 
 from cudabuild._util.arguments import without_iterators
 from cudabuild._util.errors import CudabuildError
-from cudabuild.settings.loading import suggest
+from cudabuild.settings.loading import declared_extensions, suggest
 from cudabuild.settings.model import Extension
 
 if TYPE_CHECKING:
@@ -98,7 +100,7 @@ def _blank(cls: type[CudaExtension]) -> CudaExtension:
     return cls.__new__(cls)
 
 
-def from_table(table: Extension) -> CudaExtension:
+def _from_table(table: Extension) -> CudaExtension:
     macros = (macro.partition("=") for macro in table.macros)
     return CudaExtension(
         table.name,
@@ -107,17 +109,43 @@ def from_table(table: Extension) -> CudaExtension:
         define_macros=[(name, value if equals else None) for name, equals, value in macros],
         libraries=list(table.libraries),
         library_dirs=list(table.library_dirs),
-        nvcc_flags=table.nvcc_flags,
-        cxx_flags=table.cxx_flags,
-        archs=table.archs,
-        rdc=table.rdc,
-        lto=table.lto,
-        torch=table.torch,
-        bindings=table.bindings,
-        functions=table.functions,
         py_limited_api=table.py_limited_api or False,
         optional=table.optional,
         depends=list(table.depends),
         extra_link_args=list(table.link_flags),
         runtime_library_dirs=list(table.runtime_library_dirs),
+        **{option: getattr(table, option) for option in _OWN_OPTIONS},
     )
+
+
+def activate(dist: setuptools.Distribution, pyproject: Path) -> None:
+    """Give a project the extensions of its pyproject.toml, and a build_ext that can build them."""
+    try:
+        # cffi and Cython make Distributions of their own, outside setup(), in any folder.
+        is_the_project = dist.script_name or not dist.ext_modules
+        declared = list(map(_from_table, declared_extensions(pyproject) if is_the_project else []))
+    except CudabuildError as error:
+        raise SetupError(f"cudabuild: {error}") from None
+    extensions = [*(dist.ext_modules or ()), *declared]
+    names = [ext.name for ext in extensions]
+    if twice := next((ext.name for ext in declared if names.count(ext.name) > 1), None):
+        raise SetupError(f"cudabuild: the extension {twice} is declared twice\n  fix: keep one")
+    if any(isinstance(ext, CudaExtension) for ext in extensions):
+        dist.ext_modules = extensions
+        _mix_into_build_ext(dist)
+
+
+def _mix_into_build_ext(dist: setuptools.Distribution) -> None:
+    """This hook runs before config files set `cmdclass`, so wait until the class is asked for."""
+    look_up = dist.get_command_class
+
+    def get_command_class(command: str) -> Any:
+        found = look_up(command)
+        if command != "build_ext":
+            return found
+        from cudabuild.integrations.setuptools.build_ext import with_cuda_support
+
+        dist.cmdclass[command] = with_cuda_support(found)
+        return dist.cmdclass[command]
+
+    dist.get_command_class = get_command_class  # type: ignore[method-assign]

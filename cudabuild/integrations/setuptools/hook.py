@@ -12,6 +12,6 @@ def finalize(dist: "Distribution") -> None:
     mentioned = pyproject.is_file() and b"cudabuild" in pyproject.read_bytes()
     # By attribute: importing CudaExtension to ask would slow every other project down.
     if mentioned or any(hasattr(ext, "_cudabuild") for ext in dist.ext_modules or ()):
-        from cudabuild.integrations.setuptools.activation import activate
+        from cudabuild.integrations.setuptools.extension import activate
 
         activate(dist, pyproject)
