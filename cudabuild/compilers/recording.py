@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -124,7 +124,7 @@ class Recorder:
             torch=dict(d.partition("=")[::2] for d in command.paths("-D")).get(torch.VERSION_MACRO),
             archs=sorted({made.arch for made in (*unit.assemblies, *(tile_runs or ()))}),
             ptx=sorted(set(unit.ptx)),
-            flags=self._shown_flags(),
+            flags=list(map(self._portable, self._flags_but(BOOKKEEPING))),
             unoptimized_by=unoptimized_by,
             global_bytes={arch: fields.get("gmem", 0) for arch, fields in sorted(memory.items())},
             constant_bytes={
@@ -143,12 +143,7 @@ class Recorder:
             root=self._config.root_folder,
             cwd=self._command.cwd,
             source=real if real != whole and os.path.isfile(real) else source,
-            flags=[
-                w
-                for flag in self._command.spelled_out
-                if flag.name not in _NOT_REPLAYED
-                for w in flag.words
-            ],
+            flags=self._flags_but(_NOT_REPLAYED),
         )
         return Record(
             kind="compile",
@@ -223,14 +218,9 @@ class Recorder:
             for path in own
         )
 
-    def _shown_flags(self) -> list[str]:
-        words = (
-            w
-            for flag in self._command.spelled_out
-            if flag.name not in BOOKKEEPING
-            for w in flag.words
-        )
-        return [self._portable(word) for word in words]
+    def _flags_but(self, left_out: Container[str]) -> list[str]:
+        kept = (flag for flag in self._command.spelled_out if flag.name not in left_out)
+        return [word for flag in kept for word in flag.words]
 
     def _portable(self, text: str) -> str:
         stable = re.sub(r"(?<=')[\w$]+(?=')", lambda name: names.stable_mangled(name[0]), text)
