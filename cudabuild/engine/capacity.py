@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cudabuild._util import machine
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.job_slots import jobs_asked
+from cudabuild.freshness.store import Cost
 from cudabuild.settings.config import Config
 
 # Assumed for a compile until one has been measured.
@@ -30,6 +31,11 @@ def choose_jobs(option: int | None, config: Config, bytes_per_job: int = FIRST_G
     if not tools or option:
         return own
     return Jobs(*tools) if tools[0] <= own.number else own
+
+
+def bytes_for(cost: Cost | None) -> int:
+    """The memory to allow for a step, from what its last run cost."""
+    return max(int(cost.peak_bytes * 1.25), 1 << 28) if cost else FIRST_GUESS_BYTES
 
 
 def _own_limit(option: int | None, config: Config, bytes_per_job: int) -> Jobs:

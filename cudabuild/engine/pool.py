@@ -35,8 +35,8 @@ class Done(NamedTuple):
 
 def choose_jobs(work: Sequence[Step], config: Config, option: int | None) -> capacity.Jobs:
     histories = [load_history(step.slot) for step in work]
-    needs = (int(h.cost.peak_bytes * 1.25) if h else capacity.FIRST_GUESS_BYTES for h in histories)
-    return capacity.choose_jobs(option, config, max(*needs, 1 << 28))
+    need = max(capacity.bytes_for(history.cost if history else None) for history in histories)
+    return capacity.choose_jobs(option, config, need)
 
 
 def run_all(

@@ -114,8 +114,7 @@ def _start(
     if isinstance(step, NvccStep):
         step = replace(step, stages=stage_folder(step, config))
         if step.stages and not own_slots:
-            need = int(earlier.peak_bytes * 1.25) if earlier else capacity.FIRST_GUESS_BYTES
-            jobs = capacity.choose_jobs(None, config, max(need, 1 << 28))
+            jobs = capacity.choose_jobs(None, config, capacity.bytes_for(earlier))
             folder = Path(step.workspace or Path(step.stages).parent, "slots")
             own_slots = StepSlots(JobSlots(folder, jobs.number))
         outcome = run_nvcc(step, config, own_slots, expected)
