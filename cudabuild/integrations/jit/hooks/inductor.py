@@ -12,7 +12,6 @@ import os
 import re
 import sys
 import threading
-import traceback
 import weakref
 from types import FrameType
 from typing import Any, NamedTuple
@@ -136,13 +135,13 @@ def _compiled(result: Any, folder: str) -> tuple[bytes, int, int]:
 def _compiled_function() -> _Function:
     """A backward pass runs in a thread, while the main one waits, so its node must tell."""
     # Without this frame: a cycle would keep the callers' tensors alive, which CUDA graphs forbid.
-    stack = _stack(sys._getframe(1))
+    stack = list(sources.frames(sys._getframe(1)))
     node, is_backward = _autograd_node(stack)
     if node and is_backward and node in _forwards:
         function = _forwards[node]
     else:
         main = sys._current_frames().get(threading.main_thread().ident or 0)
-        function = _running_function([*stack, *_stack(main)])
+        function = _running_function([*stack, *sources.frames(main)])
     if node and not is_backward:
         _forwards[node] = function
     return function._replace(name=function.name + (" (backward)" if is_backward else ""))
@@ -172,7 +171,3 @@ def _autograd_node(stack: list[FrameType]) -> tuple[type | None, bool]:
         if is_torchs and name in ("forward", "backward") and "ctx" in frame.f_locals:
             return type(frame.f_locals["ctx"]), name == "backward"
     return None, False
-
-
-def _stack(top: FrameType | None) -> list[FrameType]:
-    return [frame for frame, _ in traceback.walk_stack(top)] if top else []

@@ -8,7 +8,6 @@ import os
 import re
 import sys
 import sysconfig
-import traceback
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache
@@ -96,26 +95,28 @@ def launching_frame() -> FrameType:
 def snapshot(frame: FrameType | None) -> Any:
     """Of a stack as it is now, for a compile in another thread. It keeps no local alive."""
     copy = None
-    for each, line in reversed(list(traceback.walk_stack(frame))):
+    for each in reversed(list(frames(frame))):
         copy = SimpleNamespace(
-            f_code=each.f_code, f_globals=each.f_globals, f_lineno=line, f_back=copy
+            f_code=each.f_code, f_globals=each.f_globals, f_lineno=each.f_lineno, f_back=copy
         )
     return copy
 
 
+def frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """That one, and then its callers."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
 def is_running(frame: FrameType | None, module: str) -> bool:
     """Whether code of this module or package is on the stack."""
-    while frame and not str(frame.f_globals.get("__name__")).startswith(module):
-        frame = frame.f_back
-    return frame is not None
+    return any(str(each.f_globals.get("__name__")).startswith(module) for each in frames(frame))
 
 
 def callers(frame: FrameType | None, *outside: str) -> Iterator[FrameType]:
     """The user's frames, from the innermost."""
-    while frame:
-        if is_users(frame, *outside):
-            yield frame
-        frame = frame.f_back
+    return (each for each in frames(frame) if is_users(each, *outside))
 
 
 def is_users(frame: FrameType, *outside: str) -> bool:
