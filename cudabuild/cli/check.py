@@ -5,7 +5,7 @@ import contextlib
 from cudabuild._util.errors import CudabuildError, as_expected
 from cudabuild.cli import arguments
 from cudabuild.console import gating, verdict_page
-from cudabuild.gate.options import Options
+from cudabuild.gate.verdict import Options
 from cudabuild.inputs import read_inputs
 from cudabuild.model.report_folder import ReportFolder
 

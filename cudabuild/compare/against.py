@@ -11,8 +11,7 @@ from cudabuild.compare import refs
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
-from cudabuild.gate.options import Options
-from cudabuild.gate.verdict import Verdict
+from cudabuild.gate.verdict import Options, Verdict
 from cudabuild.inputs import Inputs
 from cudabuild.model import saved_kernels
 from cudabuild.model.operations import Selection, select

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.console import gating, messages, verdict_page
-from cudabuild.gate.options import Options
+from cudabuild.gate.verdict import Options
 from cudabuild.model.operations import Selection
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import ReportFolder

@@ -15,8 +15,7 @@ from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.baseline_file import encode_baseline, load_baseline
-from cudabuild.gate.options import Options
-from cudabuild.gate.verdict import Verdict, cannot_judge
+from cudabuild.gate.verdict import Options, Verdict, cannot_judge
 from cudabuild.model.operations import EVERYTHING, Selection
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder

@@ -11,8 +11,7 @@ from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import is_within
 from cudabuild.console import gating, messages
-from cudabuild.gate.options import Options
-from cudabuild.gate.verdict import Verdict, cannot_judge
+from cudabuild.gate.verdict import Options, Verdict, cannot_judge
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import ReportFolder

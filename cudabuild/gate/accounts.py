@@ -16,8 +16,7 @@ from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import compiled_functions, items, other_archs
 from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import Baseline, Entry
-from cudabuild.gate.items import Item
-from cudabuild.gate.match import Account, Match, Old
+from cudabuild.gate.items import Account, Item, Match, Old
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import Place, is_jit, module_of, same_modules, toolkit_of
 from cudabuild.gate.sections import toolkits_by_origin

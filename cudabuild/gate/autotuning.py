@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cudabuild.gate import limits, slowdowns, spills
 from cudabuild.gate.baseline import Entry, entry_of
-from cudabuild.gate.match import Match
+from cudabuild.gate.items import Match
 from cudabuild.gate.verdict import Finding
 from cudabuild.model.report import Function
 from cudabuild.settings.model import SURE_SLOWDOWNS

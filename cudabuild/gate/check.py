@@ -13,9 +13,8 @@ from cudabuild.gate.absences import Absences
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.comparison import Comparison
-from cudabuild.gate.match import Account
-from cudabuild.gate.options import Options
-from cudabuild.gate.verdict import ChangedKernel, Finding, RowState, Verdict, cannot_judge
+from cudabuild.gate.items import Account
+from cudabuild.gate.verdict import ChangedKernel, Finding, Options, RowState, Verdict, cannot_judge
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import UNKNOWN, Function, OldCode, Report
 from cudabuild.settings.model import Settings

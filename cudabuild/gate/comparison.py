@@ -9,15 +9,12 @@ from cudabuild.analysis.limit_table import LimitTable
 from cudabuild.gate import likeness, slowdowns, spills
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
-from cudabuild.gate.items import Item
-from cudabuild.gate.match import Account, Match, Old
+from cudabuild.gate.items import Account, Item, Kinship, Match, Old
 from cudabuild.gate.new_kernels import Peers
-from cudabuild.gate.options import Options
 from cudabuild.gate.other_archs import is_same_gpu
-from cudabuild.gate.pairing import Kinship
 from cudabuild.gate.places import is_jit, module_of, toolkit_label
 from cudabuild.gate.slowdowns import TraitChange
-from cudabuild.gate.verdict import Finding, RowState, Severity, about, cannot_judge
+from cudabuild.gate.verdict import Finding, Options, RowState, Severity, about, cannot_judge
 from cudabuild.model.report import Function, Report
 from cudabuild.settings.model import Limit, Settings, Slowdown
 from cudabuild.toolchain.archs import arch_order, gpu_numbers

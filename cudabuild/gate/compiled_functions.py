@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from cudabuild.gate import other_archs, spills
 from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import Entry, entry_of
-from cudabuild.gate.match import Account, Match, Old
+from cudabuild.gate.items import Account, Match, Old
 from cudabuild.gate.places import Place
 
 COMPILER = "inductor"

@@ -1,12 +1,22 @@
-"""A row or an entry of the baseline, as the gate pairs them."""
+"""Rows and baseline entries as the gate pairs them, and what each is held against."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cudabuild.gate import likeness
 from cudabuild.gate.baseline import RANK, Entry, EntryWithCode, Section, entries_of
 from cudabuild.gate.places import Place, is_jit, toolkit_of
 from cudabuild.model.report import Function
+
+Kinship = Literal[
+    "same",  # this kernel, perhaps renamed or moved
+    "retuned",  # this kernel, in the configuration that its autotuner prefers now
+    "replaced",  # the same template, for another floating-point type
+    "guess",  # a kernel of another name, which went as this one came
+    "split",  # one more of the instances that came from the old one
+    "sibling",  # a new instance, which differs from the old one only in constants
+    "relative",  # a new instance for other types
+]
 
 
 class Item(NamedTuple):
@@ -49,6 +59,39 @@ class Item(NamedTuple):
     def is_unchanged_from(self, old: "Item") -> bool:
         """By its code or, where one side lacks that, by its figures."""
         return self.code == old.code if self.code and old.code else self.figures == old.figures
+
+
+class Old(NamedTuple):
+    """An entry of the baseline. One without a name stands for a source that had no kernel."""
+
+    place: Place  # with the toolkit and the module's name of this build
+    entry: Entry
+    toolkit: str  # of its section
+    arch: str
+
+    @property
+    def item(self) -> Item:
+        return Item(self.place, self.entry)
+
+
+class Match(NamedTuple):
+    row: Function
+    now: Item
+    before: Old | None = None
+    kinship: Kinship | None = None
+    is_changed: bool | None = None  # where `before` is made up, and so cannot tell
+
+
+class Account(NamedTuple):
+    """Of one arch, for nvcc's code or for one JIT compiler's."""
+
+    arch: str
+    built: set[Place]
+    expected: list[Old]  # with those that other archs lend
+    matches: list[Match]
+    answered: list[Old]  # a row has taken their place, on this arch or with another suffix
+    gone: list[Old]
+    missing: list[Old]
 
 
 def compile_variant(toolkit: str, entry: Entry) -> str:

@@ -6,8 +6,7 @@ from functools import cached_property
 
 from cudabuild.gate import slowdowns
 from cudabuild.gate.baseline import KeyTraits
-from cudabuild.gate.items import Item
-from cudabuild.gate.match import Account, Old
+from cudabuild.gate.items import Account, Item, Old
 from cudabuild.gate.slowdowns import TraitChange
 
 

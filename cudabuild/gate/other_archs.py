@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from cudabuild.gate.items import Item
-from cudabuild.gate.match import Account, Old
+from cudabuild.gate.items import Account, Item, Old
 from cudabuild.toolchain.archs import arch_order
 
 

@@ -6,24 +6,15 @@ Likeness alone decides. A pair is never chosen for the spill or slowdown that it
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cudabuild.gate import likeness, renames
 from cudabuild.gate.baseline import RANK
-from cudabuild.gate.items import Item, costliest_first, strictest_first
+from cudabuild.gate.items import Item, Kinship, costliest_first, strictest_first
 from cudabuild.gate.places import Place
 from cudabuild.gate.renames import Closest, Ties
 
 MayMove = Callable[[Item, Item], bool]
-Kinship = Literal[
-    "same",  # this kernel, perhaps renamed or moved
-    "retuned",  # this kernel, in the configuration that its autotuner prefers now
-    "replaced",  # the same template, for another floating-point type
-    "guess",  # a kernel of another name, which went as this one came
-    "split",  # one more of the instances that came from the old one
-    "sibling",  # a new instance, which differs from the old one only in constants
-    "relative",  # a new instance for other types
-]
 _TAKES_ITS_PLACE: tuple[Kinship, ...] = ("same", "replaced", "guess")
 _NEAREST_PLACE_FIRST: tuple[Callable[[Place], Hashable], ...] = (
     lambda place: place,

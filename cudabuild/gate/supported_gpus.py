@@ -13,7 +13,7 @@ from cudabuild.analysis.coverage import (
     libraries_of,
 )
 from cudabuild.analysis.occupancy import lacking_for_launch
-from cudabuild.gate.match import Account
+from cudabuild.gate.items import Account
 from cudabuild.gate.verdict import Finding, Severity, cannot_judge
 from cudabuild.model.operations import Selection
 from cudabuild.model.report import Report

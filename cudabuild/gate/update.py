@@ -18,8 +18,7 @@ from cudabuild.gate.baseline import (
     entries_of,
     section_key,
 )
-from cudabuild.gate.items import Item
-from cudabuild.gate.match import Account, Old
+from cudabuild.gate.items import Account, Item, Old
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import is_jit, toolkit_label, toolkit_of
 from cudabuild.model.operations import EVERYTHING, Selection

@@ -5,7 +5,7 @@ from support.rows import baseline_of, report, row, tree
 
 from cudabuild.gate.baseline_file import encode_baseline, load_baseline
 from cudabuild.gate.check import check
-from cudabuild.gate.options import Options
+from cudabuild.gate.verdict import Options
 from cudabuild.settings.model import Settings
 
 

@@ -7,7 +7,7 @@ import msgspec
 from cudabuild.analysis.occupancy import with_occupancy
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
-from cudabuild.gate.options import Options
+from cudabuild.gate.verdict import Options
 from cudabuild.model.report import Callee, Kernel, Report
 from cudabuild.model.traits import Traits
 from cudabuild.settings.loading import load_config

@@ -7,7 +7,7 @@ from cudabuild.engine import journal
 from cudabuild.engine.reporting import Reporter, current_report, failing_on_bad_settings
 from cudabuild.freshness.project import backend_settings, recipe
 from cudabuild.freshness.scripts import hash_scripts
-from cudabuild.gate.options import Options
+from cudabuild.gate.verdict import Options
 from cudabuild.integrations.cmake import collection, file_api, force_rebuild, other_targets
 from cudabuild.integrations.cmake.installed_files import InstallRules
 from cudabuild.integrations.cmake.project import Began, Progress, Project, Workspace
