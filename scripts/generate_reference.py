@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from cudabuild.diagnosis.table import SECTIONS, diagnose, plain
-from cudabuild.gate.baseline_file import BaselineFile
+from cudabuild.gate.baseline import BaselineFile
 from cudabuild.model.report import Report
 from cudabuild.settings.model import Settings
 

@@ -8,7 +8,7 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.analysis.binaries.containers import is_binary
 from cudabuild.cli.main import COMMANDS
 from cudabuild.console import messages
-from cudabuild.gate.baseline_file import BASELINE_FORMAT
+from cudabuild.gate.baseline import BASELINE_FORMAT
 from cudabuild.model.operations import Selection, missing_archs
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder

@@ -13,8 +13,7 @@ from cudabuild.analysis.binaries.containers import is_binary
 from cudabuild.console import messages
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
-from cudabuild.gate.baseline import Baseline
-from cudabuild.gate.baseline_file import encode_baseline, load_baseline
+from cudabuild.gate.baseline import Baseline, encode_baseline, load_baseline
 from cudabuild.gate.verdict import Options, Verdict, cannot_judge
 from cudabuild.model.operations import EVERYTHING, Selection
 from cudabuild.model.report import Report
@@ -100,7 +99,7 @@ def accept(
 
 def retire(archs: Sequence[str], report: Report, config: Config) -> None:
     def changed(old: Baseline | None) -> Baseline:
-        known = {arch for sections in (old.toolkits.values() if old else ()) for arch in sections}
+        known = {arch for _, arch, _ in old.sections()} if old else set()
         if (unknown := sorted(set(archs) - known)) or not old:
             raise CudabuildError(f"the baseline has no {unknown[0]} to retire", "correct --arch")
         return update.without_archs(old, archs, report)

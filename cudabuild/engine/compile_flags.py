@@ -16,7 +16,7 @@ from cudabuild.flags import additions, quoting
 from cudabuild.flags.arch_flags import archs_of, by_origin, unmatched_patterns, without_archs
 from cudabuild.flags.command import Command, parse_command, require_values
 from cudabuild.flags.options import ARCH_OPTIONS
-from cudabuild.gate.baseline_file import load_baseline
+from cudabuild.gate.baseline import load_baseline
 from cudabuild.model.report import PREBUILT, UNKNOWN, release_name
 from cudabuild.settings.config import Arg, Config, args_from
 from cudabuild.settings.loading import shell_args

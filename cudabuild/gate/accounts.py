@@ -43,7 +43,7 @@ class Accountant:
         self._mentions, self._rivals, self._whole = tree.mentions, rivals, whole
         # A .cu file that was measured alone has no recipe, and is only a part of its module.
         self._builds_modules = report.recipe is not None and not some_sources
-        sections = [s for archs in baseline.toolkits.values() for s in archs.values()]
+        sections = [section for _, _, section in baseline.sections()]
         sources = {source for section in sections for source in section if source[:1] not in "<"}
         # A binary can be judged away from its project, where an absent file proves nothing.
         is_away = report.from_binary and all(map(tree.is_deleted, sources))

@@ -72,7 +72,7 @@ def updated(
 def without_archs(baseline: Baseline, archs: Sequence[str], report: Report) -> Baseline:
     """Of the toolkits that were used, if they have those. Another job's may still build them."""
     used = {toolkit for toolkit, _ in _built(report)}
-    own = {(t, arch) for t, each in baseline.toolkits.items() for arch in archs if arch in each}
+    own = {(toolkit, arch) for toolkit, arch, _ in baseline.sections() if arch in archs}
     retired = {section for section in own if section[0] in used} or own
     return _with_sections(baseline, lambda *section: section not in retired)
 
@@ -178,15 +178,14 @@ def _kept(
         for each in leaving(account)
     }
     toolkits: _Toolkits = {}
-    for toolkit, archs in old.toolkits.items():
-        for arch, section in archs.items():
-            rest: Section = {}
-            for source, entries in section.items():
-                left = [e for e in entries if (toolkit, arch, source, id(e)) not in dropped]
-                if left or not (entries or (toolkit, arch, source, 0) in dropped):
-                    rest[source] = left
-            if rest or not section:
-                toolkits.setdefault(toolkit, {})[arch] = rest
+    for toolkit, arch, section in old.sections():
+        rest: Section = {}
+        for source, entries in section.items():
+            left = [e for e in entries if (toolkit, arch, source, id(e)) not in dropped]
+            if left or not (entries or (toolkit, arch, source, 0) in dropped):
+                rest[source] = left
+        if rest or not section:
+            toolkits.setdefault(toolkit, {})[arch] = rest
     return toolkits
 
 
@@ -200,9 +199,7 @@ def _built_part(report: Report) -> Report:
 def describe_changes(old: Baseline | None, new: Baseline) -> Iterator[str]:
     """A line for each spill or slowdown that is accepted, and a count of the other changes."""
     old = old or Baseline(toolkits={})
-    keys = {
-        (t, arch) for side in (old, new) for t, archs in side.toolkits.items() for arch in archs
-    }
+    keys = {(toolkit, arch) for side in (old, new) for toolkit, arch, _ in side.sections()}
     for toolkit, arch in sorted(keys):
         sides = [items.items_of(toolkit, b.section(toolkit, arch) or {}) for b in (old, new)]
         lines = ["retired"] if new.section(toolkit, arch) is None else _changes(*sides)

@@ -104,12 +104,9 @@ def unmatched_sources(
     """In a binary, --source names one of its files, or a source of the baseline."""
     if not report.from_binary or not selection.sources or files_selected(report, selection):
         return
-    sections = (
-        s for archs in (baseline.toolkits.values() if baseline else ()) for s in archs.values()
-    )
-    if not any(
-        source and selection.has_source(source) for section in sections for source in section
-    ):
+    sections = baseline.sections() if baseline else ()
+    sources = (source for _, _, section in sections for source in section if source)
+    if not any(map(selection.has_source, sources)):
         message = "--source matches no file of the binary, and no source of the baseline"
         yield cannot_judge("source-missing", message, "correct it")
 

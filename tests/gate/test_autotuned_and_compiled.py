@@ -3,7 +3,7 @@
 import pytest
 from support.rows import baseline_of, judge, kinds, row
 
-from cudabuild.gate.baseline_file import encode_baseline, load_baseline
+from cudabuild.gate.baseline import encode_baseline, load_baseline
 from cudabuild.model.report import Jit
 from cudabuild.model.traits import Traits
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from support.rows import baseline_of, report, row, tree
 
-from cudabuild.gate.baseline_file import encode_baseline, load_baseline
+from cudabuild.gate.baseline import encode_baseline, load_baseline
 from cudabuild.gate.check import check
 from cudabuild.gate.verdict import Options
 from cudabuild.settings.model import Settings

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from support.rows import baseline_of, judge, kinds, report, row, tree
 
 from cudabuild.analysis.patterns import Patterns, matches
-from cudabuild.gate.baseline_file import encode_baseline
+from cudabuild.gate.baseline import encode_baseline
 from cudabuild.gate.diff import diff
 from cudabuild.gate.update import describe_changes, updated
 from cudabuild.model.operations import Selection, merge

@@ -9,7 +9,7 @@ import pytest
 from support import DATA, REPOSITORY, figures_in_report
 
 from cudabuild.cli.main import main
-from cudabuild.gate.baseline_file import encode_baseline, load_baseline
+from cudabuild.gate.baseline import encode_baseline, load_baseline
 from cudabuild.model.report_folder import load_report
 
 pytestmark = pytest.mark.matrix
