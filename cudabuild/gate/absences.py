@@ -7,8 +7,8 @@ from cudabuild.gate import compiled_functions
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import RANK, Baseline
 from cudabuild.gate.items import Account, Old
-from cudabuild.gate.other_archs import is_same_gpu
 from cudabuild.gate.places import is_jit
+from cudabuild.gate.sections import is_same_gpu
 from cudabuild.gate.verdict import Finding, Options, cannot_judge
 from cudabuild.model.report import UNKNOWN, Report
 

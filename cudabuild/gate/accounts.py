@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from cudabuild.analysis.names import IN_ANY_FILE, identity, without_parameters
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import compiled_functions, items, other_archs
+from cudabuild.gate import compiled_functions, items
 from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import Baseline, Entry
 from cudabuild.gate.items import Account, Item, Match, Old
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import Place, is_jit, module_of, same_modules, toolkit_of
-from cudabuild.gate.sections import toolkits_by_origin
+from cudabuild.gate.sections import lent_to, toolkits_by_origin, with_changed_suffixes
 from cudabuild.model.report import UNKNOWN, Function, Gap, ObjectInfo, Report
 
 T = TypeVar("T")
@@ -83,11 +83,11 @@ class Accountant:
                         arch, olds, news[arch], self._rivals, self._has_left, self._mentions
                     )
                 else:
-                    lent = other_archs.lent_to(arch, olds, [m.now for m in news[arch]], every)
+                    lent = lent_to(arch, olds, [m.now for m in news[arch]], every)
                     expected = [*olds.get(arch, ()), *lent]
                     account = self._account(arch, expected, news[arch], built[compiler, arch])
                 alike.append(account)
-            accounts += other_archs.with_changed_suffixes(alike)
+            accounts += with_changed_suffixes(alike)
         return accounts
 
     def _current(self) -> tuple[dict[str, _ByArch[Match]], dict[tuple[str, str], set[Place]]]:

@@ -11,8 +11,8 @@ from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
 from cudabuild.gate.items import Account, Item, Kinship, Match, Old
 from cudabuild.gate.new_kernels import Peers
-from cudabuild.gate.other_archs import is_same_gpu
 from cudabuild.gate.places import is_jit, module_of, toolkit_label
+from cudabuild.gate.sections import is_same_gpu
 from cudabuild.gate.slowdowns import TraitChange
 from cudabuild.gate.verdict import Finding, Options, RowState, Severity, about, cannot_judge
 from cudabuild.model.report import Function, Report

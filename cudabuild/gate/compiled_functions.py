@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from cudabuild.gate import other_archs, spills
+from cudabuild.gate import sections, spills
 from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import Entry, entry_of
 from cudabuild.gate.items import Account, Match, Old
@@ -39,7 +39,7 @@ def account(
     own = before.get(arch, ())
     olds = _by_function(own, lambda old: old.place)
     news = _by_function(rows, lambda match: match.now.place)
-    for other in other_archs.nearest_first(before, arch) if news.keys() - olds.keys() else ():
+    for other in sections.nearest_first(before, arch) if news.keys() - olds.keys() else ():
         olds = _by_function(before[other], lambda old: old.place) | olds
 
     def has_left(old: _Function) -> bool:
