@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from cudabuild.analysis.names import IN_ANY_FILE, identity, without_parameters
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import compiled_functions, items
-from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import Baseline, Entry
 from cudabuild.gate.items import Account, Item, Match, Old
+from cudabuild.gate.jit import Rivals
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import Place, is_jit, module_of, same_modules, toolkit_of
 from cudabuild.gate.sections import lent_to, toolkits_by_origin, with_changed_suffixes

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cudabuild.analysis.limit_table import LimitTable
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import autotuning, jit, limits, slowdowns, supported_gpus, validity
+from cudabuild.gate import jit, limits, slowdowns, supported_gpus, validity
 from cudabuild.gate.absences import Absences
 from cudabuild.gate.accounts import Accountant
 from cudabuild.gate.baseline import Baseline
@@ -56,7 +56,7 @@ def check(
     if report.from_log and not options.trust_log:
         message = "a log proves neither its flags nor that it is whole"
         findings.append(cannot_judge("log", message, "build with cudabuild, or pass --trust-log"))
-    findings = autotuning.unless_a_candidate_passes(findings, rows)
+    findings = jit.unless_a_candidate_passes(findings, rows)
     lenient = replace(options, strict=False, is_whole=False)
     for old in whole.old_code:
         findings += _about_old_code(old, check(old.report, baseline, settings, tree, lenient))
@@ -102,7 +102,7 @@ def _accounts(
         report,
         every,
         tree,
-        autotuning.Rivals(whole.rows),
+        jit.Rivals(whole.rows),
         some_sources=bool(selection.sources),
         whole=options.is_whole,
     )
@@ -117,7 +117,7 @@ def _accounts(
 
 def _left_out(shown: Report, gated: Report, rows: Sequence[Function]) -> Counter[RowState]:
     skipped = len(shown.rows) - len(gated.rows)
-    rejected = sum(map(autotuning.is_rejected, shown.rows)) if skipped else 0
+    rejected = sum(map(jit.is_rejected, shown.rows)) if skipped else 0
     return Counter[RowState](
         {
             "not chosen": rejected,

@@ -11,9 +11,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from cudabuild.gate import sections, spills
-from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import Entry, entry_of
 from cudabuild.gate.items import Account, Match, Old
+from cudabuild.gate.jit import Rivals
 from cudabuild.gate.places import Place
 
 COMPILER = "inductor"

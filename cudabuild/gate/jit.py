@@ -1,22 +1,25 @@
-"""Which of the kernels that Python compiles the gate judges."""
+"""Which of the kernels that Python compiles the gate judges, and against what.
+
+An autotuner picks by the clock, so it can change its mind about code that has not changed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from cudabuild.gate.autotuning import is_rejected
+from cudabuild.gate import limits, slowdowns, spills
+from cudabuild.gate.baseline import Entry, entry_of
+from cudabuild.gate.items import Match
+from cudabuild.gate.verdict import Finding
+from cudabuild.model.operations import only_gaps, only_rows
 from cudabuild.model.report import EXTERNAL, INSTALLED, Function, Gap, ObjectInfo, Report
-from cudabuild.settings.model import Settings
+from cudabuild.settings.model import SURE_SLOWDOWNS, Settings
 
 
 def gated(report: Report, settings: Settings) -> Report:
     """Without the configurations that an autotuner turned down, since those never run."""
-    report = _without_other_packages(report, settings)
-    if not any(map(is_rejected, report.kernels)):
-        return report
-    return replace(
-        report,
-        kernels=[row for row in report.kernels if not is_rejected(row)],
-        functions=[row for row in report.functions if not is_rejected(row)],
-    )
+    return only_rows(_without_other_packages(report, settings), lambda row: not is_rejected(row))
 
 
 def _without_other_packages(report: Report, settings: Settings) -> Report:
@@ -31,12 +34,93 @@ def _without_other_packages(report: Report, settings: Settings) -> Report:
 
     if all(is_gated(info) for info in report.objects if info.jit_compiler):
         return report
-    gaps = list(filter(is_gated, report.unmeasured))
-    return replace(
-        report,
-        complete=report.complete or (bool(report.unmeasured) and not gaps),
-        unmeasured=gaps,
-        objects=[info for info in report.objects if not info.jit_compiler or is_gated(info)],
-        kernels=[row for row in report.kernels if not row.jit or is_gated(row)],
-        functions=[row for row in report.functions if not row.jit or is_gated(row)],
-    )
+    objects = [info for info in report.objects if not info.jit_compiler or is_gated(info)]
+    report = only_gaps(replace(report, objects=objects), is_gated)
+    return only_rows(report, lambda row: not row.jit or is_gated(row))
+
+
+class Rivals:
+    """The configurations that were turned down. They never run, so they are not judged."""
+
+    def __init__(self, rows: Sequence[Function]) -> None:
+        self._rows = defaultdict(list)
+        for row in filter(is_rejected, rows):
+            self._rows[_contest(row)].append(row)
+
+    def of(self, row: Function) -> list[Function]:
+        return self._rows.get(_contest(row), []) if row.jit else []
+
+    def noted_in(self, entry: Entry, row: Function) -> Entry:
+        """For a baseline, with those that would fail the gate if they won another time."""
+        worse = [each for each in map(entry_of, self.of(row)) if is_worse(each, entry)]
+        return replace(entry, rivals=sorted(worse, key=lambda e: e.variant)) if worse else entry
+
+    def after_a_change_of_mind(self, match: Match) -> Match:
+        """The new choice is held to what it was itself, if it beat the old one at its best."""
+        old, now = match.before, match.now.entry
+        if not old or match.kinship != "same":
+            return match
+        if old.entry.variant == now.variant or old.entry.tuned_for != now.tuned_for:
+            return match
+        beaten = next((row for row in self.of(match.row) if row.variant == old.entry.variant), None)
+        if not beaten or is_worse(entry_of(beaten), old.entry):
+            return match
+        then = next(
+            (rival for rival in old.entry.rivals if rival.variant == now.variant), old.entry
+        )
+        is_changed = bool(old.item.code) and old.item.code != beaten.code_hash
+        return Match(match.row, match.now, old._replace(entry=then), "retuned", is_changed)
+
+
+def is_worse(now: Entry, before: Entry) -> bool:
+    changes = slowdowns.between(before, now)
+    return not spills.excuses(before, now, 0) or any(c.kind in SURE_SLOWDOWNS for c in changes)
+
+
+def is_rejected(row: Function) -> bool:
+    return bool(row.jit and row.jit.tuning == "rejected")
+
+
+def unless_a_candidate_passes(findings: list[Finding], rows: Sequence[Function]) -> list[Finding]:
+    """Where no autotuner has chosen, one sound configuration is enough."""
+    failing = {_key(f) for f in findings if f.severity in ("failure", "cannot-judge")}
+    unused = {_key(row) for rivals in _candidates(rows) for row in rivals} & failing
+    lost = {_key(f) for f in findings if f.kind == "tensor-cores"}
+    # One configuration can also be another autotuner's only hope, or be launched alone.
+    for rivals in _candidates(rows):
+        keys, sound = set(map(_key, rivals)), [r for r in rivals if _key(r) not in failing]
+        if keys & lost:  # one that never had the tensor cores does not make up for them
+            sound = [row for row in sound if row.traits and row.traits.mma_instructions]
+        unused -= set() if sound else keys
+    unused -= {_key(row) for row in rows if unused and row.jit and row.jit.tuning != "candidate"}
+    return [finding for finding in findings if _key(finding) not in unused]
+
+
+def with_best_candidates(rows: Sequence[Function]) -> list[Function]:
+    """For a baseline. A worse configuration never failed the gate, so nobody has accepted it."""
+
+    def cost(row: Function) -> tuple[bool, int]:
+        return any(limits.jit_launch_breach(row)), row.worst_spill
+
+    worse: set[int] = set()
+    for rivals in _candidates(rows):
+        least = min(map(cost, rivals))
+        worse.update(id(row) for row in rivals if cost(row) > least)
+    return [row for row in rows if id(row) not in worse]
+
+
+def _candidates(rows: Sequence[Function]) -> Iterable[list[Function]]:
+    rivals = defaultdict(list)
+    for row in rows:
+        if row.jit and row.jit.tuning == "candidate":
+            rivals[_contest(row)].append(row)
+    return rivals.values()
+
+
+def _contest(row: Function) -> tuple[str | None, ...]:
+    return row.source, row.target, row.name, row.arch, row.jit.tuned_for if row.jit else None
+
+
+def _key(part: Finding | Function) -> tuple[str | None, ...]:
+    name = part.kernel if isinstance(part, Finding) else part.name
+    return part.source, name, part.arch, part.variant

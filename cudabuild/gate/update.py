@@ -6,9 +6,8 @@ from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild.freshness.project import ProjectTree
-from cudabuild.gate import autotuning, items, jit, slowdowns, supported_gpus, validity
+from cudabuild.gate import items, jit, slowdowns, supported_gpus, validity
 from cudabuild.gate.accounts import Accountant
-from cudabuild.gate.autotuning import Rivals
 from cudabuild.gate.baseline import (
     NO_SOURCE,
     Baseline,
@@ -19,9 +18,10 @@ from cudabuild.gate.baseline import (
     section_key,
 )
 from cudabuild.gate.items import Account, Item, Old
+from cudabuild.gate.jit import Rivals
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import is_jit, toolkit_label, toolkit_of
-from cudabuild.model.operations import EVERYTHING, Selection
+from cudabuild.model.operations import EVERYTHING, Selection, only_gaps, only_rows
 from cudabuild.model.report import Function, Report
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import KEYWORDS, arch_order, gpu_numbers, parse_arch, split_archs
@@ -60,7 +60,7 @@ def updated(
             if info.source:
                 section.setdefault(info.source, [])
     missing = supported_gpus.missing_gpus(report, settings, selection)
-    rows = autotuning.with_best_candidates(rows)
+    rows = jit.with_best_candidates(rows)
     for row, entry in zip(rows, entries_of(rows, with_code=with_code), strict=True):
         toolkit, arch = section_key(row)
         section = toolkits.setdefault(toolkit, {}).setdefault(arch, {})
@@ -119,17 +119,10 @@ def baseline_from_report(report: Report, tree: ProjectTree, settings: Settings) 
     One library that has no figures leaves the others to be compared.
     """
     gaps = [g for g in report.unmeasured if (g.source or g.target) and not (g.failed or g.unbuilt)]
-    others = [gap for gap in report.unmeasured if gap not in gaps]
-    sound = replace(
-        report,
-        recipe=None,
-        inputs={},
-        complete=report.complete or bool(gaps and not others),
-        unmeasured=others,
-        objects=[replace(info, inputs={}, header_search=None) for info in report.objects],
-        kernels=[row for row in report.kernels if not gaps or row.spill_store_bytes is not None],
-        functions=[r for r in report.functions if not gaps or r.spill_store_bytes is not None],
-    )
+    objects = [replace(info, inputs={}, header_search=None) for info in report.objects]
+    sound = replace(report, recipe=None, inputs={}, objects=objects)
+    sound = only_gaps(sound, lambda gap: gap not in gaps)
+    sound = only_rows(sound, lambda row: not gaps or row.spill_store_bytes is not None)
     if gaps and not sound.rows:
         sound = replace(sound, complete=False, unmeasured=report.unmeasured)
     made = updated(None, sound, tree, settings, prune=True, with_code=True)

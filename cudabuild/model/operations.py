@@ -119,6 +119,18 @@ def files_selected(report: Report, selection: Selection) -> bool:
     return report.from_binary and any(map(selection.has_source, files))
 
 
+def only_rows(report: Report, keeps: Callable[[Function], bool]) -> Report:
+    kernels, functions = filter(keeps, report.kernels), filter(keeps, report.functions)
+    return replace(report, kernels=list(kernels), functions=list(functions))
+
+
+def only_gaps(report: Report, keeps: Callable[[Gap], bool]) -> Report:
+    """A report whose gaps are all dropped becomes complete."""
+    gaps = list(filter(keeps, report.unmeasured))
+    complete = report.complete or (bool(report.unmeasured) and not gaps)
+    return replace(report, complete=complete, unmeasured=gaps)
+
+
 def select(report: Report, selection: Selection) -> Report:
     if not selection.archs and not selection.sources:
         return report
@@ -128,24 +140,16 @@ def select(report: Report, selection: Selection) -> Report:
     def has(part: Function | Gap | ObjectInfo) -> bool:
         return selection.has_source(part.source or (part.target if files else None))
 
-    def kept(rows: list[Row]) -> list[Row]:
-        return [row for row in rows if selection.has_arch(row.arch) and has(row)]
-
     def narrowed(info: ObjectInfo) -> ObjectInfo:
         """An arch that stayed listed without its rows would count as measured and clean."""
         images = [image for image in info.images if selection.has_arch(f"sm_{image.arch}")]
         return replace(info, archs=list(filter(selection.has_arch, info.archs)), images=images)
 
-    gaps = [gap for gap in report.unmeasured if has(gap)]
     selected = replace(
-        report,
-        complete=report.complete or (bool(report.unmeasured) and not gaps),
-        unmeasured=gaps,
+        only_rows(only_gaps(report, has), lambda row: selection.has_arch(row.arch) and has(row)),
         # A file's size does not say how much of it belongs to the selected archs.
         files=[f for f in report.files if not selection.archs and selection.has_source(f.name)],
         objects=[narrowed(o) for o in report.objects if has(o)],
-        kernels=kept(report.kernels),
-        functions=kept(report.functions),
     )
     return replace(selected, size=size_of(selected))
 
@@ -179,14 +183,14 @@ def _position(row: Function) -> tuple[object, ...]:
     )
 
 
-def _union(lists: Sequence[list[T]], key: Callable[[T], bytes] = msgspec.json.encode) -> list[T]:
+def _union(lists: Sequence[list[T]]) -> list[T]:
     """Each item as often as the list that has it most often."""
     merged: list[T] = []
     have: Counter[bytes] = Counter()
     for items in lists:
         seen: Counter[bytes] = Counter()
         for item in items:
-            seen[encoded := key(item)] += 1
+            seen[encoded := msgspec.json.encode(item)] += 1
             if seen[encoded] > have[encoded]:
                 have[encoded] += 1
                 merged.append(item)
