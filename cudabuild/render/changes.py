@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from cudabuild.gate.diff import Change, Diff
-from cudabuild.model.growth import FileGrowth, Growth, Pair, PartGrowth, change
+from cudabuild.gate.diff import Change, Diff, FileGrowth, Growth, Pair, PartGrowth, delta
 from cudabuild.render.cells import count, figure, percent, size
 from cudabuild.render.labels import labels
 
@@ -30,9 +29,9 @@ def totals(diff: Diff) -> list[str]:
         "device code": diff.size_bytes,
     }
     return [
-        f"{what}: {size(pair[0])} -> {size(pair[1])} ({_signed(change(pair))})"
+        f"{what}: {size(pair[0])} -> {size(pair[1])} ({_signed(delta(pair))})"
         for what, pair in sizes.items()
-        if pair and change(pair)
+        if pair and delta(pair)
     ]
 
 
@@ -53,12 +52,12 @@ def growth_lists(growth: Growth | None, most: int | None) -> dict[str, list[str]
 
 
 def _file_line(file: FileGrowth) -> str:
-    device = change(file.device_bytes)
+    device = delta(file.device_bytes)
     if not file.bytes:
         return _part_line(file.name, file.device_bytes)
-    parts = [f"unpacked {_signed(change(file.bytes))}"] if file.packed_bytes else []
+    parts = [f"unpacked {_signed(delta(file.bytes))}"] if file.packed_bytes else []
     if any(file.device_bytes):
-        parts += [f"device {_signed(device)}", f"host {_signed(change(file.bytes) - device)}"]
+        parts += [f"device {_signed(device)}", f"host {_signed(delta(file.bytes) - device)}"]
     line = _part_line(file.name, file.packed_bytes or file.bytes)
     return f"{line}: {', '.join(parts)}" if parts else line
 
@@ -70,11 +69,11 @@ def _part_lines(parts: Sequence[PartGrowth], most: int | None) -> list[str]:
 
 def _part_line(name: str, pair: Pair) -> str:
     state = " (new)" if not pair[0] else " (gone)" if not pair[1] else ""
-    return f"{_signed(change(pair)):>10}  {name}{state}"
+    return f"{_signed(delta(pair)):>10}  {name}{state}"
 
 
 def _others(pairs: Sequence[Pair]) -> list[str]:
-    return [f"{_signed(sum(map(change, pairs))):>10}  {count(len(pairs), 'other')}"] * bool(pairs)
+    return [f"{_signed(sum(map(delta, pairs))):>10}  {count(len(pairs), 'other')}"] * bool(pairs)
 
 
 def _signed(number: int) -> str:
