@@ -16,7 +16,7 @@ from cudabuild.gate.diff import Change, Diff, change_of, diff, paired
 from cudabuild.inputs import Inputs
 from cudabuild.model.operations import Selection, select
 from cudabuild.model.report import Function, Report
-from cudabuild.render import ci, diff_text, markdown
+from cudabuild.render import ci, markdown, text
 
 
 def main(argv: list[str]) -> int:
@@ -46,7 +46,7 @@ def main(argv: list[str]) -> int:
                 result, changes=changes, unchanged=unchanged, size_bytes=None, growth=None
             )
     formats: dict[str, Callable[[Diff], str]] = {
-        "text": lambda d: diff_text.diff(
+        "text": lambda d: text.diff(
             d, after_build.terminal_width(), whole=args.all or bool(args.code)
         ),
         "json": as_json,

@@ -2,15 +2,16 @@
 
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from cudabuild.gate.diff import Change, Diff
 from cudabuild.gate.verdict import Verdict
 from cudabuild.model.operations import worst_first
 from cudabuild.model.report import Function, Kernel, Report
 from cudabuild.model.size import family_of
 from cudabuild.model.timing import Slowest
-from cudabuild.render import cells
+from cudabuild.render import cells, changes
 from cudabuild.render.labels import labels, tag
 
 WIDTH = 80
@@ -27,6 +28,11 @@ Line = tuple[str, str, Sequence[str]]
 T = TypeVar("T")
 
 _MOST_OF_A_FAMILY = 3
+_SHORT_DIFF = 50  # lines; one this short is shown whole
+_MOST_DIFF_PARTS = 4
+_MOST_DIFF_ROWS = {"worse": 7, "better": 3}
+_MOST_WARNINGS = 3
+_MOST_FIGURE_LINES = 3
 
 
 class ShownFamily(NamedTuple, Generic[T]):
@@ -41,11 +47,11 @@ def report(report: Report, width: int = WIDTH, top: int | None = None, whole: bo
     if whole or len(rows) <= (top or _SHORT_REPORT):
         families = [ShownFamily("", rows, [])]
     else:
-        families = worst_families(rows, lambda row: row.name, top or WORST_ROWS, varied=not top)
+        families = _worst_families(rows, lambda row: row.name, top or WORST_ROWS, varied=not top)
     lines = _table(families, report, width) if rows else []
     notes = [cells.LEGEND, *cells.occupancy_basis(report)] if rows else []
     notes += cells.size_lines(report.size)
-    notes += caveats if whole else at_most(caveats, _MOST_CAVEATS)
+    notes += caveats if whole else _at_most(caveats, _MOST_CAVEATS)
     if (shown := sum(len(family.shown) for family in families)) < len(rows):
         notes.append(
             f"Shown: {shown} of {len(rows)} rows. For more, give `cudabuild report` "
@@ -80,7 +86,7 @@ def _table(families: list[ShownFamily[Function]], report: Report, width: int) ->
     return columns(table, width, [row.name for row in report.rows])
 
 
-def at_most(lines: Sequence[str], most: int) -> list[str]:
+def _at_most(lines: Sequence[str], most: int) -> list[str]:
     rest = len(lines) - most
     return [*lines[:most], f"... and {rest} more; --all lists them"] if rest > 1 else list(lines)
 
@@ -167,7 +173,7 @@ def wrapped(text: str, width: int = WIDTH, indent: str = "", most: int | None = 
     )
 
 
-def worst_families(
+def _worst_families(
     worst_first: Sequence[T], name_of: Callable[[T], str], most: int, *, varied: bool = True
 ) -> list[ShownFamily[T]]:
     """The `most` worst items for a short table, grouped by kernel family.
@@ -185,3 +191,56 @@ def worst_families(
     for index, (family, item) in enumerate(zip(families, worst_first, strict=True)):
         groups[family][index not in chosen].append(item)
     return [ShownFamily(name, shown, hidden) for name, (shown, hidden) in groups.items() if shown]
+
+
+def diff(diff: Diff, width: int = WIDTH, *, whole: bool = False) -> str:
+    """What grew, then what got worse and better."""
+    lines = changes.totals(diff)
+    for title, parts in changes.growth_lists(
+        diff.growth, None if whole else _MOST_DIFF_PARTS
+    ).items():
+        lines += [f"{title}:", *parts]
+    lines += [""] if lines else []
+    # Each change takes a line or more, so a long list need not be rendered to be found too long.
+    listed = list(_in_full(diff.changes if whole else diff.changes[: _SHORT_DIFF + 1]))
+    lines += listed if whole or len(listed) <= _SHORT_DIFF else _in_short(diff.changes, width)
+    warnings = [f"warning: {warning}" for warning in diff.warnings]
+    lines += warnings if whole else _at_most(warnings, _MOST_WARNINGS)
+    return "".join(f"{cells.one_line(line)}\n" for line in (*lines, changes.headline(diff)))
+
+
+def _in_full(every: Sequence[Change]) -> Iterator[str]:
+    short = labels((change.kernel for change in every), _LONGEST_NAME)
+    for change in every:
+        effect = f", {change.effect}" if change.effect else ""
+        yield f"{change.status}: {short[change.kernel]} ({cells.place(change)}){effect}"
+        yield from (f"  {line}" for line in changes.figure_lines(change))
+        yield from changes.code_lines(change)
+
+
+def _in_short(every: Sequence[Change], width: int) -> Iterator[str]:
+    chosen = {
+        effect: _worst_families([c for c in every if c.effect == effect], lambda c: c.kernel, most)
+        for effect, most in _MOST_DIFF_ROWS.items()
+    }
+    shown = (change.kernel for each in chosen.values() for f in each for change in f.shown)
+    short = labels(shown, width - 2, (change.kernel for change in every))
+    effects = Counter[str | None](change.effect for change in every)
+    for effect, families in chosen.items():
+        if families:
+            yield f"{effect}: {cells.count(effects[effect], 'row')}"
+        for family in families:
+            for change in family.shown:
+                yield f"  {short[change.kernel]}"
+                yield f"    {change.status} in {cells.place(change)}"
+                figures = "; ".join(changes.figure_lines(change, brief=True))
+                yield from wrapped(figures, width, "    ", _MOST_FIGURE_LINES)
+            if family.hidden:
+                yield f"  and {cells.count(len(family.hidden), 'more row')} of that family"
+    for status in ("added", "removed", "changed"):
+        rest = Counter(family_of(c.kernel) for c in every if c.status == status and not c.effect)
+        if rest:
+            name, most = rest.most_common(1)[0]
+            rows = f"{cells.count(rest.total(), 'other row')} {status}"
+            yield f"{rows}, {most} of them in {labels([name], 40, rest)[name]}"
+    yield "For every row, give --all. --arch and --source narrow the comparison."

@@ -14,7 +14,7 @@ from support.rows import judge, report, row
 from cudabuild._util.documents import as_json
 from cudabuild.gate.diff import diff
 from cudabuild.model.report import Gap
-from cudabuild.render import cells, diff_text
+from cudabuild.render import cells, text
 
 LONG = "ns::detail::Policy<ns::detail::Shape<128, 64>, ns::detail::RowMajor>, " * 3
 
@@ -85,7 +85,7 @@ def test_a_large_diff_shows_what_got_worse_and_better(saved, capsys):
 def test_what_counts_as_worse(before, after, effect):
     result = diff(report(*before), report(*after))
     assert [change.effect for change in result.changes] == [effect]
-    assert (f", {effect}\n" in diff_text.diff(result)) == bool(effect)
+    assert (f", {effect}\n" in text.diff(result)) == bool(effect)
 
 
 def test_check_and_report_count_rows_alike():
