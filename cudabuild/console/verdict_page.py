@@ -88,7 +88,7 @@ def _page(
     inputs: Sequence[str],
     selection: Selection,
 ) -> str:
-    from cudabuild.render.html import page, verdict_section
+    from cudabuild.render.html import page
 
     def portable(words: Sequence[str]) -> list[str]:
         """Others read the page, on machines with other folders."""
@@ -105,7 +105,7 @@ def _page(
 
     accept, explained = gating.commands_for(config, inputs, selection)
     has_file = not verdict or not (verdict.against or verdict.is_limits_only)
-    commands = verdict_section.Commands(
+    commands = page.Commands(
         portable(accept) if has_file else [], None if explained is None else portable(explained)
     )
     times = times_in(Path(inputs[0]) if inputs else config.report_dir)
