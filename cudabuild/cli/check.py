@@ -4,7 +4,7 @@ import contextlib
 
 from cudabuild._util.errors import CudabuildError, as_expected
 from cudabuild.cli import arguments
-from cudabuild.console import gating, verdict_page
+from cudabuild.console import gating
 from cudabuild.gate.verdict import Options
 from cudabuild.inputs import read_inputs
 from cudabuild.model.report_folder import ReportFolder
@@ -48,16 +48,9 @@ def main(argv: list[str]) -> int:
         if args.format != "text" or args.output:
             gating.show_refusal(error, args.format, args.output)
         raise CudabuildError(error.cause, error.fix) from caught
+    view = gating.View(config, args.inputs, options.selection)
     if not args.inputs:
         with contextlib.suppress(CudabuildError, OSError):  # the folder may be read-only
-            verdict_page.remember(verdict, config, options.selection, had_page=had_page)
-    gating.show_verdict(
-        verdict,
-        config,
-        args.inputs,
-        args.format,
-        args.output,
-        selection=options.selection,
-        page=lambda: verdict_page.of_verdict(verdict, config, args.inputs, options.selection),
-    )
+            view.remember(verdict, had_page=had_page)
+    view.show(verdict, args.format, args.output)
     return verdict.exit_status

@@ -6,7 +6,7 @@ from pathlib import Path
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
 from cudabuild.cli import arguments
-from cudabuild.console import after_build, messages, verdict_page
+from cudabuild.console import after_build, gating, messages
 from cudabuild.inputs import read_inputs
 from cudabuild.model.operations import files_selected, select
 from cudabuild.model.timing import slowest_in
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
         ),
         "json": lambda: as_json(report),
         "markdown": lambda: markdown.report(report),
-        "html": lambda: verdict_page.of_report(whole, config, selection, args.inputs),
+        "html": lambda: gating.View(config, args.inputs, selection).page_of(whole),
         "csv": lambda: spreadsheet.report(report),
     }
     messages.emit(formats[args.format](), args.output)

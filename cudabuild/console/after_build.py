@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import shown
-from cudabuild.console import gating, messages, verdict_page
+from cudabuild.console import gating, messages
 from cudabuild.gate.verdict import Options
-from cudabuild.model.operations import Selection
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import ReportFolder
 from cudabuild.model.timing import slowest_in
@@ -50,7 +49,7 @@ def show_report(report: Report, config: Config) -> None:
     messages.write(table(report) + text.slowest(slowest_in(config.report_dir, text.SLOWEST_SHOWN)))
     folder = ReportFolder(config.report_dir)
     folder.write("report.md", markdown.report(report))
-    folder.write("report.html", verdict_page.of_report(report, config, Selection()))
+    folder.write("report.html", gating.View(config).page_of(report))
     messages.say(f"wrote report.json, report.md and report.html in {shown(config.report_dir)}")
 
 
@@ -74,7 +73,7 @@ def _gate(report: Report, config: Config, from_sdist: bool) -> int:
             raise
         messages.warn([f"the gate cannot judge this build: {error}"])
         return 0
-    gating.show_verdict(verdict, config)
+    gating.View(config).show(verdict)
     if lenient and verdict.exit_status == 2:
         messages.warn(["the gate cannot judge this build; CUDABUILD_CHECK=1 makes that an error"])
         return 0

@@ -4,7 +4,11 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
@@ -15,75 +19,20 @@ from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline, encode_baseline, load_baseline
 from cudabuild.gate.verdict import Options, Verdict, cannot_judge
-from cudabuild.model.operations import EVERYTHING, Selection
+from cudabuild.model.operations import EVERYTHING, Selection, select
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder
+from cudabuild.model.timing import times_in
 from cudabuild.render import cells, ci, markdown, text
 from cudabuild.settings.config import Config
 
 _MOST_CHANGES_SHOWN = 100
+_NO_REPORT = Report(complete=False, kernels=[])
 
 
 def judge(report: Report, config: Config, options: Options) -> Verdict:
     baseline = None if options.limits_only else _existing_baseline(config)
     return check.check(report, baseline, config.settings, ProjectTree(config), options)
-
-
-def show_verdict(
-    verdict: Verdict,
-    config: Config,
-    inputs: Sequence[str] = (),
-    format: str = "text",
-    output: Path | None = None,
-    *,
-    selection: Selection = EVERYTHING,
-    page: Callable[[], str] = str,
-) -> None:
-    """Against a ref or a build, there is no file to accept a change into."""
-    accepting, explained = commands_for(config, inputs, selection)
-    steps = cells.next_steps(verdict, [] if verdict.against else accepting, explained)
-    _show(verdict, steps, _repository_prefix(config), format, output, page)
-
-
-def show_refusal(error: CudabuildError, format: str, output: Path | None) -> None:
-    from cudabuild.render.html import page
-
-    verdict = Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0)
-    empty = Report(complete=False, kernels=[])
-    _show(verdict, [], "", format, output, lambda: page.report(empty, verdict))
-
-
-def _show(
-    verdict: Verdict,
-    steps: list[tuple[str, str]],
-    prefix: str,
-    format: str,
-    output: Path | None,
-    page: Callable[[], str],
-) -> None:
-    renderings: dict[str, Callable[[], str]] = {
-        "html": page,
-        "text": lambda: text.verdict(verdict, steps),
-        "markdown": lambda: markdown.verdict(verdict, steps),
-        "json": lambda: ci.verdict_json(verdict),
-        "junit": lambda: ci.verdict_junit(verdict),
-    }
-    stdout_is_data = format != "text" and output is None
-    if os.environ.get("GITHUB_ACTIONS") == "true":
-        messages.write(ci.annotations(verdict, prefix), sys.stderr if stdout_is_data else None)
-    add_to_step_summary(renderings["markdown"]())
-    messages.emit(renderings[format](), output)
-    if output is not None:
-        messages.write(renderings["text"]())
-
-
-def add_to_step_summary(page: str) -> None:
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        try:
-            with open(path, "a", encoding="utf-8") as summary:
-                summary.write(f"{page}\n")
-        except OSError as error:  # as in a container that lacks the runner's folders
-            messages.warn([f"cannot add to GITHUB_STEP_SUMMARY: {error.strerror}"])
 
 
 def accept(
@@ -139,17 +88,135 @@ def _existing_baseline(config: Config) -> Baseline | None:
     return load_baseline(config.baseline) if config.baseline.exists() else None
 
 
-def commands_for(
-    config: Config, inputs: Sequence[str], selection: Selection = EVERYTHING
-) -> tuple[list[str], list[str] | None]:
-    """The command that accepts what was judged, and the inputs for explain, if it can use them."""
-    is_explainable = all(map(_leads_to_code, map(Path, inputs or [str(config.report_dir)])))
-    if not inputs and config.is_override("report-dir"):
-        inputs = [shown(config.report_dir)]
-    options = ["--baseline", shown(config.baseline)] if config.is_override("baseline") else []
-    for option, values in (("--arch", selection.archs), ("--source", selection.sources)):
-        options += [word for value in values for word in (option, value)]
-    return ["cudabuild", "baseline", *inputs, *options], list(inputs) if is_explainable else None
+class _Remembered(Struct, frozen=True):
+    """Judging against a ref needs a build, so a later `report` cannot simply do it again."""
+
+    basis: str
+    verdict: Verdict
+
+
+class View:
+    """Shows a verdict, with commands that repeat the inputs and the selection that were judged."""
+
+    def __init__(
+        self, config: Config, inputs: Sequence[str] = (), selection: Selection = EVERYTHING
+    ) -> None:
+        self._config, self._inputs, self._selection = config, inputs, selection
+        self._folder = ReportFolder(config.report_dir)
+        self._memory = self._folder.records / "verdict"
+
+    def show(self, verdict: Verdict, format: str = "text", output: Path | None = None) -> None:
+        """Against a ref or a build, there is no file to accept a change into."""
+        accepting, explained = self._commands()
+        steps = cells.next_steps(verdict, [] if verdict.against else accepting, explained)
+        page = partial(self._page, verdict.report or _NO_REPORT, verdict)
+        _show(verdict, steps, _repository_prefix(self._config), format, output, page)
+
+    def page_of(self, whole: Report) -> str:
+        """With the gate's view, which decides nothing here."""
+        config, is_named = self._config, self._config.is_override("baseline")
+        limits_only = not config.baseline.exists() and not is_named
+        options = Options(selection=self._selection, limits_only=limits_only)
+        try:
+            verdict = judge(whole, config, options)
+        except CudabuildError as error:
+            messages.warn([str(error)])
+            verdict = _refusal(error)
+        report = select(whole, self._selection)
+        last = None if is_named else files.load_cached(self._memory, _Remembered)
+        is_stale = any(finding.kind == "stale" for finding in verdict.findings)
+        if last and not is_stale and last.basis == _basis(report, config):
+            verdict = last.verdict
+        elif verdict.is_limits_only and not verdict.exit_status:
+            return self._page(report, None)
+        return self._page(report, replace(verdict, report=report))
+
+    def remember(self, verdict: Verdict, *, had_page: bool) -> None:
+        """After a check of the project's own report folder, whose page must not say otherwise."""
+        folder, report = self._folder, verdict.report
+        if report and (verdict.against or verdict.is_limits_only) and folder.has_records():
+            made = _Remembered(_basis(report, self._config), replace(verdict, report=None))
+            files.save(self._memory, made)
+        else:
+            self._memory.unlink(missing_ok=True)
+        if had_page or (verdict.against and self._config.settings.report):
+            if report and not folder.has_own("report.md"):  # --against has measured anew
+                folder.write("report.md", markdown.report(report))
+            folder.write("report.html", self._page(report or _NO_REPORT, verdict))
+
+    def _page(self, report: Report, verdict: Verdict | None) -> str:
+        from cudabuild.render.html import page
+
+        accept, explained = self._commands()
+        has_file = not verdict or not (verdict.against or verdict.is_limits_only)
+        commands = page.Commands(
+            list(map(self._portable, accept)) if has_file else [],
+            explained and list(map(self._portable, explained)),
+        )
+        times = times_in(Path(self._inputs[0]) if self._inputs else self._config.report_dir)
+        return page.report(report, verdict, commands, times)
+
+    def _portable(self, word: str) -> str:
+        """Others read the page, on machines with other folders."""
+        if not os.path.isabs(word):
+            return word
+        root = self._config.root
+        return os.path.relpath(word, root) if is_within(word, root) else Path(word).name
+
+    def _commands(self) -> tuple[list[str], list[str] | None]:
+        """The one that accepts what was judged, and the inputs for explain, if it can use them."""
+        config, inputs, selection = self._config, list(self._inputs), self._selection
+        is_explainable = all(map(_leads_to_code, map(Path, inputs or [str(config.report_dir)])))
+        if not inputs and config.is_override("report-dir"):
+            inputs = [shown(config.report_dir)]
+        options = ["--baseline", shown(config.baseline)] if config.is_override("baseline") else []
+        for option, values in (("--arch", selection.archs), ("--source", selection.sources)):
+            options += [word for value in values for word in (option, value)]
+        return ["cudabuild", "baseline", *inputs, *options], inputs if is_explainable else None
+
+
+def _refusal(error: CudabuildError) -> Verdict:
+    return Verdict([cannot_judge("bad-input", error.cause, error.fix)], 0)
+
+
+def show_refusal(error: CudabuildError, format: str, output: Path | None) -> None:
+    from cudabuild.render.html import page
+
+    verdict = _refusal(error)
+    _show(verdict, [], "", format, output, lambda: page.report(_NO_REPORT, verdict))
+
+
+def _show(
+    verdict: Verdict,
+    steps: list[tuple[str, str]],
+    prefix: str,
+    format: str,
+    output: Path | None,
+    page: Callable[[], str],
+) -> None:
+    renderings: dict[str, Callable[[], str]] = {
+        "html": page,
+        "text": lambda: text.verdict(verdict, steps),
+        "markdown": lambda: markdown.verdict(verdict, steps),
+        "json": lambda: ci.verdict_json(verdict),
+        "junit": lambda: ci.verdict_junit(verdict),
+    }
+    stdout_is_data = format != "text" and output is None
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        messages.write(ci.annotations(verdict, prefix), sys.stderr if stdout_is_data else None)
+    add_to_step_summary(renderings["markdown"]())
+    messages.emit(renderings[format](), output)
+    if output is not None:
+        messages.write(renderings["text"]())
+
+
+def add_to_step_summary(page: str) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(path, "a", encoding="utf-8") as summary:
+                summary.write(f"{page}\n")
+        except OSError as error:  # as in a container that lacks the runner's folders
+            messages.warn([f"cannot add to GITHUB_STEP_SUMMARY: {error.strerror}"])
 
 
 def _leads_to_code(path: Path) -> bool:
@@ -167,8 +234,11 @@ def _repository_prefix(config: Config) -> str:
     )
     workspace = os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or config.root)
     top = next((str(folder) for folder in checkouts if is_within(folder, workspace)), workspace)
-    return (
-        f"{os.path.relpath(config.root, top)}/".removeprefix("./")
-        if is_within(config.root, top)
-        else ""
-    )
+    if not is_within(config.root, top):
+        return ""
+    return f"{os.path.relpath(config.root, top)}/".removeprefix("./")
+
+
+def _basis(report: Report, config: Config) -> str:
+    gate = [config.settings.limits, config.settings.fail_on, config.settings.gpus]
+    return files.digest(report, gate, config.declared, files.file_digest(config.baseline))

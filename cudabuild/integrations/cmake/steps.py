@@ -74,7 +74,7 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
         gating.accept(current_report(config), config)
     else:
         verdict = gating.judge(current_report(config), config, Options())
-        gating.show_verdict(verdict, config)
+        gating.View(config).show(verdict)
         return verdict.exit_status
     return 0
 
