@@ -9,8 +9,7 @@ from cudabuild.cli import arguments
 from cudabuild.console import after_build, gating, messages
 from cudabuild.inputs import read_inputs
 from cudabuild.model.operations import files_selected, select
-from cudabuild.model.timing import slowest_in
-from cudabuild.render import cells, markdown, spreadsheet, text
+from cudabuild.render import cells, markdown, spreadsheet
 
 
 def main(argv: list[str]) -> int:
@@ -39,10 +38,7 @@ def main(argv: list[str]) -> int:
         )
     folder = Path(args.inputs[0]) if args.inputs else config.report_dir
     formats = {
-        "text": lambda: (
-            after_build.table(report, args.top, args.all)
-            + text.slowest(slowest_in(folder, text.SLOWEST_SHOWN))
-        ),
+        "text": lambda: after_build.table(report, folder, args.top, args.all),
         "json": lambda: as_json(report),
         "markdown": lambda: markdown.report(report),
         "html": lambda: gating.View(config, args.inputs, selection).page_of(whole),

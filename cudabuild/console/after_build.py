@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -17,6 +18,8 @@ from cudabuild.render import cells, markdown, text
 from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import arch_choice, compatibility, gpus
+
+_SLOWEST_SHOWN = 3
 
 
 def conclude(report: Report, config: Config) -> int:
@@ -37,8 +40,10 @@ def conclude(report: Report, config: Config) -> int:
     return _gate(report, config, from_sdist) if config.settings.check else 0
 
 
-def table(report: Report, top: int | None = None, whole: bool = False) -> str:
-    return text.report(report, terminal_width(), top, whole)
+def table(report: Report, folder: Path, top: int | None = None, whole: bool = False) -> str:
+    """With the slowest parts of the build, if `folder` has its times."""
+    slowest = text.slowest(slowest_in(folder, _SLOWEST_SHOWN))
+    return text.report(report, terminal_width(), top, whole) + slowest
 
 
 def terminal_width() -> int:
@@ -46,7 +51,7 @@ def terminal_width() -> int:
 
 
 def show_report(report: Report, config: Config) -> None:
-    messages.write(table(report) + text.slowest(slowest_in(config.report_dir, text.SLOWEST_SHOWN)))
+    messages.write(table(report, config.report_dir))
     folder = ReportFolder(config.report_dir)
     folder.write("report.md", markdown.report(report))
     folder.write("report.html", gating.View(config).page_of(report))

@@ -1,7 +1,7 @@
 """When each step of a build ran. This is kept apart, so that report.json holds no times."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,17 +26,6 @@ class StepTimes(Struct, frozen=True):
     stages: list[Timed] = []
     kernels: list[Timed] = []  # as ptxas counts them
     waited: float = 0  # the part of `whole` in which other steps had all the jobs
-
-
-class Slow(NamedTuple):
-    name: str
-    seconds: float
-
-
-class Slowest(NamedTuple):
-    sources: list[Slow]
-    stages: list[Slow]
-    kernels: list[Slow]
 
 
 class Times(NamedTuple):
@@ -71,10 +60,14 @@ class _Trace(Struct, frozen=True):
 def as_trace(steps: Sequence[StepTimes]) -> dict[str, object]:
     """In Chrome's trace format. Events that overlap need rows of their own."""
     first = min((step.whole.started for step in steps), default=0)
+    categories = {
+        "step": [(s.whole, _Details(s.whole.name, s.waited)) for s in steps],
+        "stage": [(stage, _Details(s.whole.name)) for s in steps for stage in s.stages],
+    }
     events = []
-    for pid, category in enumerate(("step", "stage"), 1):
+    for pid, (category, each) in enumerate(categories.items(), 1):
         ends: list[float] = []
-        for timed, details in sorted(_of_kind(steps, category), key=lambda pair: pair[0].started):
+        for timed, details in sorted(each, key=lambda pair: pair[0].started):
             row = next((n for n, end in enumerate(ends) if end <= timed.started), len(ends))
             ends[row : row + 1] = [timed.started + timed.seconds]
             start, length = (int(t * _MICRO) for t in (timed.started - first, timed.seconds))
@@ -93,28 +86,16 @@ def times_in(folder: Path) -> Times | None:
     return Times(steps, stages, kernels) if steps else None
 
 
-def slowest_in(folder: Path, most: int) -> Slowest | None:
-    trace = files.load_cached(folder / TRACE_JSON, _Trace)
-    if not trace or not trace.traceEvents:
-        return None
-
-    def top(items: list[Slow]) -> list[Slow]:
-        return sorted(items, key=lambda slow: -slow.seconds)[:most]
-
-    events = trace.traceEvents
-    stages = (e for e in events if e.cat == "stage")
-    return Slowest(
-        top([Slow(e.name, e.dur / _MICRO - e.args.waited) for e in events if e.cat == "step"]),
-        top(
-            [Slow(f"{e.name} of {os.path.basename(e.args.source)}", e.dur / _MICRO) for e in stages]
-        ),
-        top([Slow(*pair) for pair in trace.kernelSeconds]),
-    )
-
-
-def _of_kind(steps: Sequence[StepTimes], category: str) -> Iterator[tuple[Timed, _Details]]:
-    for step in steps:
-        if category == "step":
-            yield step.whole, _Details(step.whole.name, step.waited)
-        else:
-            yield from ((stage, _Details(step.whole.name)) for stage in step.stages)
+def slowest_in(folder: Path, most: int) -> dict[str, list[Timed]]:
+    """The sources, stages and kernels that took longest, under those titles."""
+    trace = files.load_cached(folder / TRACE_JSON, _Trace) or _Trace([])
+    steps, stages = ([e for e in trace.traceEvents if e.cat == kind] for kind in ("step", "stage"))
+    times = {
+        "sources": [Timed(e.name, 0, e.dur / _MICRO - e.args.waited) for e in steps],
+        "stages": [
+            Timed(f"{e.name} of {os.path.basename(e.args.source)}", 0, e.dur / _MICRO)
+            for e in stages
+        ],
+        "kernels": [Timed(name, 0, seconds) for name, seconds in trace.kernelSeconds],
+    }
+    return {title: sorted(each, key=lambda t: -t.seconds)[:most] for title, each in times.items()}

@@ -12,7 +12,7 @@ from cudabuild.analysis.occupancy import DEFAULT_BLOCK_SIZE
 from cudabuild.gate.diff import Change
 from cudabuild.gate.verdict import ChangedKernel, Finding, Kind, Verdict
 from cudabuild.model.report import Callee, Function, PartSize, Report, Size
-from cudabuild.model.timing import Slow, Timed
+from cudabuild.model.timing import Timed
 from cudabuild.render.labels import handle, labels
 from cudabuild.toolchain.archs import arch_order
 
@@ -118,11 +118,11 @@ def families(parts: Sequence[PartSize], width: int) -> list[PartSize]:
     return [PartSize(short[part.name], part.bytes) for part in parts]
 
 
-def timed_kernels(kernels: Sequence[Timed | Slow], width: int) -> list[Slow]:
+def timed_kernels(kernels: Sequence[Timed], width: int) -> list[Timed]:
     """Each name is an arch, a space and a kernel."""
     parts = [(*kernel.name.partition(" "), kernel.seconds) for kernel in kernels]
     short = labels((name for _, _, name, _ in parts), width)
-    return [Slow(f"{arch} {short[name]}", seconds) for arch, _, name, seconds in parts]
+    return [Timed(f"{arch} {short[name]}", 0, seconds) for arch, _, name, seconds in parts]
 
 
 def shared_spill(row: Function) -> str:

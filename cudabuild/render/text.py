@@ -10,13 +10,12 @@ from cudabuild.gate.verdict import Verdict
 from cudabuild.model.operations import worst_first
 from cudabuild.model.report import Function, Kernel, Report
 from cudabuild.model.size import family_of
-from cudabuild.model.timing import Slowest
+from cudabuild.model.timing import Timed
 from cudabuild.render import cells, changes
 from cudabuild.render.labels import labels, tag
 
 WIDTH = 80
 _WORTH_SPLITTING_SECONDS = 30
-SLOWEST_SHOWN = 3
 WORST_ROWS = 15
 _SHORT_REPORT = 40  # rows; one this short is shown whole
 _MOST_FINDINGS, _MOST_NOTES = 20, 5
@@ -91,19 +90,17 @@ def _at_most(lines: Sequence[str], most: int) -> list[str]:
     return [*lines[:most], f"... and {rest} more; --all lists them"] if rest > 1 else list(lines)
 
 
-def slowest(times: Slowest | None) -> str:
-    if not times:
-        return ""
-    times = times._replace(kernels=cells.timed_kernels(times.kernels, 60))
+def slowest(times: dict[str, list[Timed]]) -> str:
+    times = times | {"kernels": cells.timed_kernels(times["kernels"], 60)}
     lines = (
         f"slowest {kind}: " + ", ".join(f"{slow.name} {slow.seconds:.2f} s" for slow in items)
-        for kind, items in times._asdict().items()
+        for kind, items in times.items()
         if items
     )
     advice = [
         f"{slow.name} ran on one core; the setting split-compile = 4 shares it out, "
         "but can change the machine code"
-        for slow in times.stages[:1]
+        for slow in times["stages"][:1]
         if slow.name.startswith("cicc") and slow.seconds > _WORTH_SPLITTING_SECONDS
     ]
     return "".join(f"{part}\n" for line in (*lines, *advice) for part in wrapped(line))

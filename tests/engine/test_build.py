@@ -82,7 +82,8 @@ def test_the_slowest_source_is_not_the_one_that_waited(tmp_path):
         timing.StepTimes(timing.Timed("worked.cu", 0, 8)),
     ]
     files.save(tmp_path / timing.TRACE_JSON, timing.as_trace(steps))
-    assert timing.slowest_in(tmp_path, 2).sources == [("worked.cu", 8), ("waited.cu", 1)]
+    slowest = timing.slowest_in(tmp_path, 2)["sources"]
+    assert [(each.name, each.seconds) for each in slowest] == [("worked.cu", 8), ("waited.cu", 1)]
 
 
 def test_spare_jobs_become_threads(project):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cudabuild.gate.verdict import Finding, Kind, Verdict
 from cudabuild.model.report import ObjectInfo, PartSize, Report, Size
 from cudabuild.model.report_folder import MARK
-from cudabuild.model.timing import Slow, Timed, Times
+from cudabuild.model.timing import Timed, Times
 from cudabuild.render import cells
 from cudabuild.render.html.table import PAGE_ROWS, KernelTable
 
@@ -115,10 +115,7 @@ def _time_chart(times: Times | None) -> str:
         return '<p class="muted">The last build compiled nothing, or the input has no times.</p>'
     whole = max(step.started + step.seconds for step in times.steps)
     longest = sorted(times.steps, key=lambda step: -step.seconds)[: 2 * _MOST_BARS]
-    timeline = [
-        _timed(step)._replace(start=step.started)
-        for step in sorted(longest, key=lambda s: s.started)
-    ]
+    timeline = [_timed(step) for step in sorted(longest, key=lambda step: step.started)]
     programs: dict[str, float] = defaultdict(float)
     for stage in times.stages:
         programs[stage.name] += stage.seconds
@@ -135,11 +132,11 @@ def _parts(parts: Sequence[PartSize]) -> list[_Bar]:
     return [_Bar(part.name, cells.size(part.bytes), part.bytes) for part in parts]
 
 
-def _timed(timed: Timed | Slow) -> _Bar:
-    return _Bar(timed.name, f"{timed.seconds:.2f} s", timed.seconds)
+def _timed(timed: Timed) -> _Bar:
+    return _Bar(timed.name, f"{timed.seconds:.2f} s", timed.seconds, timed.started)
 
 
-def _longest_first(items: Sequence[Timed | Slow]) -> list[_Bar]:
+def _longest_first(items: Sequence[Timed]) -> list[_Bar]:
     return [_timed(item) for item in sorted(items, key=lambda item: -item.seconds)]
 
 
