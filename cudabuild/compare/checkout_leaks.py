@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from cudabuild._util import files, read_log
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import CSRC, PACKAGE, is_within, shown, split_installed
+from cudabuild.model.operations import grouped
 from cudabuild.model.report import PREBUILT, Report
 from cudabuild.records.store import Store
 from cudabuild.settings.config import Config
@@ -52,9 +52,8 @@ def refuse(read: Iterable[str], checkout: Checkout, home: Path, label: str) -> N
     def twin(path: str) -> Path:
         return home / "tree" / os.path.relpath(path, checkout.top)
 
-    edited = defaultdict(list)
-    for path in (p for p in checkout.changed if os.path.isfile(p) and twin(p).is_file()):
-        edited[os.path.basename(path)].append(path)
+    on_both_sides = (p for p in checkout.changed if os.path.isfile(p) and twin(p).is_file())
+    edited = grouped(on_both_sides, os.path.basename)
     for path in sorted(read):
         is_ours = any(is_within(path, folder) for folder in (home.resolve(), PACKAGE, CSRC))
         if is_ours or _METADATA.search(path) or not os.path.isfile(path):

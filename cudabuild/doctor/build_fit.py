@@ -9,6 +9,7 @@ from cudabuild.analysis.coverage import GpuLimits, ShippedKernel, ShippedLibrary
 from cudabuild.analysis.logs import FOR_FIGURES, WHOLE_LOG
 from cudabuild.analysis.occupancy import lacking_for_launch
 from cudabuild.doctor.checks import Check, Status, driver_of
+from cudabuild.model.operations import jit_variants
 from cudabuild.model.report import Kernel, ObjectInfo, Report
 from cudabuild.model.size import family_of
 from cudabuild.settings.model import Settings
@@ -166,13 +167,10 @@ def _jit_checks(report: Report, asked: Sequence[int]) -> Iterator[Check]:
 
     They are compiled for the GPU that they meet, so only rows of its own arch are proof.
     """
-    variants = defaultdict(list)
-    for row in report.kernels:
-        if row.jit and row.jit.tuning != "rejected":
-            variants[row.source, row.name, row.jit.tuned_for or row.variant].append(row)
+    variants = jit_variants(k for k in report.kernels if k.jit and k.jit.tuning != "rejected")
     for gpu in asked if variants else ():
         verdicts = defaultdict(set)
-        for rows in variants.values():
+        for rows in variants:
             verdicts[_jit_verdict(rows, gpu)].add(rows[0].name)
         doubts = [verdict for verdict in verdicts if verdict.status != "ok"]
         for verdict in doubts or verdicts:

@@ -4,9 +4,7 @@ Its worst kernel is held to the worst that it had, its second worst to the secon
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -15,9 +13,9 @@ from cudabuild.gate.baseline import Entry, entry_of
 from cudabuild.gate.items import Account, Match, Old
 from cudabuild.gate.jit import Rivals
 from cudabuild.gate.places import Place
+from cudabuild.model.operations import grouped
 
 COMPILER = "inductor"
-T = TypeVar("T")
 _Function = tuple[str, str]  # its source and its name
 _WORSE: dict[str, Callable[[Entry], int]] = {
     "spills": lambda entry: entry.total,
@@ -37,10 +35,10 @@ def account(
 ) -> Account:
     """`before` is by arch."""
     own = before.get(arch, ())
-    olds = _by_function(own, lambda old: old.place)
-    news = _by_function(rows, lambda match: match.now.place)
+    olds = grouped(own, lambda old: old.place[1:3])
+    news = grouped(rows, lambda match: match.now.place[1:3])
     for other in sections.nearest_first(before, arch) if news.keys() - olds.keys() else ():
-        olds = _by_function(before[other], lambda old: old.place) | olds
+        olds = grouped(before[other], lambda old: old.place[1:3]) | olds
 
     def has_left(old: _Function) -> bool:
         names = re.findall(r"\w+", old[1].partition(" ")[0])
@@ -68,13 +66,6 @@ def account(
     )
 
 
-def _by_function(parts: Sequence[T], place_of: Callable[[T], Place]) -> dict[_Function, list[T]]:
-    groups = defaultdict(list)
-    for part in parts:
-        groups[place_of(part)[1:3]].append(part)
-    return dict(groups)
-
-
 def _renamed_from(
     function: _Function, members: Sequence[Match], free: Mapping[_Function, Sequence[Old]]
 ) -> _Function | None:
@@ -97,9 +88,7 @@ def _held_to(olds: Sequence[Old], members: Sequence[Match], rivals: Rivals) -> I
     known = [entry.traits for entry in earlier if entry.traits]
     calls = tuple(sorted({call for traits in known for call in traits.device_calls}))
     codes = {old.item.code for old in olds} - {None}
-    kernels = defaultdict(list)
-    for entry in earlier:
-        kernels[entry.name, entry.tuned_for].append(entry)
+    kernels = grouped(earlier, lambda entry: (entry.name, entry.tuned_for))
     for match, best in zip(members, now, strict=True):
         limit = {name: allowed[name].get(best.name) or Entry(name="") for name in _WORSE}
         # One graph's kernel does not inherit from its namesake in another graph.

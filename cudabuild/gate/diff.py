@@ -1,7 +1,7 @@
 """Every figure and size that differs between two reports, whichever toolkits made them."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
@@ -11,7 +11,8 @@ from cudabuild.analysis.names import identity
 from cudabuild.gate.items import Item, items_of_rows
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import same_modules
-from cudabuild.model.report import Callee, FileSize, Function, PartSize, Report
+from cudabuild.model.operations import grouped
+from cudabuild.model.report import FileSize, Function, PartSize, Report
 from cudabuild.toolchain.archs import arch_order
 
 Pair = tuple[int, int]  # before and after
@@ -100,12 +101,9 @@ def diff(old: Report, new: Report) -> Diff:
 
 
 def paired(old: Report, new: Report) -> Iterator[tuple[Function | None, Function | None]]:
-    archs: dict[str | None, tuple[list[Function], list[Function]]] = defaultdict(lambda: ([], []))
-    for side, report in enumerate((old, new)):
-        for row in report.rows:
-            archs[row.arch][side].append(row)
-    for before, after in archs.values():
-        yield from _pairs(before, after)
+    before, after = (grouped(report.rows, lambda row: row.arch) for report in (old, new))
+    for arch in before | after:
+        yield from _pairs(before[arch], after[arch])
 
 
 def _pairs(
@@ -155,10 +153,7 @@ def change_of(old: Function | None, new: Function | None) -> Change:
 def _figures(row: Function) -> dict[str, Figure]:
     figures: dict[str, Figure] = {name: getattr(row, name, None) for name in _FIGURES}
     figures["shared_spill_bytes"] = row.shared_spill
-    clones: dict[str, list[Callee]] = defaultdict(list)
-    for callee in row.callees:
-        clones[identity(callee.name)].append(callee)
-    for name, callees in clones.items():
+    for name, callees in grouped(row.callees, lambda callee: identity(callee.name)).items():
         for number, callee in enumerate(callees):
             label = f"callee {name}" + (f" #{number + 1}" if number else "")
             figures |= {f"{label} {figure}": getattr(callee, figure) for figure in _FRAME}
@@ -253,9 +248,7 @@ def _same_files(old: Mapping[str, int], new: Mapping[str, int]) -> list[tuple[st
     if len(old) == len(new) == 1:
         return list(zip(old, new, strict=True))
     pairs = [(name, name) for name in old if name in new]
-    removed: dict[str, list[str]] = {}
-    for name in old.keys() - new.keys():
-        removed.setdefault(_without_ending(name), []).append(name)
+    removed = grouped(old.keys() - new.keys(), _without_ending)
     for name in sorted(new.keys() - old.keys()):
         alike = removed.get(_without_ending(name), [])
         pairs.append((alike.pop() if len(alike) == 1 else "", name))

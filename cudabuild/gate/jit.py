@@ -3,7 +3,6 @@
 An autotuner picks by the clock, so it can change its mind about code that has not changed.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from cudabuild.gate import limits, slowdowns, spills
 from cudabuild.gate.baseline import Entry, entry_of
 from cudabuild.gate.items import Match
 from cudabuild.gate.verdict import Finding
-from cudabuild.model.operations import only_gaps, only_rows
+from cudabuild.model.operations import grouped, only_gaps, only_rows
 from cudabuild.model.report import EXTERNAL, INSTALLED, Function, Gap, ObjectInfo, Report
 from cudabuild.settings.model import SURE_SLOWDOWNS, Settings
 
@@ -43,9 +42,7 @@ class Rivals:
     """The configurations that were turned down. They never run, so they are not judged."""
 
     def __init__(self, rows: Sequence[Function]) -> None:
-        self._rows = defaultdict(list)
-        for row in filter(is_rejected, rows):
-            self._rows[_contest(row)].append(row)
+        self._rows = grouped(filter(is_rejected, rows), _contest)
 
     def of(self, row: Function) -> list[Function]:
         return self._rows.get(_contest(row), []) if row.jit else []
@@ -110,11 +107,8 @@ def with_best_candidates(rows: Sequence[Function]) -> list[Function]:
 
 
 def _candidates(rows: Sequence[Function]) -> Iterable[list[Function]]:
-    rivals = defaultdict(list)
-    for row in rows:
-        if row.jit and row.jit.tuning == "candidate":
-            rivals[_contest(row)].append(row)
-    return rivals.values()
+    candidates = (row for row in rows if row.jit and row.jit.tuning == "candidate")
+    return grouped(candidates, _contest).values()
 
 
 def _contest(row: Function) -> tuple[str | None, ...]:

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cudabuild.analysis.names import ANONYMOUS, without_parameters
+from cudabuild.model.operations import grouped
 
 _TOKEN = re.compile(r"(?:(?:unsigned|signed|long) )*[\w.=-]+(?:::)?")
 _NUMBER = re.compile(r"(?:\w+=)?-?(\d{1,18})[\w.-]*")
@@ -122,9 +123,7 @@ class NumberLine:
     """Finds the instances whose numbers are nearest, without a look at each."""
 
     def __init__(self, numbers: Mapping[int, Numbers]) -> None:
-        self._holders: dict[Numbers, list[int]] = defaultdict(list)
-        for key, each in numbers.items():
-            self._holders[each].append(key)
+        self._holders = grouped(numbers, numbers.__getitem__)
         self._sorted = sorted(self._holders)
         self._given = {key: position for position, key in enumerate(numbers)}
 

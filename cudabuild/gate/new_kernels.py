@@ -1,6 +1,5 @@
 """A new kernel is held to the baseline's kernels of its own file, or else to a clean kernel."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -8,6 +7,7 @@ from cudabuild.gate import slowdowns
 from cudabuild.gate.baseline import KeyTraits
 from cudabuild.gate.items import Account, Item, Old
 from cudabuild.gate.slowdowns import TraitChange
+from cudabuild.model.operations import grouped
 
 
 class Peers:
@@ -69,9 +69,7 @@ class Peers:
     @cached_property
     def _by_origin(self) -> dict[str, list[Old]]:
         """A file that was renamed, or a binary, has the kernels that were found in it."""
-        olds = defaultdict(list)
-        for old in self._kernels:
-            olds[old.place.origin].append(old)
+        olds = grouped(self._kernels, lambda old: old.place.origin)
         for match in self._account.matches:
             origin = match.now.place.origin
             if match.before and match.kinship == "same" and match.before.place.origin != origin:

@@ -13,6 +13,7 @@ from cudabuild.gate.baseline import RANK
 from cudabuild.gate.items import Item, Kinship, costliest_first, strictest_first
 from cudabuild.gate.places import Place
 from cudabuild.gate.renames import Closest, Ties
+from cudabuild.model.operations import grouped
 
 MayMove = Callable[[Item, Item], bool]
 _TAKES_ITS_PLACE: tuple[Kinship, ...] = ("same", "replaced", "guess")
@@ -53,7 +54,7 @@ class Pairing:
         known = {item.family for item in before}
         self._by_accepted_spill(n for n in self._waiting() if now[n].family not in known)
         families = self._families()
-        for family, rows in _grouped(self._waiting(), lambda n: now[n].family).items():
+        for family, rows in grouped(self._waiting(), lambda n: now[n].family).items():
             self._by_closest_name(rows, families[family])
         self._by_accepted_spill(self._waiting())
         self._by_renamed_family(self.unpaired(), is_guess=False)
@@ -73,7 +74,7 @@ class Pairing:
         """A clean merge can list a kernel twice: clean in its new file, and spilling in the old."""
         spilling = [o for o in moved if self._before[o].entry.spills_anywhere]
         stale = [n for o, n in self._heirs.items() if not self._before[o].entry.spills_anywhere]
-        twins = _grouped(spilling, lambda o: (self._before[o].exact_name, self._before[o].figures))
+        twins = grouped(spilling, lambda o: (self._before[o].exact_name, self._before[o].figures))
         for n in stale if twins else ():
             if olds := twins.get((self._now[n].exact_name, self._now[n].figures)):
                 del self._heirs[next(o for o, heir in self._heirs.items() if heir == n)]
@@ -96,7 +97,7 @@ class Pairing:
         self, rows: Iterable[int], olds: Iterable[int], key: Callable[[Item], object]
     ) -> None:
         """In order, those whose key is equal and not None."""
-        free = _grouped((o for o in olds if o not in self._heirs), lambda o: key(self._before[o]))
+        free = grouped((o for o in olds if o not in self._heirs), lambda o: key(self._before[o]))
         free.pop(None, None)
         for n in filter(self._is_waiting, rows if free else ()):
             choices = free.get(key(self._now[n]), [])
@@ -152,15 +153,15 @@ class Pairing:
     def _by_code(self) -> None:
         """All stubs have the same code, so theirs says nothing."""
         before, now = self._before, self._now
-        rows = _grouped(
+        rows = grouped(
             (n for n in self._waiting() if now[n].code and not now[n].entry.is_stub),
             lambda n: now[n].code,
         )
-        olds = _grouped(self.unpaired() if rows else (), lambda o: before[o].code)
+        olds = grouped(self.unpaired() if rows else (), lambda o: before[o].code)
         edited = (o for code, each in olds.items() if code not in rows for o in each)
         rivals = {
             family: Closest(before, each)
-            for family, each in _grouped(edited, lambda o: before[o].family).items()
+            for family, each in grouped(edited, lambda o: before[o].family).items()
         }
         for code in (code for code in rows if code in olds):
             for ties in Closest(before, olds[code]).ties(now, rows[code], self._can_take):
@@ -170,9 +171,9 @@ class Pairing:
                 if not closer or ties.distance[:2] <= closer[0].distance[:2]:
                     self._join(ties.rows, ties.olds, lambda item: True)
 
-    def _families(self) -> dict[Hashable, list[int]]:
+    def _families(self) -> dict[tuple[str, bool], list[int]]:
         """The old entries of each template, under the name that it has now as well."""
-        families = _grouped(range(len(self._before)), lambda o: self._before[o].family)
+        families = grouped(range(len(self._before)), lambda o: self._before[o].family)
         renames = {(self._now[n].family, self._before[o].family) for o, n in self._heirs.items()}
         known = set(families)
         for new, old in sorted(renames):
@@ -271,8 +272,8 @@ class Pairing:
     def _by_renamed_family(self, free: list[int], *, is_guess: bool) -> None:
         before, now = self._before, self._now
         unlinked = (n for n, link in enumerate(self.links) if not link)
-        new = _grouped(unlinked, lambda n: now[n].family)
-        old = _grouped(free if new else (), lambda o: before[o].family)
+        new = grouped(unlinked, lambda n: now[n].family)
+        old = grouped(free if new else (), lambda o: before[o].family)
         if not old:
             return
         # A file that was renamed is known by the kernels that moved with it.
@@ -311,10 +312,3 @@ def _nearest_pairs(
     for one, numbers in few.items():
         line.remove(other := line.nearest(numbers)[0], many[other])
         yield (one, other) if few is new else (other, one)
-
-
-def _grouped(numbers: Iterable[int], key: Callable[[int], object]) -> dict[Hashable, list[int]]:
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    for number in numbers:
-        groups[key(number)].append(number)
-    return groups

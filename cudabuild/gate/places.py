@@ -1,11 +1,11 @@
 """Where a kernel was compiled, and how the modules of two builds correspond."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from functools import cache
 from typing import NamedTuple
 
+from cudabuild.model.operations import grouped
 from cudabuild.model.report import PREBUILT, UNKNOWN, Function, Gap, ObjectInfo, release_name
 
 _PARTS_OF_A_MODULE = (".o", ".cubin", ".fatbin")
@@ -74,18 +74,15 @@ def _module(source: str, target: str) -> str:
 def same_modules(old: Set[str], new: Set[str]) -> dict[str, str]:
     """Each old module's new name. CMake's `_core` is the wheel's `pkg._core`, if only one fits."""
     same = {name: name for name in old & new if name}
-    waiting = _by_last_name(new - old)
-    for last, names in _by_last_name(old - new).items():
+    waiting = grouped(new - old - {""}, _last_name)
+    for last, names in grouped(old - new - {""}, _last_name).items():
         fits = [(a, b) for a in names for b in waiting[last] if _ends_alike(a, b)]
         same |= {a: b for a, b in fits if sum(a == x or b == y for x, y in fits) == 1}
     return same
 
 
-def _by_last_name(modules: Iterable[str]) -> defaultdict[str, list[str]]:
-    groups = defaultdict(list)
-    for module in filter(None, modules):
-        groups[module.rpartition(".")[2].removeprefix("lib")].append(module)
-    return groups
+def _last_name(module: str) -> str:
+    return module.rpartition(".")[2].removeprefix("lib")
 
 
 def _ends_alike(one: str, other: str) -> bool:

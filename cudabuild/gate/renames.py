@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from cudabuild.gate import likeness
 from cudabuild.gate.items import Item
-from cudabuild.gate.likeness import Cut, Distance, Name, NameIndex, index_of
+from cudabuild.gate.likeness import Cut, Distance, index_of
 from cudabuild.gate.places import Place
+from cudabuild.model.operations import grouped
 
 _NO_CUT = Cut()
 _FEW = 32
@@ -27,12 +28,8 @@ class Closest:
 
     def __init__(self, before: Sequence[Item], *pools: Iterable[int], cut: Cut = _NO_CUT) -> None:
         self._before, self._cut = before, cut
-        self._pools: list[tuple[NameIndex, dict[Name, list[int]]]] = []
-        for olds in pools:
-            named = defaultdict(list)
-            for o in olds:
-                named[cut.of(before[o].name)].append(o)
-            self._pools += [(index_of(frozenset(named)), named)] if named else []
+        by_name = (grouped(olds, lambda o: cut.of(before[o].name)) for olds in pools)
+        self._pools = [(index_of(frozenset(named)), named) for named in by_name if named]
 
     def ties(
         self, now: Sequence[Item], rows: Iterable[int], is_open: Callable[[int, int], bool]

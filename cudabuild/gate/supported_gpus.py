@@ -15,7 +15,7 @@ from cudabuild.analysis.coverage import (
 from cudabuild.analysis.occupancy import lacking_for_launch
 from cudabuild.gate.items import Account
 from cudabuild.gate.verdict import Finding, Severity, cannot_judge
-from cudabuild.model.operations import Selection
+from cudabuild.model.operations import Selection, jit_variants
 from cudabuild.model.report import Report
 from cudabuild.settings.model import Settings
 from cudabuild.toolchain.archs import arch_order, gpu_name, gpu_numbers
@@ -86,13 +86,9 @@ def _not_judged(
     if from_ptx:
         why = f" for spills and slowdowns: its driver compiles {len(from_ptx)} kernels from PTX"
         yield finding("note", why, f"add {gpu} to the archs")
-    variants = defaultdict(list)
-    for row in (row for row in report.kernels if row.jit):
-        assert row.jit
-        variants[row.source, row.name, row.jit.tuned_for or row.variant].append(row)
     uncompiled = [
         rows
-        for rows in variants.values()
+        for rows in jit_variants(report.kernels)
         if all(arch_order(row.arch)[0] != gpu for row in rows)
         and limits.is_meant_for(ShippedKernel(rows[0].name, rows[0].source, rows, []), gpu)
     ]

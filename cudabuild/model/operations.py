@@ -1,7 +1,7 @@
-"""Pure operations on whole reports: order, merge, select."""
+"""Pure operations on whole reports: order, group, merge, select."""
 
 import fnmatch
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -9,11 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from cudabuild._util.errors import Advice
-from cudabuild.model.report import Function, Gap, ObjectInfo, Report
+from cudabuild.model.report import Function, Gap, Kernel, ObjectInfo, Report
 from cudabuild.model.size import size_of
 from cudabuild.toolchain.archs import arch_order
 
 T = TypeVar("T")
+Key = TypeVar("Key")
 Row = TypeVar("Row", bound=Function)
 
 _DIFFERS = "differs"
@@ -163,6 +164,23 @@ def missing_archs(report: Report, selection: Selection) -> Iterator[Advice]:
             yield Advice(f"{arch} was not built, but {akin[0]} was", f"use --arch {akin[0][3:]}")
         else:
             yield Advice(f"{arch} was not built", "build it, or drop it from --arch")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Key]) -> defaultdict[Key, list[T]]:
+    """In the order of `items`."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def jit_variants(kernels: Iterable[Kernel]) -> list[list[Kernel]]:
+    """The rows of each specialisation that Python compiled: all its archs and configurations."""
+    compiled = (row for row in kernels if row.jit)
+    alike = grouped(
+        compiled, lambda r: (r.source, r.name, (r.jit and r.jit.tuned_for) or r.variant)
+    )
+    return list(alike.values())
 
 
 def worst_first(rows: Sequence[Row]) -> list[Row]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from cudabuild._util.files import digest
 from cudabuild.analysis.names import without_parameters
+from cudabuild.model.operations import grouped
 
 GAP = "…"
 
@@ -33,10 +34,7 @@ def labels(names: Iterable[str], width: int, among: Iterable[str] = ()) -> dict[
     found = {name: name for name in names}
     if not (long := {name for name in found if len(name) > width}):
         return found
-    families = defaultdict(list)
-    for name in {*found, *among}:
-        families[_own_name(name)].append(name)
-    for members in families.values():
+    for members in grouped({*found, *among}, _own_name).values():
         for name, differences, nearest in _differences(members, long):
             found[name] = _label(name, differences, nearest, width)
     # Different arguments can look alike once the text between them is gone.
