@@ -10,7 +10,7 @@ from msgspec import Struct
 from cudabuild.analysis import occupancy
 from cudabuild.flags.command import Command
 from cudabuild.flags.policy import register_caps
-from cudabuild.gate.likeness import template_of
+from cudabuild.gate.likeness import leaf_of
 from cudabuild.model.report import Function, Kernel
 from cudabuild.toolchain.archs import arch_order
 
@@ -36,6 +36,9 @@ class Cap(Struct, frozen=True):
     text: str
 
 
+NO_CAP = Cap("hardware", occupancy.MAX_REGISTERS, "the hardware")
+
+
 class Sweep(Struct, frozen=True):
     write: str  # in place of the kernel's present attribute; empty for a flag
     parameter: str
@@ -45,8 +48,9 @@ class Sweep(Struct, frozen=True):
 class Candidate(NamedTuple):
     edit: str
     flags: list[str] | None = None
-    header: str = ""
+    header: str = ""  # is included first
     preprocessed: str = ""  # the edited source, where no macro can make the edit
+    value: int | None = None  # of the parameter that a sweep would vary
 
 
 def definition_in(ptx: str, symbol: str) -> Definition:
@@ -70,14 +74,11 @@ def register_cap(row: Function, definition: Definition, command: Command) -> Cap
             blocks = 1  # ptxas ignores a block count that cannot fit
         cap = occupancy.most_registers(threads, blocks)
         if cap < occupancy.MAX_REGISTERS:
-            return Cap(
-                "__launch_bounds__",
-                cap,
-                _bounds(threads, directives.get("minnctapersm"), directives),
-            )
+            bounds = _bounds(threads, directives.get("minnctapersm"), directives)
+            return Cap("__launch_bounds__", cap, bounds)
     elif (caps := register_caps(command)) and (flag := caps[-1].value or "").isdigit():
         return Cap("-maxrregcount", int(flag), f"-maxrregcount={flag}")
-    return Cap("hardware", occupancy.MAX_REGISTERS, "the hardware")
+    return NO_CAP
 
 
 def candidates(
@@ -90,7 +91,7 @@ def candidates(
     if cap.kind == "__maxnreg__":
         for registers in looser:
             edit = f"change {cap.text} to __maxnreg__({registers}) at {where}"
-            yield Candidate(edit, header=_redefined("maxnreg", str(registers)))
+            yield Candidate(edit, header=_redefined("maxnreg", str(registers)), value=registers)
     elif threads := directives.get("maxntid"):
         blocks = directives.get("minnctapersm")
         fewer = dict.fromkeys(b for b in ((blocks or 2) - 1, (blocks or 2) // 2, 1) if b >= 1)
@@ -100,34 +101,30 @@ def candidates(
             launch = f", and launch at most {new[0]} threads a block" if new[0] < threads else ""
             edit = f"change {_bounds(threads, blocks, directives)} to {text} at {where}{launch}"
             arguments = text[text.index("(") + 1 : -1]
-            yield Candidate(edit, header=_redefined("launch_bounds", arguments))
+            header = _redefined("launch_bounds", arguments)
+            yield Candidate(edit, header=header, value=None if launch else new[1])
     else:
         yield from _flag_candidates(row, cap, command, looser)
 
 
-def sweep_of(cap: Cap, definition: Definition, edits: Sequence[str]) -> Sweep | None:
+def sweep_of(cap: Cap, definition: Definition, edits: Sequence[Candidate]) -> Sweep | None:
     """How `cudabuild.tune` can time the present kernel beside these edits."""
-    directives, text = definition.directives, "\n".join(edits)
+    directives, values = definition.directives, [edit.value for edit in edits if edit.value]
     if cap.kind == "__maxnreg__":
-        values = [cap.registers, *map(int, re.findall(r"to __maxnreg__\((\d+)", text))]
-        sweep = Sweep("__maxnreg__(REGISTERS)", "REGISTERS", values)
+        sweep = Sweep("__maxnreg__(REGISTERS)", "REGISTERS", [cap.registers, *values])
     elif threads := directives.get("maxntid"):
-        others = re.findall(rf"to __launch_bounds__\({threads}, (\d+)", text)
-        bounds = _bounds(threads, 0, {}).replace(")", ", BLOCKS)")
-        sweep = Sweep(bounds, "BLOCKS", [directives.get("minnctapersm", 1), *map(int, others)])
+        bounds = f"__launch_bounds__({threads}, BLOCKS)"
+        sweep = Sweep(bounds, "BLOCKS", [directives.get("minnctapersm", 1), *values])
     else:
-        caps = re.findall(r"(?:to|add) -maxrregcount=(\d+)", text)
-        caps += [str(occupancy.MAX_REGISTERS)] * ("remove " in text)
-        sweep = Sweep("", "-maxrregcount", [cap.registers, *map(int, caps)])
+        sweep = Sweep("", "-maxrregcount", [cap.registers, *values])
     return sweep if len(set(sweep.values)) > 1 else None
 
 
 def shared_memory_spilling(
     row: Function, definition: Definition, preprocessed: str, cwd: str, where: str
 ) -> Candidate | None:
-    name = template_of(row.name).rpartition("::")[2]
     start = _start_of_line(preprocessed, definition, cwd) if isinstance(row, Kernel) else None
-    head = re.compile(rf"\b{re.escape(name)}\s*[(<]")
+    head = re.compile(rf"\b{re.escape(leaf_of(row.name))}\s*[(<]")
     if start is None or not (found := head.search(preprocessed, start)):
         return None
     depth = 0  # a default argument may hold braces
@@ -160,19 +157,22 @@ def _flag_candidates(
         if not command.find("-maxrregcount"):  # so it is ptxas's, which keeps the last of its own
             for registers in looser:
                 edit = f"change ptxas's {cap.text} to -maxrregcount={registers}"
-                yield Candidate(edit, [*rest, f"-Xptxas=-maxrregcount={registers}"])
+                yield Candidate(
+                    edit, [*rest, f"-Xptxas=-maxrregcount={registers}"], value=registers
+                )
             return
         for registers in looser[:-1]:
             edit = f"change {cap.text} to -maxrregcount={registers}"
-            yield Candidate(edit, [*rest, f"-maxrregcount={registers}"])
-        yield Candidate(f"remove {cap.text}", rest)
+            yield Candidate(edit, [*rest, f"-maxrregcount={registers}"], value=registers)
+        yield Candidate(f"remove {cap.text}", rest, value=occupancy.MAX_REGISTERS)
     elif isinstance(row, Kernel):
         # Nothing is left to loosen, so show what the next occupancy steps would cost.
         tighter = [
             most for most, _ in occupancy.registers_curve(row) if most < (row.registers or 0)
         ]
         for registers in tighter[::-1][:2]:
-            yield Candidate(f"add -maxrregcount={registers}", [*rest, f"-maxrregcount={registers}"])
+            flag = f"-maxrregcount={registers}"
+            yield Candidate(f"add {flag}", [*rest, flag], value=registers)
 
 
 def _bounds(threads: int, blocks: int | None, directives: dict[str, int]) -> str:

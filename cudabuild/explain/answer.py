@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from cudabuild.explain.disassembly import Line
 from cudabuild.explain.explanation import Explanation
+from cudabuild.explain.machine_code import Line
 from cudabuild.gate import cures
 from cudabuild.gate.slowdowns import CURES, KEEP_WGMMA_IN_FLIGHT
 from cudabuild.model.report import Function, Kernel

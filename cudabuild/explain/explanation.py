@@ -1,7 +1,6 @@
 """Choose the kernel, recompile it or read its binary, and gather what was measured."""
 
 import contextlib
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -13,13 +12,11 @@ from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.analysis import occupancy, patterns
 from cudabuild.analysis.binaries import blocks, cubin, frames
-from cudabuild.analysis.binaries.cubin import Cubin
-from cudabuild.analysis.occupancy import kernel_with_occupancy
 from cudabuild.engine import capacity
-from cudabuild.explain import alternatives, disassembly, machine_code
+from cudabuild.explain import alternatives, machine_code
 from cudabuild.explain.alternatives import Candidate, Cap, Sweep
-from cudabuild.explain.disassembly import Line
-from cudabuild.explain.scratch import Recompiled, Scratch
+from cudabuild.explain.machine_code import Line
+from cudabuild.explain.scratch import Scratch
 from cudabuild.model.operations import worst_first
 from cudabuild.model.records import Record
 from cudabuild.model.report import Function, Kernel
@@ -27,7 +24,6 @@ from cudabuild.model.size import family_of
 from cudabuild.render import labels
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import suggest
-from cudabuild.toolchain.archs import arch_order
 
 _MOST_CANDIDATES_SHOWN = 20
 _FIRST_WITH_SMEM_SPILLING = (13, 0)
@@ -53,9 +49,17 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
 def choose_row(query: str, rows: Sequence[Function]) -> Function:
     """Of its archs, the one that spills most."""
-    found = rows_named(query, rows)
-    _require_one(query, {(row.name, row.source or row.target): row for row in worst_first(found)})
-    return worst_first(found)[0]
+    found = worst_first(rows_named(query, rows))
+    distinct = list(dict.fromkeys((row.name, row.source or row.target) for row in found))
+    if len(distinct) > 1:
+        first = distinct[:_MOST_CANDIDATES_SHOWN]
+        short = labels.labels((name for name, _ in first), 120, (name for name, _ in distinct))
+        listed = [f"\n  {labels.exact(short[name], name)}  in {source}" for name, source in first]
+        raise CudabuildError(
+            f"{query!r} matches {len(distinct)} kernels:{''.join(listed)}",
+            "give more of the name, or choose its file with --source",
+        )
+    return found[0]
 
 
 def rows_named(query: str, rows: Sequence[Function]) -> list[Function]:
@@ -74,17 +78,6 @@ def rows_named(query: str, rows: Sequence[Function]) -> list[Function]:
     return found
 
 
-def _require_one(query: str, distinct: dict[tuple[str, str | None], Function]) -> None:
-    if len(distinct) > 1:
-        first = list(distinct)[:_MOST_CANDIDATES_SHOWN]
-        short = labels.labels((name for name, _ in first), 120, (name for name, _ in distinct))
-        listed = [f"\n  {labels.exact(short[name], name)}  in {source}" for name, source in first]
-        raise CudabuildError(
-            f"{query!r} matches {len(distinct)} kernels:{''.join(listed)}",
-            "give more of the name, or choose its file with --source",
-        )
-
-
 def explain(
     recorded: Function, record: Record, config: Config, say: Callable[[str], None]
 ) -> Explanation:
@@ -92,12 +85,12 @@ def explain(
         scratch = Scratch(recorded, record, config, Path(folder))
         nvdisasm = machine_code.find_nvdisasm(scratch.toolkit.bin_dir)
         say(f"compiling {recorded.source} again for {recorded.arch}")
-        base = scratch.compile()
-        row = _with_occupancy(base.row, config)
-        listing = machine_code.disassemble(nvdisasm, str(base.folder / "out.cubin"), "-gi")
-        located = _located(base)
-        lines = disassembly.lines_by_kind(listing, located, config.root_folder, scratch.toolkit.top)
-        definition = alternatives.definition_in(_kept(base, "*.ptx"), base.symbol)
+        base = scratch.compile(Candidate("nothing"))
+        row, located = base.row, base.located()
+        lines = machine_code.lines_by_kind(
+            located, nvdisasm, config.root_folder, scratch.toolkit.top
+        )
+        definition = alternatives.definition_in(base.kept("*.ptx"), base.symbol)
         cap = alternatives.register_cap(row, definition, scratch.command)
         where = (
             f"{shown(definition.file)}:{definition.line}" if definition.file else str(row.source)
@@ -108,15 +101,15 @@ def explain(
             and not row.shared_spill
             and scratch.toolkit.release >= _FIRST_WITH_SMEM_SPILLING
         ):
-            text = _kept(base, "*.ii")
+            text = base.kept("*.ii")
             pragma = alternatives.shared_memory_spilling(row, definition, text, scratch.cwd, where)
             candidates += [pragma] if pragma else []
         jobs = capacity.choose_jobs(None, config).number
         with ThreadPoolExecutor(jobs) as pool:
-            futures = [pool.submit(_measure, each, scratch, config) for each in candidates]
+            futures = [pool.submit(_measure, each, scratch) for each in candidates]
             for number, _ in enumerate(as_completed(futures), 1):
                 say(f"measured alternative {number} of {len(futures)}")
-        measured = [future.result() for future in futures]
+        measured = zip(candidates, [future.result() for future in futures], strict=True)
     notes = _notes(recorded, row, record)
     if row.shared_spill:
         notes.append(f"{row.shared_spill} bytes of its shared memory hold spilled registers")
@@ -125,32 +118,22 @@ def explain(
             "this toolkit does not mark spills, so these lines may include plain stack use"
         )
         lines |= {"spill": lines["stack"] + lines["spill"], "stack": []}
-    distinct = [found for found in measured if found and _cost(found.row) != _cost(row)]
+    distinct = [(each, found) for each, found in measured if found and _cost(found) != _cost(row)]
     return Explanation(
         row=row,
         cap=cap,
-        lines=lines["spill"],
-        stack_lines=lines["stack"],
-        trait_lines=disassembly.of_traits(lines),
-        alternatives=distinct,
+        lines=lines.pop("spill"),
+        stack_lines=lines.pop("stack"),
+        trait_lines=lines,
+        alternatives=[Alternative(each.edit, found) for each, found in distinct],
         notes=notes,
-        sweep=alternatives.sweep_of(cap, definition, [each.edit for each in distinct]),
+        sweep=alternatives.sweep_of(cap, definition, [each for each, _ in distinct]),
     )
 
 
-def _located(measured: Recompiled) -> machine_code.Located:
-    image = memoryview((measured.folder / "out.cubin").read_bytes())
-    code = Cubin(image, arch_order(measured.row.arch)[0])
-    routine = next(each for each in code.routines if each.symbol.name == measured.symbol)
-    return machine_code.Located(code, routine)
-
-
-def _measure(candidate: Candidate, scratch: Scratch, config: Config) -> Alternative | None:
+def _measure(candidate: Candidate, scratch: Scratch) -> Function | None:
     with contextlib.suppress(CompileError):  # an edit that does not compile is no alternative
-        measured = scratch.compile(
-            flags=candidate.flags, header=candidate.header, preprocessed=candidate.preprocessed
-        )
-        return Alternative(candidate.edit, _with_occupancy(measured.row, config))
+        return scratch.compile(candidate).row
     return None
 
 
@@ -169,18 +152,9 @@ def _cost(row: Function) -> object:
     return own, row.spills, row.stack_bytes, row.callees
 
 
-def _with_occupancy(row: Function, config: Config) -> Function:
-    return kernel_with_occupancy(row, config.settings) if isinstance(row, Kernel) else row
-
-
-def _kept(measured: Recompiled, pattern: str) -> str:
-    return "".join(os.fsdecode(path.read_bytes()) for path in measured.folder.glob(pattern))
-
-
 def explain_binary(row: Function, located: machine_code.Located, root: str) -> Explanation:
     """What a compiled file says about a kernel, with no source to compile again."""
-    listing = machine_code.listing_of(located, "-gi")
-    lines = disassembly.lines_by_kind(listing, located, root, _ANY_TOOLKIT)
+    lines = machine_code.lines_by_kind(located, machine_code.find_nvdisasm(), root, _ANY_TOOLKIT)
     notes = ["alternatives need the source: explain the build's report folder, or the .cu file"]
     if row.jit:
         notes = [_FEWER_SPILLS] if row.local_spill and row.jit.compiler != "cupy" else []
@@ -193,9 +167,9 @@ def explain_binary(row: Function, located: machine_code.Located, root: str) -> E
     return Explanation(
         row=row,
         cap=_cap_in_binary(located.routine),
-        lines=lines["spill"],
-        stack_lines=lines["stack"],
-        trait_lines=disassembly.of_traits(lines),
+        lines=lines.pop("spill"),
+        stack_lines=lines.pop("stack"),
+        trait_lines=lines,
         alternatives=[],
         notes=notes,
     )
@@ -204,7 +178,7 @@ def explain_binary(row: Function, located: machine_code.Located, root: str) -> E
 def _cap_in_binary(routine: cubin.Routine) -> Cap:
     registers = routine.first(cubin.REGISTER_CAP) or occupancy.MAX_REGISTERS
     if registers >= occupancy.MAX_REGISTERS:
-        return Cap("hardware", occupancy.MAX_REGISTERS, "the hardware")
+        return alternatives.NO_CAP
     if threads := blocks.launch_bounds(routine):
         return Cap("__launch_bounds__", registers, f"its launch bounds of {threads} threads")
     return Cap("-maxrregcount", registers, "-maxrregcount or __maxnreg__")

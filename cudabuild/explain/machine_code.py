@@ -1,25 +1,36 @@
-"""A kernel's instructions as text, without what changes from build to build."""
+"""A kernel's instructions as text, and the source lines behind its spills and traits."""
 
 import difflib
+import linecache
+import os
 import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from cudabuild._util import process
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import installed
-from cudabuild.analysis import completion
-from cudabuild.analysis.binaries import containers
+from cudabuild._util.paths import installed, is_within
+from cudabuild.analysis import completion, names
+from cudabuild.analysis.binaries import containers, frames, instructions, opcodes, traits
 from cudabuild.analysis.binaries.containers import Unit
 from cudabuild.analysis.binaries.cubin import Cubin, Routine, steady_name
+from cudabuild.analysis.binaries.own_code import own_code
+from cudabuild.analysis.binaries.traits import LOADS, STORES, access_widths
 from cudabuild.model.report import Function
 
 _INSTRUCTION = re.compile(r"\s+/\*([0-9a-f]{4,})\*/\s+(.*)")
 _LABEL = re.compile(r"\.L_x?_?\d+")
 _BANK_OFFSET = re.compile(r"(c\[0x[34]\] ?\[(?:U?R\d+\+)?)(?:0x[0-9a-f]+|U?RZ)\]")
 _IMMEDIATE = re.compile(r"0x[0-9a-f]+")
+_LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_ACCESS = re.compile(r"\*/[\s{]+(?:@!?U?P\w+ )?(ST|LD)([LS])((?:\.\w+)*)\s")
+_ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
+_SUBROUTINE = re.compile(r"\$[^$]+\$(.+):$")
+_WIDTHS = {"128": 16, "64": 8, "U16": 2, "S16": 2, "U8": 1, "S8": 1}
 
 
 class Located(NamedTuple):
@@ -56,8 +67,11 @@ def find_nvdisasm(*folders: str) -> str:
     )
 
 
-def disassemble(nvdisasm: str, cubin: str, *options: str) -> str:
-    done = process.run([nvdisasm, *options, "-c", cubin])
+def _listing(located: Located, nvdisasm: str, *options: str) -> str:
+    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
+        (path := Path(scratch, "code.cubin")).write_bytes(located.code.elf.image)
+        number = str(located.routine.number)
+        done = process.run([nvdisasm, *options, "-fun", number, "-c", str(path)])
     if done.status:
         raise CudabuildError(
             f"{nvdisasm} cannot read this toolkit's code: {done.stderr.strip()}",
@@ -66,19 +80,12 @@ def disassemble(nvdisasm: str, cubin: str, *options: str) -> str:
     return done.stdout
 
 
-def listing_of(located: Located, *options: str) -> str:
-    with tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch:
-        (path := Path(scratch, "code.cubin")).write_bytes(located.code.elf.image)
-        return disassemble(
-            find_nvdisasm(), str(path), *options, "-fun", str(located.routine.number)
-        )
-
-
-def instructions_of(located: Located) -> list[str]:
+def _instructions_of(located: Located) -> list[str]:
+    """Without what changes from build to build."""
     code, routine = located
     named = {reference.position: name for reference, name in code.named_references(routine)}
     lines, inside = [], False
-    for text in listing_of(located).splitlines():
+    for text in _listing(located, find_nvdisasm()).splitlines():
         if text.startswith(".text."):
             inside = text == f"{routine.text.name}:"
         elif inside and (found := _INSTRUCTION.match(text)):
@@ -97,10 +104,103 @@ def instructions_of(located: Located) -> list[str]:
 
 
 def difference(old: Located | None, new: Located | None, labels: tuple[str, str]) -> list[str]:
-    before, after = (instructions_of(side) if side else [] for side in (old, new))
+    before, after = (_instructions_of(side) if side else [] for side in (old, new))
     return list(difflib.unified_diff(before, after, *labels, lineterm=""))
 
 
 def _with_name(line: str, name: str) -> str:
     named, count = _BANK_OFFSET.subn(lambda match: f"{match[1]}{name}]", line)
     return named if count else _IMMEDIATE.sub(lambda _: name, line)
+
+
+class Line(Struct, kw_only=True):
+    file: str
+    line: int
+    text: str
+    function: str  # the kernel, or the callee that holds the instructions
+    inlined_at: list[str]
+    instructions: int = 0
+    store_bytes: int = 0
+    load_bytes: int = 0
+
+
+def lines_by_kind(
+    located: Located, nvdisasm: str, root: str, toolkit_top: str
+) -> dict[str, list[Line]]:
+    """The kinds are spill, stack and each trait. The worst line comes first.
+
+    A line in the toolkit's own headers is credited to the line that uses it.
+    """
+    found: dict[str, dict[tuple[str, int, str], Line]] = {"spill": {}, "stack": {}}
+    places: list[tuple[str, int]] = []  # from the innermost
+    inside = fresh = False
+    function = symbol = located.routine.symbol.name
+    kind_at = _traits_by_address(located) | dict.fromkeys(_spill_addresses(located), "spill")
+    top = os.path.realpath(toolkit_top)
+    for text in _listing(located, nvdisasm, "-gi").splitlines():
+        if text.startswith(".text."):
+            inside, function, places = text == f".text.{symbol}:", symbol, []
+        elif not inside:
+            continue
+        elif location := _LOCATION.match(text):
+            places = [*(places if fresh else []), (os.path.normpath(location[1]), int(location[2]))]
+            fresh = True
+            continue
+        elif subroutine := _SUBROUTINE.match(text):
+            function = subroutine[1]
+        elif (address := _ADDRESS.match(text)) and (
+            kind := kind_at.get(int(address[1], 16)) or _stack_use(text)
+        ):
+            own = [place for place in places if not is_within(os.path.realpath(place[0]), top)]
+            (file, number), *outer = own or places or [("", 0)]
+            lines = found.setdefault(kind, {})
+            line = lines[file, number, function] = lines.get((file, number, function)) or Line(
+                file=_shown(file, root),
+                line=number,
+                text=linecache.getline(file, number).strip(),
+                function=names.readable(names.stable_mangled(function)),
+                inlined_at=[f"{_shown(path, root)}:{at}" for path, at in outer],
+            )
+            line.instructions += 1
+            if access := _ACCESS.search(text):
+                width = next((_WIDTHS[m] for m in access[3].split(".") if m in _WIDTHS), 4)
+                line.store_bytes += width * (access[1] == "ST")
+                line.load_bytes += width * (access[1] == "LD")
+        fresh = False
+    return {kind: sorted(lines.values(), key=_worst_first) for kind, lines in found.items()}
+
+
+def _stack_use(text: str) -> str | None:
+    return "stack" if (access := _ACCESS.search(text)) and access[2] == "L" else None
+
+
+def _spill_addresses(located: Located) -> list[int]:
+    """As the report counts them. nvdisasm does not print the marks of every ptxas."""
+    return [at for frame in frames.frames_of(*located) for at in frame.spills]
+
+
+def _traits_by_address(located: Located) -> dict[int, str]:
+    """As the report counts them, so without the math library's instructions."""
+    image, routine = located
+    if image.arch < instructions.FIRST_WIDE_ARCH:
+        return {}
+    own = own_code(image, routine, frames.frames_of(image, routine))
+    by_kind = dict.fromkeys(traits.DOUBLES, "fp64") | dict.fromkeys(traits.MMAS, "tensor-cores")
+    if not traits.DEVICE_CALLS.keys().isdisjoint(image.outside_callees(routine)):
+        by_kind[opcodes.ABSOLUTE_CALL[0]] = "device-calls"
+    by_width = {key: f"{bits}-bit-loads" for key, bits in LOADS.items()}
+    by_width |= {key: f"{bits}-bit-stores" for key, bits in STORES.items()}
+    each = enumerate(zip(own.kinds, access_widths(own), strict=True))
+    return {
+        index * instructions.BYTES: trait
+        for index, (kind, width) in each
+        if (trait := by_kind.get(kind) or by_width.get(width))
+    }
+
+
+def _worst_first(line: Line) -> tuple[int, int]:
+    return -line.store_bytes - line.load_bytes, -line.instructions
+
+
+def _shown(path: str, root: str) -> str:
+    return os.path.relpath(path, root) if is_within(path, root) else path

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +9,18 @@ from cudabuild._util import process
 from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild.analysis import completion, names, rows
 from cudabuild.analysis.attribution import one_run
+from cudabuild.analysis.binaries.cubin import Cubin
+from cudabuild.analysis.occupancy import kernel_with_occupancy
 from cudabuild.diagnosis.recogniser import Circumstances
 from cudabuild.diagnosis.table import diagnose
 from cudabuild.engine.replay import Replayed
+from cudabuild.explain.alternatives import Candidate
+from cudabuild.explain.machine_code import Located
 from cudabuild.flags.command import parse_command
 from cudabuild.model.records import Record
 from cudabuild.model.report import Function, release_name
 from cudabuild.settings.config import Config, args_from
+from cudabuild.toolchain.archs import arch_order
 from cudabuild.toolchain.variables import WITHOUT_FLAG_VARIABLES
 
 
@@ -25,26 +29,31 @@ class Recompiled(NamedTuple):
     symbol: str  # as mangled in this compile
     folder: Path  # holds the cubin, the PTX and the preprocessed source
 
+    def kept(self, pattern: str) -> str:
+        return "".join(os.fsdecode(path.read_bytes()) for path in self.folder.glob(pattern))
+
+    def located(self) -> Located:
+        image = memoryview((self.folder / "out.cubin").read_bytes())
+        code = Cubin(image, arch_order(self.row.arch)[0])
+        return Located(code, next(r for r in code.routines if r.symbol.name == self.symbol))
+
 
 class Scratch(Replayed):
     def __init__(self, row: Function, record: Record, config: Config, folder: Path) -> None:
         super().__init__(record, config)
         self._row, self._folder, self._numbers = row, folder, itertools.count()
-        self.relocatable = record.relocatable
+        self.relocatable, self._settings = record.relocatable, config.settings
 
-    def compile(
-        self, *, flags: Sequence[str] | None = None, header: str = "", preprocessed: str = ""
-    ) -> Recompiled:
-        """`header` is included first; `preprocessed` takes the place of the source."""
+    def compile(self, edit: Candidate) -> Recompiled:
         row, folder = self._row, self._folder / str(next(self._numbers))
         folder.mkdir()
-        source, words = self.source, list(self.command.argv if flags is None else flags)
-        if header:
-            (folder / "edit.h").write_text(header)
+        source, words = self.source, list(self.command.argv if edit.flags is None else edit.flags)
+        if edit.header:
+            (folder / "edit.h").write_text(edit.header)
             words = ["-include", str(folder / "edit.h"), *words]
-        if preprocessed:
+        if edit.preprocessed:
             source = str(folder / "edited.cup")
-            Path(source).write_bytes(os.fsencode(preprocessed))
+            Path(source).write_bytes(os.fsencode(edit.preprocessed))
             words = parse_command(args_from("", *words), self.cwd, {}).without("-x").argv
         arch, virtual = row.arch or "", row.virtual_arch or ""
         words += [f"-gencode=arch={virtual},code={arch}", "-cubin", "-Xptxas=-v", "-w"]
@@ -70,11 +79,8 @@ class Scratch(Replayed):
         blocks = [*found.kernels, *found.functions] if found else []
         exact = [b for b in blocks if names.stable_mangled(b.mangled) == row.mangled]
         # CUB's names hold the arch list, which is shorter here than in the build.
-        alike = [
-            b
-            for b in blocks
-            if names.readable(names.stable_mangled(b.mangled)) == names.readable(row.mangled)
-        ]
+        name = names.readable(row.mangled)
+        alike = [b for b in blocks if names.readable(names.stable_mangled(b.mangled)) == name]
         if not (block := next(iter(exact or alike), None)):
             raise CudabuildError(f"{row.name} is no longer in {row.source}", "build again")
         place = rows.Origin(
@@ -89,6 +95,5 @@ class Scratch(Replayed):
         if "register" not in block.fields:
             return Recompiled(rows.function_row(block, place), block.mangled, folder)
         threads = compiled.launch_bounds.get(completion.bounds_key(row.arch or "", block.mangled))
-        return Recompiled(
-            rows.kernel_row(block, place, launch_bounds=threads), block.mangled, folder
-        )
+        kernel = rows.kernel_row(block, place, launch_bounds=threads)
+        return Recompiled(kernel_with_occupancy(kernel, self._settings), block.mangled, folder)
