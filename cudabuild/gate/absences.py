@@ -50,7 +50,7 @@ class Absences:
         if self._baseline.is_a_ref or is_another_jobs:
             if missing or any(old.entry.name for old in account.gone):
                 message = f"the baseline has code for {arch}, and this build has none"
-                yield Finding(severity="warning", kind="arch-dropped", message=message, arch=arch)
+                yield Finding("warning", "arch-dropped", message, arch=arch)
         elif missing:
             build = "run `cudabuild measure`" if is_jit(missing[0].toolkit) else "build it"
             fix = f"{build}, or judge only what was built: --arch {','.join(archs)}"

@@ -72,7 +72,7 @@ class Comparison:
                     yield from self._as_far_as_comparable(match, arch, peers)
             if on_a_new_arch:
                 message = f"rows with no entry for this arch are held to another: {on_a_new_arch}"
-                note = Finding(severity="note", kind="not-in-baseline", message=message, arch=arch)
+                note = Finding("note", "not-in-baseline", message, arch=arch)
                 yield self._not_in_baseline(note)
         yield from self._about_the_baseline()
 
@@ -200,33 +200,28 @@ class Comparison:
             toolkits = f"{toolkit_label(old)} and {toolkit_label(new)}"
             message = f"the two builds come from {toolkits}, which may explain a change"
             fix = "" if self._baseline.is_one_build else _ACCEPT
-            yield Finding(severity="warning", kind="toolkit-differs", message=message, fix=fix)
+            yield Finding("warning", "toolkit-differs", message, fix)
         for gap in self._baseline.unmeasured:
+            message = f"the other build has no figures here: {gap.reason}"
             yield Finding(
-                severity="warning",
-                kind="unmeasured-before",
-                message=f"the other build has no figures here: {gap.reason}",
-                source=gap.source,
-                target=gap.target,
+                "warning", "unmeasured-before", message, source=gap.source, target=gap.target
             )
         # Unknown is not "none", so a fail-on that the user set cannot pass on it.
         severity: Severity = "cannot-judge" if self._settings.fail_on else "note"
         if number := self._without_traits["before"]:
             message = f"the baseline has only the spills of {number} rows, and no other slowdowns"
             fix = "run `cudabuild baseline` on the accepted code, and commit the file"
-            yield Finding(severity=severity, kind="no-traits", message=message, fix=fix)
+            yield Finding(severity, "no-traits", message, fix)
         fix = "gate a build or a binary, with relocatable code linked"
         if number := self._without_traits["now"]:
             message = f"the machine code of {number} rows was not read, so only spills are judged"
-            yield Finding(severity=severity, kind="no-traits", message=message, fix=fix)
+            yield Finding(severity, "no-traits", message, fix)
         number = self._without_traits["local memory"]
         if number and "local-memory" in self._settings.failing:
             message = f"the local memory of {number} rows cannot be told from their spills"
+            newer = "build with CUDA 12.8 or newer, or leave local-memory out of fail-on"
             yield Finding(
-                severity="cannot-judge" if self._settings.fail_on else "warning",
-                kind="no-traits",
-                message=message,
-                fix="build with CUDA 12.8 or newer, or leave local-memory out of fail-on",
+                "warning" if severity == "note" else severity, "no-traits", message, newer
             )
         if (number := self._without_traits["lost"]) and self._settings.failing:
             message = f"the machine code of {number} rows was not read, and the baseline's was"

@@ -19,12 +19,9 @@ _MEET_IT = "Bring the kernel within the limit, or change that in pyproject.toml.
 def unmatched(table: LimitTable) -> Iterator[Finding]:
     for limit, archs in table.unmatched():
         where = f" on {', '.join(archs)}" if archs else ""
-        yield Finding(
-            severity="warning",
-            kind="limit-unmatched",
-            message=f"the limit on {limit.kernel!r} matches no kernel{where}",
-            fix="correct its pattern (`cudabuild report` shows the names), or remove it",
-        )
+        message = f"the limit on {limit.kernel!r} matches no kernel{where}"
+        fix = "correct its pattern (`cudabuild report` shows the names), or remove it"
+        yield Finding("warning", "limit-unmatched", message, fix)
 
 
 def breaches(row: Function, stated: dict[str, Stated]) -> Iterator[Finding]:
@@ -88,17 +85,14 @@ def size_breach(report: Report, megabytes: float | None) -> Iterator[Finding]:
         fix = "gate a build or a binary, or drop the setting"
         yield cannot_judge("limit-unmeasured", f"no size figure for {rule}", fix)
     elif report.size.bytes > megabytes * 10**6:
-        yield Finding(
-            severity="failure",
-            kind="limit",
-            message=f"{report.size.bytes / 10**6:.6g} MB of device code breaks {rule}",
-            fix="`cudabuild report` shows where it is, and what would save most",
-        )
+        message = f"{report.size.bytes / 10**6:.6g} MB of device code breaks {rule}"
+        fix = "`cudabuild report` shows where it is, and what would save most"
+        yield Finding("failure", "limit", message, fix)
 
 
-def block_size_breach(row: Function, block_size: int | None) -> Iterator[Finding]:
+def block_size_breach(row: Function, block_size: int) -> Iterator[Finding]:
     """A kernel without launch bounds must be able to launch with the project's block size."""
-    if not block_size or not isinstance(row, Kernel) or row.launch_bounds or row.discarded:
+    if not isinstance(row, Kernel) or row.launch_bounds or row.discarded:
         return
     if row.registers is None or row.provisional:
         message = f"its final register count, which block-size = {block_size} needs, is unknown"

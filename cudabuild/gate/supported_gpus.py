@@ -68,7 +68,7 @@ def _not_judged(
 ) -> Iterator[Finding]:
     def finding(severity: Severity, why: str, fix: str = "") -> Finding:
         message = f"the supported GPU {gpu_name(gpu)} is not judged{why}"
-        return Finding(severity=severity, kind="gpu-not-judged", message=message, fix=fix)
+        return Finding(severity, "gpu-not-judged", message, fix)
 
     toolkit = next((info.toolkit for info in report.objects if info.toolkit), "0")
     if selection.archs and not _is_asked(gpu, selection, toolkit):

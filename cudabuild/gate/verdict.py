@@ -46,7 +46,7 @@ class Options(Struct, frozen=True, kw_only=True):
         return "failure" if self.strict else "note"
 
 
-class Finding(Struct, frozen=True, kw_only=True):
+class Finding(Struct, frozen=True):
     severity: Severity
     kind: Kind
     message: str
@@ -87,18 +87,9 @@ class Verdict(Struct, frozen=True):
 
 
 def about(row: Function, severity: Severity, kind: Kind, message: str, fix: str = "") -> Finding:
-    return Finding(
-        severity=severity,
-        kind=kind,
-        message=message,
-        fix=fix,
-        kernel=row.name,
-        source=row.source,
-        arch=row.arch,
-        target=row.target,
-        variant=row.variant,
-    )
+    place = (row.name, row.source, row.arch, row.target, row.variant)
+    return Finding(severity, kind, message, fix, *place)
 
 
 def cannot_judge(kind: Kind, message: str, fix: str, source: str | None = None) -> Finding:
-    return Finding(severity="cannot-judge", kind=kind, message=message, fix=fix, source=source)
+    return Finding("cannot-judge", kind, message, fix, source=source)
