@@ -60,7 +60,9 @@ def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespac
     args = parser.parse_intermixed_args(argv)
     if getattr(args, "output", None):
         is_report = (parser.prog, args.format) == ("cudabuild report", "json")
-        _refuse_to_overwrite(args.output, _inputs_of(args), is_report=is_report)
+        if args.output.is_file() and (what := _precious(args.output, _inputs_of(args), is_report)):
+            cause = f"-o would overwrite {args.output}, which is {what}"
+            raise CudabuildError(cause, "name another file")
     return args
 
 
@@ -96,13 +98,8 @@ def _output_path(text: str) -> Path | None:
     return None if text in _STANDARD_OUTPUT else Path(text)
 
 
-def _refuse_to_overwrite(output: Path, inputs: list[str], *, is_report: bool) -> None:
-    """What -o may never replace."""
-    if output.is_file() and (what := _precious(output, inputs, is_report)):
-        raise CudabuildError(f"-o would overwrite {output}, which is {what}", "name another file")
-
-
 def _precious(output: Path, inputs: list[str], is_report: bool) -> str | None:
+    """What -o may never replace."""
     read = (
         path / REPORT_JSON if path.is_dir() and not ReportFolder(path).has_records() else path
         for path in map(Path, inputs)

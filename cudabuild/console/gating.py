@@ -67,9 +67,9 @@ def _rewrite(config: Config, changed: Callable[[Baseline | None], Baseline]) -> 
         if not (unchanged := old is not None and encode_baseline(old) == encoded):
             files.write(config.baseline, encoded)
     changes = list(update.describe_changes(old, new))
-    lines = [cells.one_line(change) for change in changes[:_MOST_CHANGES_SHOWN]]
-    if len(changes) > _MOST_CHANGES_SHOWN:
-        lines.append(f"... and {len(changes) - _MOST_CHANGES_SHOWN} more")
+    lines = list(
+        map(cells.one_line, cells.first_of(changes, _MOST_CHANGES_SHOWN, "... and {} more"))
+    )
     lines.append(
         f"{shown(config.baseline)} is up to date"
         if unchanged

@@ -11,7 +11,7 @@ from cudabuild.analysis.names import identity
 from cudabuild.gate.items import Item, items_of_rows
 from cudabuild.gate.pairing import Pairing
 from cudabuild.gate.places import same_modules
-from cudabuild.model.operations import grouped
+from cudabuild.model.operations import grouped, spill_totals
 from cudabuild.model.report import FileSize, Function, PartSize, Report
 from cudabuild.toolchain.archs import arch_order
 
@@ -175,18 +175,12 @@ def _effect(old: Function | None, new: Function | None) -> Effect | None:
 
 def _costs(old: Function | None, new: Function | None) -> tuple[int, float]:
     """How many more bytes spill, and how much occupancy is lost. An unknown figure is no change."""
-    spills = [_spill_bytes(row) if row else 0 for row in (old, new)]
+    then, now = (spill_totals(row) if row else (0, 0) for row in (old, new))
     before, after = (getattr(row, "occupancy", None) for row in (old, new))
     return (
-        0 if spills[0] is None or spills[1] is None else spills[1] - spills[0],
+        0 if then[0] is None or now[0] is None else sum(now) - sum(then),
         0 if before is None or after is None else before - after,
     )
-
-
-def _spill_bytes(row: Function) -> int | None:
-    if row.spill_store_bytes is None:
-        return None
-    return sum(sum(part.spills) for part in (row, *row.callees)) + row.shared_spill
 
 
 def _worst_first(pair: tuple[Function | None, Function | None]) -> tuple[object, ...]:

@@ -190,6 +190,14 @@ def worst_first(rows: Sequence[Row]) -> list[Row]:
     return sorted(rows, key=cost)
 
 
+def spill_totals(row: Function) -> tuple[int, int] | tuple[None, None]:
+    """Stores and loads, with the callees', and with what goes into shared memory."""
+    if row.spill_store_bytes is None:
+        return None, None
+    stores, loads = map(sum, zip(*(part.spills for part in (row, *row.callees)), strict=True))
+    return stores + row.shared_spill, loads
+
+
 def _position(row: Function) -> tuple[object, ...]:
     where = (row.source or "", row.target or "", row.name, row.mangled, arch_order(row.arch))
     return (

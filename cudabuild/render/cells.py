@@ -149,6 +149,11 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def first_of(lines: Sequence[str], most: int, rest: str = "and {} more") -> list[str]:
+    """If any are left out, a last line says how many."""
+    return [*lines[:most], rest.format(len(lines) - most)] if len(lines) > most else list(lines)
+
+
 def summary(report: Report) -> str:
     rows = report.rows
     archs = {row.arch for row in rows if row.arch} | {a for o in report.objects for a in o.archs}

@@ -1,5 +1,6 @@
 """For machines: JSON, JUnit XML and GitHub's annotations."""
 
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from cudabuild._util.documents import as_json
@@ -9,6 +10,13 @@ from cudabuild.render import cells, changes
 
 _LABEL_WIDTH = 160
 _MOST_ANNOTATIONS = 10  # GitHub shows no more of one level for a step
+
+
+class _Case(NamedTuple):
+    source: str | None
+    title: str
+    message: str
+    tag: str | None = None  # failure or error; None if it passes
 
 
 def verdict_json(verdict: Verdict) -> str:
@@ -26,38 +34,23 @@ def verdict_json(verdict: Verdict) -> str:
 
 def verdict_junit(verdict: Verdict) -> str:
     tags = {"failure": "failure", "cannot-judge": "error"}
-    cases = [
-        (
-            f.source or f.target,
-            f"{f.kernel or f.kind} {f.arch or ''}",
-            tags.get(f.severity),
-            f"{f.message}. {f.fix}",
-        )
-        for f in verdict.findings
-    ]
+    cases = []
+    for f in verdict.findings:
+        title, message = f"{f.kernel or f.kind} {f.arch or ''}", f"{f.message}. {f.fix}"
+        cases.append(_Case(f.source or f.target, title, message, tags.get(f.severity)))
     if not verdict.exit_status:
-        cases.append((None, "spill gate", None, cells.headline(verdict)))
+        cases.append(_Case(None, "spill gate", cells.headline(verdict)))
     return _junit("cudabuild check", cases)
 
 
 def diff_junit(diff: Diff) -> str:
     """A diff judges nothing, so its cases pass, with the figures as their output."""
-    cases: list[tuple[str | None, str, str | None, str]] = [
-        (
-            c.source or c.target,
-            f"{c.kernel} {c.arch or ''}",
-            None,
-            f"{c.status}: {'; '.join(changes.figure_lines(c))}",
-        )
-        for c in diff.changes
-    ]
-    return _junit(
-        "cudabuild diff",
-        [
-            *cases,
-            (None, "summary", None, "; ".join([*changes.totals(diff), changes.headline(diff)])),
-        ],
-    )
+    cases = []
+    for c in diff.changes:
+        message = f"{c.status}: {'; '.join(changes.figure_lines(c))}"
+        cases.append(_Case(c.source or c.target, f"{c.kernel} {c.arch or ''}", message))
+    summary = "; ".join([*changes.totals(diff), changes.headline(diff)])
+    return _junit("cudabuild diff", [*cases, _Case(None, "summary", summary)])
 
 
 def annotations(verdict: Verdict, source_prefix: str) -> str:
@@ -78,16 +71,15 @@ def annotations(verdict: Verdict, source_prefix: str) -> str:
     return "".join(lines)
 
 
-def _junit(name: str, cases: list[tuple[str | None, str, str | None, str]]) -> str:
-    """Each case is (source, name, "failure" or "error" or None, message)."""
-    tags = [case[2] for case in cases]
+def _junit(name: str, cases: list[_Case]) -> str:
+    tags = [case.tag for case in cases]
     counts = {"tests": len(tags), "failures": tags.count("failure"), "errors": tags.count("error")}
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         suites, "testsuite", {k: str(v) for k, v in counts.items()}, name=name
     )
     seen: dict[tuple[str | None, str], int] = {}
-    for source, title, tag, message in cases:
+    for source, title, message, tag in cases:
         # GitLab merges cases of one name.
         repeat = seen[source, title] = seen.get((source, title), 0) + 1
         title = cells.one_line(title.strip()) + (f" #{repeat}" if repeat > 1 else "")

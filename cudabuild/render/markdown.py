@@ -99,11 +99,9 @@ def diff(diff: Diff) -> str:
 
 
 def _code_block(lines: Sequence[str]) -> str:
-    shown = [
-        cells.one_line(line)[:_LONGEST_NAME].replace("`", "") for line in lines[:_MOST_CODE_LINES]
-    ]
-    more = ["... the text format has the rest"] if len(lines) > len(shown) else []
-    return "\n".join(["```diff", *shown, *more, "```"]) if lines else ""
+    shown = cells.first_of(lines, _MOST_CODE_LINES, "... the text format has the rest")
+    safe = (cells.one_line(line)[:_LONGEST_NAME].replace("`", "") for line in shown)
+    return "\n".join(["```diff", *safe, "```"]) if lines else ""
 
 
 def _page(*blocks: str) -> str:
@@ -111,8 +109,7 @@ def _page(*blocks: str) -> str:
 
 
 def _notes(notes: Sequence[str]) -> str:
-    more = [f"and {len(notes) - _MOST_NOTES} more"] if len(notes) > _MOST_NOTES else []
-    return "\n".join(f"- {_plain(note)}" for note in (*notes[:_MOST_NOTES], *more))
+    return "\n".join(f"- {_plain(note)}" for note in cells.first_of(notes, _MOST_NOTES))
 
 
 def _table(

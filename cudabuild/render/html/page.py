@@ -167,9 +167,8 @@ def _title(verdict: Verdict | None) -> str:
 
 def _banner(report: Report, verdict: Verdict | None) -> str:
     kind = _OUTCOMES[verdict.exit_status][0] if verdict else "none"
-    caveats = cells.caveats(report)
-    more = [f"and {len(caveats) - _MOST_CAVEATS} more"] if len(caveats) > _MOST_CAVEATS else []
-    items = "".join(f"<li>{escape(line)}</li>" for line in (*caveats[:_MOST_CAVEATS], *more))
+    caveats = cells.first_of(cells.caveats(report), _MOST_CAVEATS)
+    items = "".join(f"<li>{escape(line)}</li>" for line in caveats)
     return (
         f'<header id="verdict" class="{kind}"><h1>{_title(verdict)}</h1>'
         f"<p>{escape(_because(verdict))}</p>"

@@ -8,7 +8,7 @@ from cudabuild._util.files import digest
 from cudabuild.analysis.occupancy import next_level, registers_curve
 from cudabuild.gate import cures
 from cudabuild.gate.verdict import Finding, Verdict
-from cudabuild.model.operations import worst_first
+from cudabuild.model.operations import spill_totals, worst_first
 from cudabuild.model.report import Function, Kernel, Report
 from cudabuild.render import cells
 from cudabuild.render.labels import labels
@@ -105,7 +105,7 @@ class KernelTable:
         curves: dict[object, int] = {}
         data = []
         for row in self.rows:
-            stores, loads = _spill_totals(row)
+            stores, loads = spill_totals(row)
             kernel = row if isinstance(row, Kernel) else None
             curve = tuple(registers_curve(kernel)) if kernel else ()
             data.append(
@@ -137,7 +137,7 @@ class KernelTable:
 
     def _cells(self, row: Function) -> list[str]:
         arch, registers, _, _, stack, shared, occupancy = cells.figures(row)
-        stores, loads = map(cells.figure, _spill_totals(row))
+        stores, loads = map(cells.figure, spill_totals(row))
         source = " ".join(filter(None, (row.source, row.variant and f"({row.variant})")))
         place = (self.label(row), source, row.target or "", arch)
         return [
@@ -154,14 +154,6 @@ class KernelTable:
 
 def _place(row: Function) -> tuple[str | None, ...]:
     return row.name, row.source, row.target, row.variant, row.arch
-
-
-def _spill_totals(row: Function) -> tuple[int | None, int | None]:
-    """With the callees', and with what goes into shared memory."""
-    if row.spill_store_bytes is None:
-        return None, None
-    stores, loads = map(sum, zip(*(part.spills for part in (row, *row.callees)), strict=True))
-    return stores + row.shared_spill, loads
 
 
 def _facts(row: Function) -> list[tuple[str, str]]:
