@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from cudabuild.analysis.limit_table import LimitTable
 from cudabuild.gate import likeness, slowdowns, spills
 from cudabuild.gate.accounts import Accountant
-from cudabuild.gate.baseline import Baseline
+from cudabuild.gate.baseline import Baseline, KeyTraits
 from cudabuild.gate.items import Account, Item, Kinship, Match, Old
-from cudabuild.gate.new_kernels import Peers
 from cudabuild.gate.places import is_jit, module_of, toolkit_label
 from cudabuild.gate.sections import is_same_gpu
 from cudabuild.gate.slowdowns import TraitChange
 from cudabuild.gate.verdict import Finding, Options, RowState, Severity, about, cannot_judge
+from cudabuild.model.operations import grouped
 from cudabuild.model.report import Function, Report
 from cudabuild.settings.model import Limit, Settings, Slowdown
 from cudabuild.toolchain.archs import arch_order, gpu_numbers
@@ -31,6 +32,90 @@ _RENAMES: dict[Kinship | None, str] = {
 }
 _MEASURE_THE_REF = "name the command that compiles it in measure-commands, or use a baseline file"
 _ACCEPT = "run `cudabuild baseline`, and commit the file"
+
+
+class _Peers:
+    """A new kernel is held to the baseline's kernels of its own file, or else to a clean kernel."""
+
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._summaries: dict[str, tuple[KeyTraits, list[Item]] | None] = {}
+
+    def slowdowns_of(self, new: Item) -> Iterator[TraitChange] | None:
+        """None where the baseline is too old to show what its kernels do."""
+        origin, traits = new.place.origin, new.entry.traits
+        if origin not in self._summaries:
+            self._summaries[origin] = self._summary(self._peers(new))
+        if not traits or not (summary := self._summaries[origin]):
+            return None
+        worst, in_double = summary
+        fp64 = traits.fp64 and self._expects_double(new, in_double)
+        stub = worst.stub or new.entry.is_empty_on_purpose
+        reference = KeyTraits(
+            fp64=fp64,
+            local_bytes=worst.local_bytes,
+            serialized_mma=worst.serialized_mma,
+            device_calls=worst.device_calls,
+            stub=stub and traits.stub,
+        )
+        return slowdowns.slowdowns(reference, traits, is_new=True)
+
+    def _expects_double(self, new: Item, in_double: list[Item]) -> bool:
+        name = new.name
+        if name.doubles:
+            return True
+        if name.names_a_narrower_float:
+            # k<double> beside k<float> does not show that a file computes in double.
+            generic = {
+                new.family,
+                *(p.family for p in self._peers(new) if not p.entry.has_fp64),
+            }
+            return any(peer.family not in generic or not peer.name.doubles for peer in in_double)
+        # A struct or a lambda hides its types, so the habit of the whole package must tell.
+        return bool(in_double) or self._mostly_computes_in_double
+
+    def _peers(self, new: Item) -> list[Item]:
+        peers = self._by_origin.get(new.place.origin, [])
+        return [old.item for old in peers if not old.entry.is_empty_on_purpose]
+
+    def _summary(self, peers: list[Item]) -> tuple[KeyTraits, list[Item]] | None:
+        """The worst of their traits, and those that compute in double."""
+        known = [peer.entry.traits for peer in peers if peer.entry.traits]
+        if not known and (peers or not self._has_traits):
+            return None
+        sizes = [traits.local_bytes for traits in known]
+        worst = KeyTraits(
+            local_bytes=max(filter(None, sizes), default=None if None in sizes else 0),
+            serialized_mma=any(traits.serialized_mma for traits in known),
+            device_calls=tuple({call for traits in known for call in traits.device_calls}),
+            stub=any(traits.stub for traits in known),
+        )
+        return worst, [peer for peer in peers if peer.entry.has_fp64]
+
+    @cached_property
+    def _by_origin(self) -> dict[str, list[Old]]:
+        """A file that was renamed, or a binary, has the kernels that were found in it."""
+        olds = grouped(self._kernels, lambda old: old.place.origin)
+        for match in self._account.matches:
+            origin = match.now.place.origin
+            if match.before and match.kinship == "same" and match.before.place.origin != origin:
+                olds[origin].append(match.before)
+        return olds
+
+    @cached_property
+    def _kernels(self) -> list[Old]:
+        return [old for old in self._account.expected if old.entry.name]
+
+    @cached_property
+    def _has_traits(self) -> bool:
+        return not self._kernels or any(old.entry.traits for old in self._kernels)
+
+    @cached_property
+    def _mostly_computes_in_double(self) -> bool:
+        """By template, so that one with many instances does not decide alone."""
+        opaque = [old.item for old in self._kernels if not old.entry.is_empty_on_purpose]
+        in_double = {each.family for each in opaque if each.entry.has_fp64}
+        return 2 * len(in_double) > len({each.family for each in opaque})
 
 
 class Comparison:
@@ -55,7 +140,7 @@ class Comparison:
 
     def findings(self, accounts: Sequence[Account]) -> Iterator[Finding]:
         for account in accounts:
-            peers, arch, on_a_new_arch = Peers(account), account.arch, 0
+            peers, arch, on_a_new_arch = _Peers(account), account.arch, 0
             for match in account.matches:
                 row, now, old = match[:3]
                 is_at_home = old and old.arch == arch and old.toolkit == now.place.toolkit
@@ -89,7 +174,7 @@ class Comparison:
     def _was_a_binary(self, arch: str) -> bool:
         return any("" in archs.get(arch, ()) for archs in self._baseline.toolkits.values())
 
-    def _as_far_as_comparable(self, match: Match, arch: str, peers: Peers) -> Iterator[Finding]:
+    def _as_far_as_comparable(self, match: Match, arch: str, peers: _Peers) -> Iterator[Finding]:
         row, now, old = match[:3]
         if old and old.toolkit != now.place.toolkit:
             self._other_toolkits.add((old.toolkit, now.place.toolkit))
@@ -124,7 +209,7 @@ class Comparison:
             )
         return None
 
-    def _of_row(self, match: Match, arch: str, peers: Peers) -> Iterator[Finding]:
+    def _of_row(self, match: Match, arch: str, peers: _Peers) -> Iterator[Finding]:
         row, now, old, kinship, _ = match
         limits = self._limits.matching(row)
         if not any(limit.max_spill_bytes is not None for limit in limits):
@@ -171,7 +256,7 @@ class Comparison:
             yield replace(finding, before=before.total, after=now.total)
 
     def _slowdowns(
-        self, match: Match, arch: str, limits: Sequence[Limit], peers: Peers
+        self, match: Match, arch: str, limits: Sequence[Limit], peers: _Peers
     ) -> Iterator[Finding]:
         row, now, old, kinship, _ = match
         has_a_new_body = old and old.entry.is_stub and not now.entry.is_stub
