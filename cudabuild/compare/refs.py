@@ -168,7 +168,8 @@ class Ref:
         """Make keeps files that were built with other flags, and only a fresh tree cures that."""
         if self._root.exists():
             with contextlib.suppress(CudabuildError):
-                if (measured := self._build(home, chosen)).report.complete:
+                report = (measured := self._build(home, chosen)).report
+                if report.complete and not any(info.outdated for info in report.objects):
                     return measured
             messages.say("its cached build cannot be used, so it is built afresh")
         (home / _EXPORTED).unlink(missing_ok=True)

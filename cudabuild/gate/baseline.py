@@ -218,6 +218,21 @@ class SpillFree(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     traits: KeyTraits | None = None
     rivals: list[Entry] = []
 
+    def as_entry(self) -> Entry:
+        """By hand, since a generic copy takes half as long again on a large baseline."""
+        return Entry(
+            name=self.name or "",
+            function=self.function,
+            target=self.target,
+            variant=self.variant,
+            tuned_for=self.tuned_for,
+            discarded=self.discarded,
+            max_block_size=self.max_block_size,
+            missing_gpus=self.missing_gpus,
+            traits=self.traits,
+            rivals=self.rivals,
+        )
+
 
 class BaselineFile(Struct, frozen=True, kw_only=True):
     """The spills and traits that a project accepts."""
@@ -237,7 +252,7 @@ def load_baseline(path: Path) -> Baseline:
         if (section := baseline.section(line.toolkit, line.arch)) is not None:
             entries = section.setdefault(line.source, [])
             if line.name is not None:
-                entries.append(msgspec.convert(line, Entry, from_attributes=True))
+                entries.append(line.as_entry())
     return baseline
 
 
