@@ -1,6 +1,5 @@
 """The gate with another build in place of a baseline file."""
 
-import glob
 import os
 from collections.abc import Sequence
 
@@ -24,12 +23,6 @@ from cudabuild.settings.model import Settings
 
 def judge(names: Sequence[str], against: str, config: Config, options: Options) -> Verdict:
     ref = refs.Ref(against, config) if refs.is_ref(against, config) else None
-    if not ref and os.path.exists(against):  # a wheel that was downloaded into the project
-        exclude = [
-            *config.settings.exclude,
-            "/" + glob.escape(os.path.relpath(against, config.root)),
-        ]
-        config = replace(config, settings=replace(config.settings, exclude=exclude))
     with Inputs(config, options.selection.has_arch) as inputs:
         if ref:
             report, before, settings = _both_sides(ref, names, inputs, config)
