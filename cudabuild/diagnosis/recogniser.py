@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
 from cudabuild.flags.command import Command
 
@@ -45,24 +46,26 @@ class Circumstances(NamedTuple):
         )
 
 
-Explain = Callable[[re.Match[str], Circumstances], Advice | None]
-
-
 class Recogniser(NamedTuple):
+    """It has either a function that explains a match, or a cause and a fix to fill in.
+
+    Those may use {nvcc}, the pattern's named groups, and {0} and {1} for the first groups that
+    matched. The group {mangled} is shown demangled.
+    """
+
     name: str  # also that of its recorded log
     title: str
     pattern: str
-    explain: Explain
+    explain: Callable[[re.Match[str], Circumstances], Advice | None] | None = None
+    cause: str = ""
+    fix: str = ""
 
-
-def saying(cause: str, fix: str) -> Explain:
-    """The texts may use the pattern's named groups, and {nvcc}."""
-
-    def explain(found: re.Match[str], known: Circumstances) -> Advice:
-        values = {**found.groupdict(), "nvcc": known.nvcc}
-        return Advice(cause.format_map(values), fix.format_map(values))
-
-    return explain
+    def advice(self, found: re.Match[str], known: Circumstances) -> Advice | None:
+        if self.explain:
+            return self.explain(found, known)
+        matched, named = list(filter(None, found.groups())), found.groupdict("")
+        named |= {"nvcc": known.nvcc, "mangled": demangled(named.get("mangled", ""))}
+        return Advice(self.cause.format(*matched, **named), self.fix.format(*matched, **named))
 
 
 def part(found: re.Match[str]) -> str:

@@ -50,7 +50,7 @@ def diagnose(output: str, known: Circumstances | None = None) -> Advice | None:
         for found in re.finditer(recogniser.pattern, text, re.MULTILINE):
             if errors.lines and is_warning(line_of(found)):
                 continue
-            if advice := recogniser.explain(found, known):
+            if advice := recogniser.advice(found, known):
                 return advice
             if known.try_archs:  # another match would only compile again
                 break

@@ -3,7 +3,7 @@
 import re
 
 from cudabuild._util.errors import Advice
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part, saying
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part
 
 # The folders that pip, build and uv make for an isolated build.
 _ISOLATED = r"build-env-|[/\\]builds-v\d"
@@ -30,33 +30,15 @@ def missing_from_the_build(found: re.Match[str], known: Circumstances) -> Advice
     return None
 
 
-def torch_of_another_cuda(found: re.Match[str], known: Circumstances) -> Advice:
-    toolkit, torch = filter(None, found.groups())
-    return Advice(
-        f"nvcc is from CUDA {toolkit}, but torch was built for CUDA {torch}",
-        f"set CUDA_HOME to a toolkit of CUDA {torch}, or install a torch for CUDA {toolkit}",
-    )
-
-
-def toolkit_too_old(found: re.Match[str], known: Circumstances) -> Advice:
-    return Advice(
-        f"the package needs CUDA {part(found)} or newer, and the nvcc that it found is older",
-        "set CUDA_HOME and PATH to a newer toolkit. `nvcc --version` shows the version that "
-        "counts; nvidia-smi and torch show others",
-    )
-
-
 RECOGNISERS = (
     Recogniser(
         "no-pkg-resources",
         "setuptools is too new for the package",
         r"Error: (?:No module named 'pkg_resources'|cannot import name 'packaging' from "
         r"'pkg_resources')",
-        saying(
-            "the code uses pkg_resources, which newer releases of setuptools have cut down or "
-            "removed",
-            'pip install "setuptools<70"; for a build, also give pip --no-build-isolation',
-        ),
+        cause="the code uses pkg_resources, which newer releases of setuptools have cut down or "
+        "removed",
+        fix='pip install "setuptools<70"; for a build, also give pip --no-build-isolation',
     ),
     Recogniser(
         "build-isolation",
@@ -73,7 +55,8 @@ RECOGNISERS = (
         r"|The detected CUDA version \(%s\) mismatches.*', '([\d.]+)', '([\d.]+)'"
         r"|CUDA version ([\d.]+) does not match the version torch was compiled with ([\d.]*\d), "
         r"unable",
-        torch_of_another_cuda,
+        cause="nvcc is from CUDA {0}, but torch was built for CUDA {1}",
+        fix="set CUDA_HOME to a toolkit of CUDA {1}, or install a torch for CUDA {0}",
     ),
     Recogniser(
         "no-toolkit",
@@ -83,76 +66,65 @@ RECOGNISERS = (
         r"|Error.*nvcc was not found|\"/bin/nvcc\".*\n.*TypeError: .*'NoneType' and 'str'"
         r"|No such file or directory: '\S*nvcc'|\bnvcc'?(?: failed)?: (?:command not found"
         r"|not found|No such file)",
-        saying(
-            "the build finds no nvcc: CUDA_HOME is unset or wrong, or only CUDA's runtime is "
-            "installed",
-            "install a CUDA toolkit (in Docker, a devel image), and set CUDA_HOME to the one "
-            "folder that holds bin/nvcc. A torch without CUDA ignores CUDA_HOME: replace it",
-        ),
+        cause="the build finds no nvcc: CUDA_HOME is unset or wrong, or only CUDA's runtime is "
+        "installed",
+        fix="install a CUDA toolkit (in Docker, a devel image), and set CUDA_HOME to the one "
+        "folder that holds bin/nvcc. A torch without CUDA ignores CUDA_HOME: replace it",
     ),
     Recogniser(
         "toolkit-too-old",
         "The package needs a newer toolkit",
         r"Error: .* is only supported on CUDA ([\d.]+) and above",
-        toolkit_too_old,
+        cause="the package needs CUDA {0} or newer, and the nvcc that it found is older",
+        fix="set CUDA_HOME and PATH to a newer toolkit. `nvcc --version` shows the version that "
+        "counts; nvidia-smi and torch show others",
     ),
     Recogniser(
         "torch-unknown-arch",
         "torch does not know an arch",
         r"Error: Unknown CUDA arch \((?P<arch>[^)]*)\) or GPU not supported",
-        saying(
-            "the installed torch does not know the arch '{arch}'",
-            "if the GPU is newer than torch, upgrade torch, or name an older arch with PTX. "
-            'Write the list as in TORCH_CUDA_ARCH_LIST="8.0;8.6+PTX"',
-        ),
+        cause="the installed torch does not know the arch '{arch}'",
+        fix="if the GPU is newer than torch, upgrade torch, or name an older arch with PTX. Write "
+        'the list as in TORCH_CUDA_ARCH_LIST="8.0;8.6+PTX"',
     ),
     Recogniser(
         "torch-no-archs",
         "torch sees no GPU to build for",
         r"arch_list\[-1\] \+= .\+PTX.*\n(?:.*\n){0,4}?.*IndexError"
         r"|arch_list\[-1\] \+= .\+PTX.*IndexError",
-        saying(
-            "torch builds for the GPUs that it sees, and it sees none, as in a docker build",
-            'name the archs, as in TORCH_CUDA_ARCH_LIST="8.0;9.0". If there is a GPU, see why '
-            "torch.cuda.is_available() is false",
-        ),
+        cause="torch builds for the GPUs that it sees, and it sees none, as in a docker build",
+        fix='name the archs, as in TORCH_CUDA_ARCH_LIST="8.0;9.0". If there is a GPU, see why '
+        "torch.cuda.is_available() is false",
     ),
     Recogniser(
         "no-ninja",
         "There is no ninja",
         r"Error: Ninja is required to load|No such file or directory: 'ninja'",
-        saying(
-            "the build runs ninja, which is not on PATH",
-            "pip install ninja, and activate the environment, so that its programs are on PATH",
-        ),
+        cause="the build runs ninja, which is not on PATH",
+        fix="pip install ninja, and activate the environment, so that its programs are on PATH",
     ),
     Recogniser(
         "cu-under-setuptools",
         "setuptools gets a `.cu` file",
         r"error: unknown file type '\.cu'",
-        saying(
-            "plain setuptools cannot compile .cu files, and no CUDA build command took over",
-            "give setup() a build_ext that knows CUDA, such as cudabuild.BuildExt. In a package "
-            "that has one, see that it finds nvcc",
-        ),
+        cause="plain setuptools cannot compile .cu files, and no CUDA build command took over",
+        fix="give setup() a build_ext that knows CUDA, such as cudabuild.BuildExt. In a package "
+        "that has one, see that it finds nvcc",
     ),
     Recogniser(
         "cross-device-link",
         "A build script moves a file between file systems",
         r"Invalid cross-device link: '\S+\.whl'",
-        saying(
-            "the build script renames a wheel from TMPDIR into pip's cache, on another file system",
-            "give pip --no-cache-dir, or set TMPDIR to a folder on the cache's file system",
-        ),
+        cause="the build script renames a wheel from TMPDIR into pip's cache, on another file "
+        "system",
+        fix="give pip --no-cache-dir, or set TMPDIR to a folder on the cache's file system",
     ),
     Recogniser(
         "cmake-no-toolset",
         "Visual Studio lacks CUDA's integration",
         r"No CUDA toolset found",
-        saying(
-            "CUDA's integration is not installed in this Visual Studio",
-            "run the toolkit's installer again with Visual Studio Integration, or use -G Ninja",
-        ),
+        cause="CUDA's integration is not installed in this Visual Studio",
+        fix="run the toolkit's installer again with Visual Studio Integration, or use -G Ninja",
     ),
     Recogniser(
         "cmake-no-nvcc",
@@ -160,10 +132,8 @@ RECOGNISERS = (
         r"No CMAKE_CUDA_COMPILER could be found|Failed to detect a default CUDA architecture"
         r"|Failed to find nvcc|Error.*\n.*(?:Could not find `?nvcc|Specify CUDA_TOOLKIT_ROOT_DIR)"
         r"|CMAKE_CUDA_ARCHITECTURES must be non-empty|The CMAKE_CUDA_COMPILER:$",
-        saying(
-            "CMake found no nvcc, or could not compile with the one that it found",
-            "set CUDACXX to nvcc's full path, and configure in an empty folder. "
-            "`cudabuild doctor` on that machine shows whether nvcc accepts the host compiler",
-        ),
+        cause="CMake found no nvcc, or could not compile with the one that it found",
+        fix="set CUDACXX to nvcc's full path, and configure in an empty folder. `cudabuild doctor` "
+        "on that machine shows whether nvcc accepts the host compiler",
     ),
 )

@@ -5,7 +5,7 @@ import os
 import re
 
 from cudabuild._util.errors import Advice
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part, saying
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part
 from cudabuild.flags import options
 
 _FOR_THE_HOST = re.compile(
@@ -132,17 +132,14 @@ RECOGNISERS = (
         "extended-lambda",
         "A lambda is marked `__device__`",
         r"annotation on lambda requires --(?:expt-)?extended-lambda",
-        saying(
-            "a lambda in host code is marked __device__", 'add "--extended-lambda" to nvcc-flags'
-        ),
+        cause="a lambda in host code is marked __device__",
+        fix='add "--extended-lambda" to nvcc-flags',
     ),
     Recogniser(
         "relaxed-constexpr",
         "Device code calls a constexpr host function",
         r"error.*calling a constexpr __host__ function",
-        saying(
-            "device code calls a constexpr function of the host, such as std::min",
-            'add "--expt-relaxed-constexpr" to nvcc-flags, or use cuda::std',
-        ),
+        cause="device code calls a constexpr function of the host, such as std::min",
+        fix='add "--expt-relaxed-constexpr" to nvcc-flags, or use cuda::std',
     ),
 )

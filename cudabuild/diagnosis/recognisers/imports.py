@@ -5,11 +5,7 @@ import re
 from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
 from cudabuild.diagnosis import loading
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part, saying
-
-
-def library_at_import(found: re.Match[str], known: Circumstances) -> Advice:
-    return loading.missing_library(found["file"])
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser
 
 
 def symbol_at_import(found: re.Match[str], known: Circumstances) -> Advice:
@@ -18,34 +14,12 @@ def symbol_at_import(found: re.Match[str], known: Circumstances) -> Advice:
     return loading.missing_symbol(demangled(symbol), user, found["version"] or found["owner"])
 
 
-def version_at_import(found: re.Match[str], known: Circumstances) -> Advice:
-    return loading.missing_version(found["file"], found["version"])
-
-
-def not_built(found: re.Match[str], known: Circumstances) -> Advice:
-    return Advice(
-        f"Python finds no compiled module {part(found)}: it was not built for this Python, or a "
-        "source folder hides the installed package",
-        "run from outside the source folder; if that does not help, install the package again "
-        "with pip install -v, and see that it compiles the module",
-    )
-
-
-def no_operator(found: re.Match[str], known: Circumstances) -> Advice:
-    return Advice(
-        f"no loaded library defines that operator of {part(found)}. Many packages only warn when "
-        "their library is missing, or was built for another torch",
-        "look for such a warning, and install the package's release for this torch. "
-        "`cudabuild doctor MODULE` shows what its library lacks",
-    )
-
-
 RECOGNISERS = (
     Recogniser(
         "library-at-import",
         "The import finds no library",
         r"(?<![\w+.-])(?P<file>lib[\w+.-]+?\.so[\d.]*): cannot open shared object file",
-        library_at_import,
+        lambda found, _: loading.missing_library(found["file"]),
     ),
     Recogniser(
         "symbol-at-import",
@@ -60,52 +34,52 @@ RECOGNISERS = (
         "old-libstdcxx",
         "The import finds an old libstdc++ or C library",
         r"(?<!\S)(?P<file>\S+): version [`'](?P<version>[\w.]+)' not found",
-        version_at_import,
+        lambda found, _: loading.missing_version(found["file"], found["version"]),
     ),
     Recogniser(
         "dll-at-import",
         "Windows cannot load the module",
         r"Error: DLL load failed(?: while importing \w+)?:(?!.*paging file)",
-        saying(
-            "the module or a DLL that it needs is missing, or is of another version than at the "
-            "build; Windows does not say which",
-            "if torch compiles it at first use, see that build's output. Otherwise use a build for "
-            "the installed torch and CUDA, import torch first, and give other DLLs' folders to "
-            "os.add_dll_directory",
-        ),
+        cause="the module or a DLL that it needs is missing, or is of another version than at the "
+        "build; Windows does not say which",
+        fix="if torch compiles it at first use, see that build's output. Otherwise use a build for "
+        "the installed torch and CUDA, import torch first, and give other DLLs' folders to "
+        "os.add_dll_directory",
     ),
     Recogniser(
         "no-operator",
         "torch lacks a package's operator",
         r"Error: (?:operator|No such operator) (?!aten::)(\w+)::\w+"
         r"|'_OpNamespace' '(?!aten')(\w+)' object has no attribute",
-        no_operator,
+        cause="no loaded library defines that operator of {0}. Many packages only warn when their "
+        "library is missing, or was built for another torch",
+        fix="look for such a warning, and install the package's release for this torch. `cudabuild "
+        "doctor MODULE` shows what its library lacks",
     ),
     Recogniser(
         "not-built",
         "The compiled module is missing",
         r"Error: (?:No module named '(\w[\w.]*\._(?:C|ext)|[\w.]+_cuda)'"
         r"|cannot import name '(_C|_ext)')",
-        not_built,
+        cause="Python finds no compiled module {0}: it was not built for this Python, or a source "
+        "folder hides the installed package",
+        fix="run from outside the source folder; if that does not help, install the package again "
+        "with pip install -v, and see that it compiles the module",
     ),
     Recogniser(
         "no-init-function",
         "The module has another name inside",
         r"does not define module export function \(PyInit_(?P<name>\w+)\)",
-        saying(
-            "the file is named for the module {name}, but its code defines none of that name",
-            "name it {name} in PYBIND11_MODULE; load a plain library with ctypes or "
-            "torch.ops.load_library",
-        ),
+        cause="the file is named for the module {name}, but its code defines none of that name",
+        fix="name it {name} in PYBIND11_MODULE; load a plain library with ctypes or "
+        "torch.ops.load_library",
     ),
     Recogniser(
         "numpy-abi",
         "The module was built for another NumPy",
         r"compiled using NumPy 1\.x cannot be run in|numpy\.dtype size changed, may indicate"
         r"|Error: _ARRAY_API not found",
-        saying(
-            "a module was built for another major version of NumPy than the one installed",
-            'upgrade that module, or build it again; for an old one, pip install "numpy<2"',
-        ),
+        cause="a module was built for another major version of NumPy than the one installed",
+        fix='upgrade that module, or build it again; for an old one, pip install "numpy<2"',
     ),
 )

@@ -3,7 +3,7 @@
 import re
 
 from cudabuild._util.errors import Advice
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, saying
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser
 
 _TORCH_LACKS = r"CUDA capability (sm_\w+) is not compatible with the current PyTorch"
 
@@ -42,70 +42,59 @@ RECOGNISERS = (
         "ptx-too-new",
         "The driver cannot compile the PTX",
         r"PTX was compiled with an unsupported toolchain|CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
-        saying(
-            "the module has only PTX for this GPU, from a toolkit that is newer than the driver",
-            "update the driver, or build machine code for this GPU: add its arch to "
-            "CUDABUILD_ARCHS (for torch's own build, TORCH_CUDA_ARCH_LIST)",
-        ),
+        cause="the module has only PTX for this GPU, from a toolkit that is newer than the driver",
+        fix="update the driver, or build machine code for this GPU: add its arch to "
+        "CUDABUILD_ARCHS (for torch's own build, TORCH_CUDA_ARCH_LIST)",
     ),
     Recogniser(
         "old-driver",
         "The driver is too old",
         r"driver version is insufficient for CUDA runtime|driver on your system is too old",
-        saying(
-            "the driver is missing, or is older than the CUDA that the program was built with",
-            "update the driver, or install a build for the CUDA version that nvidia-smi shows. "
-            "A container needs --gpus all",
-        ),
+        cause="the driver is missing, or is older than the CUDA that the program was built with",
+        fix="update the driver, or install a build for the CUDA version that nvidia-smi shows. A "
+        "container needs --gpus all",
     ),
     Recogniser(
         "driver-mismatch",
         "The driver's parts differ in version",
         r"unsupported display driver / cuda driver combination|Driver/library version mismatch"
         r"|forward compatibility was attempted on non supported HW",
-        saying(
-            "the driver's libraries do not fit the kernel module that is loaded",
-            "after a driver update, reboot; otherwise take CUDA's compat folder off the library "
-            "path",
-        ),
+        cause="the driver's libraries do not fit the kernel module that is loaded",
+        fix="after a driver update, reboot; otherwise take CUDA's compat folder off the library "
+        "path",
     ),
     Recogniser(
         "no-gpu",
         "The program sees no GPU",
         r"no CUDA-capable device is detected|Error: (?:Found no NVIDIA driver|No CUDA GPUs are)",
-        saying(
-            "the program sees no GPU",
-            "see whether nvidia-smi lists one, and whether CUDA_VISIBLE_DEVICES hides it. "
-            "A container needs --gpus all",
-        ),
+        cause="the program sees no GPU",
+        fix="see whether nvidia-smi lists one, and whether CUDA_VISIBLE_DEVICES hides it. A "
+        "container needs --gpus all",
     ),
     Recogniser(
         "torch-without-cuda",
         "torch has no CUDA",
         r"Error: Torch not compiled with CUDA enabled",
-        saying("the installed torch was built without CUDA", "install a CUDA build of torch"),
+        cause="the installed torch was built without CUDA",
+        fix="install a CUDA build of torch",
     ),
     Recogniser(
         "built-without-cuda",
         "The extension was built without CUDA",
         r"Error: .*(?:[Nn]ot compiled with (?:GPU|CUDA) support"
         r"|implementation for device cuda:\d+ not found)",
-        saying(
-            "the package was built without its CUDA code, as many are when the build sees no GPU "
-            "or no toolkit",
-            "delete its build folder, and build it again with CUDA_HOME set and a GPU in sight "
-            "(many take FORCE_CUDA=1 in its place); give pip --no-cache-dir",
-        ),
+        cause="the package was built without its CUDA code, as many are when the build sees no GPU "
+        "or no toolkit",
+        fix="delete its build folder, and build it again with CUDA_HOME set and a GPU in sight "
+        "(many take FORCE_CUDA=1 in its place); give pip --no-cache-dir",
     ),
     Recogniser(
         "gpu-memory",
         "The GPU runs out of memory",
         r"CUDA (?:error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation:"
         r"|cupy\.cuda\.memory\.OutOfMemoryError",
-        saying(
-            "the GPU ran out of memory while the program ran",
-            "use smaller batches or arrays, and see in nvidia-smi what else holds its memory",
-        ),
+        cause="the GPU ran out of memory while the program ran",
+        fix="use smaller batches or arrays, and see in nvidia-smi what else holds its memory",
     ),
     Recogniser(
         "triton-resources",
@@ -118,19 +107,15 @@ RECOGNISERS = (
         "launch-resources",
         "A block has too many threads for its registers",
         r"too many resources requested for launch",
-        saying(
-            "a block needs more than the GPU can give it, most often registers",
-            "launch fewer threads in a block, or give the kernel __launch_bounds__ with that size",
-        ),
+        cause="a block needs more than the GPU can give it, most often registers",
+        fix="launch fewer threads in a block, or give the kernel __launch_bounds__ with that size",
     ),
     Recogniser(
         "illegal-address",
         "A kernel uses a bad address",
         r"an illegal memory access was encountered|[Ee]rror.*: misaligned address",
-        saying(
-            "a kernel used a bad address. The error can show at a later call than its launch",
-            "run the program under compute-sanitizer, which names the kernel, and with -lineinfo "
-            "the line",
-        ),
+        cause="a kernel used a bad address. The error can show at a later call than its launch",
+        fix="run the program under compute-sanitizer, which names the kernel, and with -lineinfo "
+        "the line",
     ),
 )

@@ -5,7 +5,7 @@ import re
 from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
 from cudabuild.diagnosis import libraries, symbols
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part, saying
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, part
 
 
 def missing_library(found: re.Match[str], known: Circumstances) -> Advice:
@@ -35,51 +35,39 @@ def undefined_symbol(found: re.Match[str], known: Circumstances) -> Advice:
     return Advice(f"{name} is undefined: {cause}", fix)
 
 
-def missing_from_device_link(found: re.Match[str], known: Circumstances) -> Advice:
-    return Advice(
-        f"no relocatable object defines the device code {demangled(found['name'])}",
-        "list its source, or build its library with -rdc=true for the same archs",
-    )
-
-
 RECOGNISERS = (
     Recogniser(
         "device-link",
         "The device link lacks a function",
-        r"nvlink error *: Undefined reference to '(?P<name>[^']+)'",
-        missing_from_device_link,
+        r"nvlink error *: Undefined reference to '(?P<mangled>[^']+)'",
+        cause="no relocatable object defines the device code {mangled}",
+        fix="list its source, or build its library with -rdc=true for the same archs",
     ),
     Recogniser(
         "callee-registers",
         "A callee needs more registers than its kernel may have",
         r"with max regcount of (?P<cap>\d+) calls function .* with regcount of (?P<used>\d+)",
-        saying(
-            "a kernel's launch bounds allow {cap} registers, and a function of another file "
-            "takes {used}",
-            "add -maxrregcount={cap} to nvcc-flags, set lto = true, or loosen the bounds",
-        ),
+        cause="a kernel's launch bounds allow {cap} registers, and a function of another file "
+        "takes {used}",
+        fix="add -maxrregcount={cap} to nvcc-flags, set lto = true, or loosen the bounds",
     ),
     Recogniser(
         "relocation-overflow",
         "The module is too large to link",
         r"relocation truncated to fit: R_|relocation R_\w+ out of range|relocation overflow"
         r"|PC-relative offset overflow",
-        saying(
-            "the module is larger than the 2 GiB that the linker can span, as with device code "
-            "for many archs",
-            'build fewer archs (CUDABUILD_ARCHS), add "--compress-mode=size" to nvcc-flags, or '
-            "split the module",
-        ),
+        cause="the module is larger than the 2 GiB that the linker can span, as with device code "
+        "for many archs",
+        fix='build fewer archs (CUDABUILD_ARCHS), add "--compress-mode=size" to nvcc-flags, or '
+        "split the module",
     ),
     Recogniser(
         "not-pic",
         "A library is not position-independent",
         r"(?<![^\s:])(?P<file>[^\s:]+): relocation R_\w+ against .*recompile with -fPIC",
-        saying(
-            "{file} was not compiled for a shared library",
-            "build it with -fPIC, under nvcc -Xcompiler=-fPIC, under CMake "
-            "POSITION_INDEPENDENT_CODE",
-        ),
+        cause="{file} was not compiled for a shared library",
+        fix="build it with -fPIC, under nvcc -Xcompiler=-fPIC, under CMake "
+        "POSITION_INDEPENDENT_CODE",
     ),
     Recogniser(
         "missing-library",
@@ -91,19 +79,15 @@ RECOGNISERS = (
         "missing-lib-file",
         "Visual Studio's linker finds no library",
         r"error LNK(?:1104|1181): .*'(?P<file>[^']+\.lib)'",
-        saying(
-            "the linker does not find {file}",
-            "build in the x64 Native Tools prompt; if the file is installed, add its folder to LIB",
-        ),
+        cause="the linker does not find {file}",
+        fix="build in the x64 Native Tools prompt; if the file is installed, add its folder to LIB",
     ),
     Recogniser(
         "defined-twice",
         "A function is defined twice",
         r"[mM]ultiple definition of [`'](?P<name>[^']+)'",
-        saying(
-            "several sources define {name}",
-            "make it inline if a header defines it; list no source that another includes",
-        ),
+        cause="several sources define {name}",
+        fix="make it inline if a header defines it; list no source that another includes",
     ),
     Recogniser(
         "undefined-symbol",

@@ -3,7 +3,7 @@
 import re
 
 from cudabuild._util.errors import Advice
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, line_of, saying
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, line_of
 
 MIXED_VERSIONS = (
     r"Unsupported \.version (?P<wrote>[\d.]+); current version is '(?P<reads>[\d.]+)'"
@@ -88,17 +88,16 @@ RECOGNISERS = (
         "disk-full",
         "The disk is full",
         r"No space left on device",
-        saying("the disk is full", "free some space in the build folder and in TMPDIR"),
+        cause="the disk is full",
+        fix="free some space in the build folder and in TMPDIR",
     ),
     Recogniser(
         "host-too-new",
         "nvcc rejects the host compiler",
         r"(?P<said>unsupported (?:GNU|clang) version.*?|version of \S+ \([\d.]+\) is greater than "
         r"the maximum required version by CUDA.*?)(?: The nvcc flag|\. Please make|$)",
-        saying(
-            "{nvcc} rejects the host compiler: {said}",
-            f"{_OTHER_HOST} an older compiler that it takes, or use a newer toolkit",
-        ),
+        cause="{nvcc} rejects the host compiler: {said}",
+        fix=f"{_OTHER_HOST} an older compiler that it takes, or use a newer toolkit",
     ),
     Recogniser(
         "host-too-old",
@@ -106,20 +105,16 @@ RECOGNISERS = (
         r"error.*with a too old version of (?:GCC|Clang)"
         r"|version of \S+ \([\d.]+\) is less than the minimum required version by CUDA"
         r"|unrecognized command.line option '-std=(?:c|gnu)\+\+(?:14|17|20)'",
-        saying(
-            "the host compiler is too old for this code",
-            f"install a newer g++ that the toolkit takes, and {_OTHER_HOST} it",
-        ),
+        cause="the host compiler is too old for this code",
+        fix=f"install a newer g++ that the toolkit takes, and {_OTHER_HOST} it",
     ),
     Recogniser(
         "visual-studio",
         "The toolkit does not fit Visual Studio",
         r"unsupported Microsoft Visual Studio version|STL1002: Unexpected compiler version",
-        saying(
-            "this toolkit does not work with this release of Visual Studio's compiler",
-            "use a newer toolkit (Visual Studio 17.10 needs CUDA 12.4), or install an older MSVC "
-            "toolset and choose it with vcvars64.bat -vcvars_ver=14.29",
-        ),
+        cause="this toolkit does not work with this release of Visual Studio's compiler",
+        fix="use a newer toolkit (Visual Studio 17.10 needs CUDA 12.4), or install an older MSVC "
+        "toolset and choose it with vcvars64.bat -vcvars_ver=14.29",
     ),
     Recogniser(
         "no-msvc",
@@ -127,10 +122,8 @@ RECOGNISERS = (
         r"Cannot find compiler 'cl\.exe'|error: Microsoft Visual C\+\+ .* is required"
         r"|Command '\['where', 'cl'\]' returned|command 'cl(?:\.exe)?' failed: None"
         r"|Error: Compiler: cl is not found",
-        saying(
-            "Visual Studio's C++ compiler is not installed, or is not on PATH",
-            "install its C++ build tools, and build in the x64 Native Tools prompt",
-        ),
+        cause="Visual Studio's C++ compiler is not installed, or is not on PATH",
+        fix="install its C++ build tools, and build in the x64 Native Tools prompt",
     ),
     Recogniser(
         "no-compiler",
@@ -138,58 +131,46 @@ RECOGNISERS = (
         r"(?:^|[\s'/-])(?:gcc|[cg]\+\+)'?(?: failed)?: (?:No such file|(?:command )?not found)"
         r"|Command '\['which', '[cg]\+\+'\]' returned|Error: Failed to find C compiler"
         r"|No CMAKE_CXX_COMPILER could be found",
-        saying(
-            "the host compiler is not installed, or is not on PATH",
-            "install gcc and g++ (on Debian and Ubuntu, build-essential), or correct CC and CXX",
-        ),
+        cause="the host compiler is not installed, or is not on PATH",
+        fix="install gcc and g++ (on Debian and Ubuntu, build-essential), or correct CC and CXX",
     ),
     Recogniser(
         "no-cxx",
         "There is no C++ compiler",
         r"(?:cannot execute|error trying to exec) 'cc1plus'",
-        saying(
-            "gcc is installed without the g++ of its version",
-            "install that g++, or set CUDAHOSTCXX to one that is installed",
-        ),
+        cause="gcc is installed without the g++ of its version",
+        fix="install that g++, or set CUDAHOSTCXX to one that is installed",
     ),
     Recogniser(
         "no-cicc",
         "The toolkit lacks a program",
         r"\b(?P<program>cicc|cudafe\+\+|ptxas|fatbinary): (?:(?:command )?not found|No such file)",
-        saying(
-            "nvcc does not find {program}, which is a part of its toolkit",
-            "call the nvcc in the toolkit's own bin folder, not a copy or a link; if you do, "
-            "install the toolkit again",
-        ),
+        cause="nvcc does not find {program}, which is a part of its toolkit",
+        fix="call the nvcc in the toolkit's own bin folder, not a copy or a link; if you do, "
+        "install the toolkit again",
     ),
     Recogniser(
         "libc-clash",
         "The toolkit clashes with the C library",
         r"mathcalls\.h.*exception specification is incompatible"
         r'|/usr/include/.*identifier "(?:_Float\d+x?|__builtin_dynamic_object_size)" is undefined',
-        saying(
-            "the headers of {nvcc} clash with this system's C library",
-            "use a newer toolkit, or a host compiler with an older sysroot (conda-forge's)",
-        ),
+        cause="the headers of {nvcc} clash with this system's C library",
+        fix="use a newer toolkit, or a host compiler with an older sysroot (conda-forge's)",
     ),
     Recogniser(
         "std-function",
         "nvcc cannot read g++ 11's headers",
         r"std_function\.h:\d+:\d+: error: parameter packs not expanded",
-        saying(
-            "nvcc before 11.6.2 cannot read the <functional> of g++ 11.2 and newer. "
-            "Ubuntu 22.04's own nvcc is 11.5",
-            f"put a newer toolkit first on PATH and in CUDA_HOME, or {_OTHER_HOST} g++ 10",
-        ),
+        cause="nvcc before 11.6.2 cannot read the <functional> of g++ 11.2 and newer. Ubuntu "
+        "22.04's own nvcc is 11.5",
+        fix=f"put a newer toolkit first on PATH and in CUDA_HOME, or {_OTHER_HOST} g++ 10",
     ),
     Recogniser(
         "pybind11-cast",
         "nvcc cannot read pybind11",
         r"pybind11.*cast\.h:\d+:\d+: error: expected template-name before '<'",
-        saying(
-            "early releases of nvcc 12 with g++ 12 cannot read cast_op in an older pybind11",
-            f"use a newer toolkit or pybind11 (torch has its own), or {_OTHER_HOST} g++ 11",
-        ),
+        cause="early releases of nvcc 12 with g++ 12 cannot read cast_op in an older pybind11",
+        fix=f"use a newer toolkit or pybind11 (torch has its own), or {_OTHER_HOST} g++ 11",
     ),
     Recogniser(
         "mixed-versions", "The toolkit's parts differ in version", MIXED_VERSIONS, mixed_versions

@@ -5,7 +5,7 @@ import re
 from cudabuild._util.demangling import demangled
 from cudabuild._util.errors import Advice
 from cudabuild.diagnosis import libraries, removed_names
-from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, line_of, part, saying
+from cudabuild.diagnosis.recogniser import Circumstances, Recogniser, line_of, part
 
 # For messages that name an instruction or a type, but not the arch that has it.
 _NEEDS_ARCH = {
@@ -80,13 +80,6 @@ def missing_header(found: re.Match[str], known: Circumstances) -> Advice | None:
     )
 
 
-def needs_rdc(found: re.Match[str], known: Circumstances) -> Advice:
-    return Advice(
-        f"{demangled(found['name'])} is device code of another file, and each is compiled alone",
-        "set rdc = true (in CMake, RDC), or define it in a header",
-    )
-
-
 def too_much_shared(found: re.Match[str], known: Circumstances) -> Advice:
     used, most = (int(found[name], 16) for name in ("used", "most"))
     return Advice(
@@ -148,10 +141,8 @@ RECOGNISERS = (
         r"\.(?:cpp|cc|cxx|c|h|hpp|cuh):\d+:\d+: error: (?:expected (?:primary-)?expression.*\n.*<<<"
         r"|(?:use of undeclared identifier |unknown type name )?'(?:__global__|__device__"
         r"|threadIdx|blockIdx|__syncthreads)')",
-        saying(
-            "the host compiler met a kernel or its launch, which only nvcc knows",
-            "name that file .cu, or move the code to one and call it through a plain function",
-        ),
+        cause="the host compiler met a kernel or its launch, which only nvcc knows",
+        fix="name that file .cu, or move the code to one and call it through a plain function",
     ),
     Recogniser(
         "standard-header",
@@ -164,45 +155,38 @@ RECOGNISERS = (
         "`M_PI` is undefined on Windows",
         r"""\b[A-Za-z]:[\\/].*error.*["'](?P<name>M_(?:PI\w*|LOG\w+|SQRT\w+|LN\d+|E))["']"""
         r"(?: is undefined|: undeclared)",
-        saying("MSVC defines {name} only on request", "add -D_USE_MATH_DEFINES to the flags"),
+        cause="MSVC defines {name} only on request",
+        fix="add -D_USE_MATH_DEFINES to the flags",
     ),
     Recogniser(
         "texture-references",
         "`texture<>` is undefined",
         r'error: (?:texture is not a template|identifier "cuda(?:Bind|Unbind)Texture\w*" is undef)',
-        saying(
-            "CUDA 12 removed texture references",
-            "use a cudaTextureObject_t, or build with CUDA 11",
-        ),
+        cause="CUDA 12 removed texture references",
+        fix="use a cudaTextureObject_t, or build with CUDA 11",
     ),
     Recogniser(
         "own-atomic-add",
         "`atomicAdd` for doubles is defined twice",
         r'function "atomicAdd\(double \*, double\)" has already been defined',
-        saying(
-            "the code defines atomicAdd for doubles, which CUDA has from sm_60 on",
-            "put that definition under #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600",
-        ),
+        cause="the code defines atomicAdd for doubles, which CUDA has from sm_60 on",
+        fix="put that definition under #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600",
     ),
     Recogniser(
         "second-cub",
         "A second CUB is on the include path",
         r"version of CUB in your include path is not compatible"
         r'|thrust[/\\]system[/\\].*namespace "(?:thrust::)?cub" has no member',
-        saying(
-            "the CUB on the include path is not the one that belongs to the toolkit's Thrust",
-            "unset CUB_HOME, and remove other copies, such as conda's nvidiacub. If the package "
-            "needs its own, take a close release, and add -DTHRUST_IGNORE_CUB_VERSION_CHECK",
-        ),
+        cause="the CUB on the include path is not the one that belongs to the toolkit's Thrust",
+        fix="unset CUB_HOME, and remove other copies, such as conda's nvidiacub. If the package "
+        "needs its own, take a close release, and add -DTHRUST_IGNORE_CUB_VERSION_CHECK",
     ),
     Recogniser(
         "small-macro",
         "A Windows macro breaks CUB",
         r"dispatch_segmented_sort\.cuh\(\d+\): error: invalid combination of type specifiers",
-        saying(
-            "Windows's headers define the macro small, and this CUB has a variable of that name",
-            "add -DWIN32_LEAN_AND_MEAN to the nvcc flags, or use CUDA 12",
-        ),
+        cause="Windows's headers define the macro small, and this CUB has a variable of that name",
+        fix="add -DWIN32_LEAN_AND_MEAN to the nvcc flags, or use CUDA 12",
     ),
     Recogniser(
         "device-properties",
@@ -210,10 +194,8 @@ RECOGNISERS = (
         r"cudaDeviceProp['\"]? has no member (?:named )?['\"](?P<member>\w*[cC]lockRate"
         r"|computeMode|deviceOverlap"
         r"|kernelExecTimeoutEnabled|cooperativeMultiDeviceLaunch|maxTexture1DLinear|singleToDoublePrecisionPerfRatio)",
-        saying(
-            "CUDA 13 removed {member} from cudaDeviceProp",
-            'ask cudaDeviceGetAttribute, or build with CUDA 12: requires-toolkit = "<13"',
-        ),
+        cause="CUDA 13 removed {member} from cudaDeviceProp",
+        fix='ask cudaDeviceGetAttribute, or build with CUDA 12: requires-toolkit = "<13"',
     ),
     Recogniser(
         "cccl-member",
@@ -225,10 +207,8 @@ RECOGNISERS = (
         "torch-dispatch",
         "`AT_DISPATCH` refuses `type()`",
         removed_names.TYPE_FOR_DISPATCH,
-        saying(
-            "PyTorch's AT_DISPATCH macros no longer take a tensor's type()",
-            "write scalar_type() there, as in AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), ...)",
-        ),
+        cause="PyTorch's AT_DISPATCH macros no longer take a tensor's type()",
+        fix="write scalar_type() there, as in AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), ...)",
     ),
     Recogniser(
         "torch-name",
@@ -243,11 +223,9 @@ RECOGNISERS = (
         r".*(?:__)?half"
         r"|no suitable (?:constructor exists to convert"
         r'|conversion function) from.*"(?:const )?(?:__)?half"',
-        saying(
-            "PyTorch's flags turn off the operators and conversions of __half",
-            'add "-U__CUDA_NO_HALF_OPERATORS__" and "-U__CUDA_NO_HALF_CONVERSIONS__" to the nvcc '
-            "flags",
-        ),
+        cause="PyTorch's flags turn off the operators and conversions of __half",
+        fix='add "-U__CUDA_NO_HALF_OPERATORS__" and "-U__CUDA_NO_HALF_CONVERSIONS__" to the nvcc '
+        "flags",
     ),
     Recogniser(
         "newer-arch",
@@ -267,13 +245,15 @@ RECOGNISERS = (
     Recogniser(
         "needs-rdc",
         "Device code calls into another file",
-        r"Unresolved extern function '(?P<name>[^']+)'",
-        needs_rdc,
+        r"Unresolved extern function '(?P<mangled>[^']+)'",
+        cause="{mangled} is device code of another file, and each is compiled alone",
+        fix="set rdc = true (in CMake, RDC), or define it in a header",
     ),
     Recogniser(
         "device-launch",
         "A kernel launches a kernel",
         r"kernel launch from __device__ or __global__ functions requires separate compilation",
-        saying("a launch in device code needs relocatable code", "set rdc = true (in CMake, RDC)"),
+        cause="a launch in device code needs relocatable code",
+        fix="set rdc = true (in CMake, RDC)",
     ),
 )
