@@ -1,17 +1,17 @@
 """Join the records of compiles and device links into one report."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from cudabuild.analysis import completion, rows
-from cudabuild.analysis.discarding import discarded_blocks
 from cudabuild.analysis.occupancy import with_occupancy
-from cudabuild.analysis.variants import variant_names
 from cudabuild.model.operations import agreed, agreed_inputs, normalised
-from cudabuild.model.records import Block, Bundle, Figures, Record
+from cudabuild.model.records import CODE_BYTES, Block, Bundle, Figures, Record
 from cudabuild.model.report import (
+    PREBUILT,
     Function,
     Gap,
     Kernel,
@@ -24,35 +24,72 @@ from cudabuild.model.size import size_of, summed
 from cudabuild.settings.model import Settings
 
 
+class _DeviceLink:
+    """Its record, the compiles whose objects it took, and its final figures by arch and name."""
+
+    def __init__(self, record: Record, compiles: Sequence[Record]) -> None:
+        self.record = record
+        self.members = sorted(filter(self.took, compiles), key=lambda r: r.info.source or "")
+        self.finals = {
+            (figures.arch, block.mangled): block
+            for figures in record.figures
+            for block in (*figures.linked, *figures.linked_functions)
+        }
+
+    def took(self, compiled: Record) -> bool:
+        """Whether it took in this very object, and made machine code of any LTO code."""
+        only_lto = compiled.lto_archs and not compiled.info.archs
+        took_it = compiled.relocatable and compiled.output_digest in self.record.linked_digests
+        return took_it and bool(self.record.lto_archs or not only_lto)
+
+    def lto_rows(self) -> Iterator[Function]:
+        """The link names no source, so a kernel belongs to the object that registers its name."""
+        if not (members := [member for member in self.members if member.lto_archs]):
+            return
+        owners = {name: member for member in reversed(members) for name in member.lto_names}
+        for figures in self.record.figures:
+            for block in (*figures.kernels, *figures.functions):
+                place = _place(owners.get(block.mangled, members[0]).info, figures)
+                place["optimized"] = place["optimized"] and not self.record.info.unoptimized_by
+                if "register" in block.fields:
+                    bounds = _bounds([self.record], figures.arch, block)
+                    yield rows.kernel_row(block, place, launch_bounds=bounds)
+                else:
+                    yield rows.function_row(block, place)
+
+    def fates(self, linked: Figures) -> Iterator[tuple[Block, bool]]:
+        """It drops what nothing uses, and keeps one copy of a template's instance."""
+        # nvlink names only kernels. The functions are known only if its output could be read.
+        knows_functions = all(CODE_BYTES in block.fields for block in linked.linked)
+        copies: dict[str, list[Block]] = defaultdict(list)
+        for record in self.members:
+            for run in (r for r in record.figures if r.arch == linked.arch and not r.is_final):
+                for block in (*run.kernels, *(run.functions if knows_functions else ())):
+                    copies[block.mangled].append(block)
+        for name, blocks in copies.items():
+            final = self.finals.get((linked.arch, name))
+            chosen = _likeliest(blocks, final) if final else None
+            yield from ((block, block is chosen) for block in blocks)
+
+
 def assemble(bundles: Sequence[Bundle]) -> Report:
     records = [record for bundle in bundles for record in bundle.records]
     compiles = [record for record in records if record.kind == "compile"]
-    links = [record for record in records if record.kind == "link"]
+    links = [_DeviceLink(record, compiles) for record in records if record.kind == "link"]
     gaps = [gap for b in bundles for gap in b.gaps] + [gap for r in records for gap in r.gaps]
-    finals = _final_figures(links)
-    dropped = discarded_blocks((link, [r for r in compiles if _links(link, r)]) for link in links)
-    kernels: list[Kernel] = []
-    functions: list[Function] = []
+    dropped = _discarded_blocks(links)
+    found: list[Function] = []
     objects = []
     read = {r.info.inputs.get(r.info.source or "") for r in compiles if r.info.archs}
     for record, variant in zip(compiles, variant_names(compiles), strict=True):
-        own_links = [link for link in links if _links(link, record)]
+        own_links = [link for link in links if link.took(record)]
         for figures in record.figures:
             place = _place(record.info, figures, variant)
-            origin = replace(record, relocatable=False) if figures.is_final else record
-            made = (_kernel(b, place, origin, own_links, finals, dropped) for b in figures.kernels)
-            kernels += [rows.specialized(row, figures.specialization) for row in made]
-            called = (_function(b, place, own_links, finals, dropped) for b in figures.functions)
-            functions += [rows.specialized(row, figures.specialization) for row in called]
+            made = _rows(record, figures, place, own_links, dropped)
+            found += (rows.specialized(row, figures.specialization) for row in made)
         is_intermediate = record.output_digest in read  # PTX that a later call assembled
         objects.append(_as_linked(record, own_links, [] if is_intermediate else gaps))
-    for link in links:
-        for row in _lto_rows(link, [r for r in compiles if r.lto_archs and _links(link, r)]):
-            if isinstance(row, Kernel):
-                kernels.append(row)
-            else:
-                functions.append(row)
-    _add_linked_code(objects, compiles, links)
+    found += (row for link in links for row in link.lto_rows())
     shipped = [info for info in objects if not info.jit_compiler] or objects
     versions = {info.toolkit for info in shipped if info.toolkit}
     report = Report(
@@ -63,122 +100,70 @@ def assemble(bundles: Sequence[Bundle]) -> Report:
         recipe=agreed(bundle.recipe for bundle in bundles),
         inputs=agreed_inputs(bundle.inputs for bundle in bundles),
         objects=objects,
-        kernels=kernels,
-        functions=functions,
+        kernels=[row for row in found if isinstance(row, Kernel)],
+        functions=[row for row in found if not isinstance(row, Kernel)],
     )
     return normalised(report)
 
 
-def _add_linked_code(
-    objects: list[ObjectInfo], compiles: list[Record], links: list[Record]
-) -> None:
-    """A device link's code ships beside the relocatable code, and counts with its first source."""
-    for link in links:
-        members = [n for n, record in enumerate(compiles) if _links(link, record)]
-        for n in sorted(members, key=lambda n: objects[n].source or "")[:1]:
-            objects[n] = replace(objects[n], images=summed([*objects[n].images, *link.info.images]))
-
-
-def _links(link: Record, record: Record) -> bool:
-    """Whether this link took in this very object, and made machine code of any LTO code."""
-    only_lto = record.lto_archs and not record.info.archs
-    took_it = record.relocatable and record.output_digest in link.linked_digests
-    return took_it and bool(link.lto_archs or not only_lto)
-
-
-def _final_figures(links: Sequence[Record]) -> dict[tuple[int, str, str], Block]:
-    return {
-        (id(link), figures.arch, block.mangled): block
-        for link in links
-        for figures in link.figures
-        for block in (*figures.linked, *figures.linked_functions)
-    }
-
-
-def _kernel(
-    block: Block,
-    place: rows.Origin,
+def _rows(
     record: Record,
-    links: Sequence[Record],
-    finals: dict[tuple[int, str, str], Block],
-    dropped: set[int],
-) -> Kernel:
-    arch = place["arch"] or ""
-    bounds = _bounds(record, arch, block)
-    for link in links:
-        bounds = _bounds(link, arch, block) if bounds is None else bounds
-    kernel = rows.kernel_row(block, place, provisional=record.relocatable, launch_bounds=bounds)
-    linked = [final for link in links if (final := finals.get((id(link), arch, block.mangled)))]
-    kernel = replace(kernel, discarded=True) if id(block) in dropped else kernel
-    if not linked:
-        return kernel
-    # A library's kernel can be linked into several programs; the highest of each figure counts.
-    names = {name for final in linked for name in final.fields}
-    worst = {name: max(final.fields.get(name, 0) for final in linked) for name in sorted(names)}
-    return rows.with_linked_figures(kernel, Block(block.mangled, fields=worst))
-
-
-def _function(
-    block: Block,
+    figures: Figures,
     place: rows.Origin,
-    links: Sequence[Record],
-    finals: dict[tuple[int, str, str], Block],
+    links: Sequence[_DeviceLink],
     dropped: set[int],
-) -> Function:
-    linked = (finals.get((id(link), place["arch"] or "", block.mangled)) for link in links)
-    code = rows.code_of(next(filter(None, linked), block))
-    return replace(rows.function_row(block, place), **code, discarded=id(block) in dropped)
+) -> Iterator[Function]:
+    """Of one arch of a compile, as its device links left them."""
+
+    def finals(block: Block) -> list[Block]:
+        return [f for link in links if (f := link.finals.get((figures.arch, block.mangled)))]
+
+    provisional = record.relocatable and not figures.is_final
+    knowing_bounds = [record, *(link.record for link in links)]
+    for block in figures.kernels:
+        bounds = _bounds(knowing_bounds, figures.arch, block)
+        kernel = rows.kernel_row(block, place, provisional=provisional, launch_bounds=bounds)
+        if linked := finals(block):
+            # A library's kernel can be in several programs; the highest of each figure counts.
+            names = sorted({name for final in linked for name in final.fields})
+            worst = {name: max(final.fields.get(name, 0) for final in linked) for name in names}
+            kernel = rows.with_linked_figures(kernel, Block(block.mangled, fields=worst))
+        yield replace(kernel, discarded=True) if id(block) in dropped else kernel
+    for block in figures.functions:
+        code = rows.code_of(next(iter(finals(block)), block))
+        yield replace(rows.function_row(block, place), **code, discarded=id(block) in dropped)
 
 
-def _as_linked(record: Record, links: Sequence[Record], gaps: list[Gap]) -> ObjectInfo:
+def _as_linked(record: Record, links: Sequence[_DeviceLink], gaps: list[Gap]) -> ObjectInfo:
     """Relocatable code ships as its device link made it."""
     info = record.info
-    if record.relocatable and links:
-        archs = sorted({*info.archs, *(arch for link in links for arch in link.info.archs)})
-        unoptimized_by = next((k.info.unoptimized_by for k in links if k.info.unoptimized_by), None)
-        return replace(
-            info,
-            archs=archs if record.lto_archs else info.archs,
-            unoptimized_by=info.unoptimized_by or (unoptimized_by if record.lto_archs else None),
-        )
-    if not info.archs and not record.gaps:
-        reason, fix = (
-            (
-                "its LTO code was never linked, so it has no figures",
-                "run the device link through cudabuild",
+    for link in links:
+        made = link.record.info
+        # A device link's code ships beside the relocatable code, and counts with its first source.
+        if link.members[0] is record:
+            info = replace(info, images=summed([*info.images, *made.images]))
+        if record.lto_archs:
+            info = replace(
+                info,
+                archs=sorted({*info.archs, *made.archs}),
+                unoptimized_by=info.unoptimized_by or made.unoptimized_by,
             )
-            if record.lto_archs
-            else ("it was built as PTX only, which has no figures", "add a real arch, such as 80")
-        )
+    if not (links or info.archs or record.gaps):
+        if record.lto_archs:
+            reason = "its LTO code was never linked, so it has no figures"
+            fix = "run the device link through cudabuild"
+        else:
+            reason = "it was built as PTX only, which has no figures"
+            fix = "add a real arch, such as 80"
         reason = reason if info.source else f"{info.target}: {reason}"
         gaps.append(Gap(reason=reason, fix=fix, source=info.source, target=info.target))
     return info
 
 
-def _lto_rows(link: Record, members: Sequence[Record]) -> Iterator[Function]:
-    """The link names no source, so a kernel belongs to the object that registers its name."""
-    owners: dict[str, list[Record]] = defaultdict(list)
-    for member in sorted(members, key=lambda record: record.info.source or ""):
-        for name in member.lto_names:
-            owners[name].append(member)
-    for figures in link.figures if members else ():
-        for block in (*figures.kernels, *figures.functions):
-            owner = (
-                owners.get(block.mangled) or [min(members, key=lambda r: r.info.source or "")]
-            )[0]
-            place = _place(owner.info, figures)
-            place["optimized"] = place["optimized"] and not link.info.unoptimized_by
-            if "register" in block.fields:
-                yield rows.kernel_row(
-                    block, place, launch_bounds=_bounds(link, figures.arch, block)
-                )
-            else:
-                yield rows.function_row(block, place)
-
-
-def _bounds(record: Record, arch: str, block: Block) -> int | None:
-    known = record.launch_bounds
-    return known.get(completion.bounds_key(arch, block.mangled)) if known else None
+def _bounds(records: Sequence[Record], arch: str, block: Block) -> int | None:
+    """From the first record that knows them."""
+    key = completion.bounds_key(arch, block.mangled)
+    return next((r.launch_bounds[key] for r in records if key in r.launch_bounds), None)
 
 
 def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> rows.Origin:
@@ -196,3 +181,49 @@ def _place(info: ObjectInfo, figures: Figures, variant: str | None = None) -> ro
 def with_derived(report: Report, settings: Settings) -> Report:
     old = [replace(code, report=with_derived(code.report, settings)) for code in report.old_code]
     return replace(with_occupancy(report, settings), size=size_of(report), old_code=old)
+
+
+def _discarded_blocks(links: Sequence[_DeviceLink]) -> set[int]:
+    """The ids of the blocks of relocatable objects that no link kept."""
+    kept: dict[int, bool] = defaultdict(bool)
+    for link in links:
+        for linked in link.record.figures:
+            for block, is_kept in link.fates(linked):
+                kept[id(block)] |= is_kept or not linked.lists_all
+    return {number for number, is_kept in kept.items() if not is_kept}
+
+
+def _likeliest(copies: Sequence[Block], final: Block) -> Block:
+    """Copies differ where their flags do. In doubt, the one that spills most counts."""
+
+    def rank(block: Block) -> tuple[bool, int]:
+        is_as_long = block.fields.get(CODE_BYTES) == final.fields.get(CODE_BYTES)
+        return is_as_long, block.fields.get("spill stores", 0) + block.fields.get("spill loads", 0)
+
+    return max(copies, key=rank)
+
+
+def variant_names(records: Sequence[Record]) -> list[str | None]:
+    """Names for the compiles that share a source and a target.
+
+    For each record: its output's name if that tells it apart, else the flags that do.
+    """
+    siblings = defaultdict(list)
+    for record in records:
+        source = record.info.source or ""
+        # Code that was read from a finished file has no name of its own there.
+        is_named = source and (record.member or not source.startswith(PREBUILT))
+        for arch in record.info.archs if is_named and not record.info.jit_compiler else ():
+            siblings[record.info.source, record.info.target, arch].append(record)
+    named: dict[int, str] = {}
+    for group in (group for group in siblings.values() if len(group) > 1):
+        outputs = [record.member or record.output for record in group]
+        shared = set.intersection(*(set(record.info.flags) for record in group))
+        choices = (
+            [os.path.basename(output) for output in outputs],
+            ["/".join(output.split("/")[-2:]) for output in outputs],
+            [" ".join(f for f in record.info.flags if f not in shared) or "-" for record in group],
+        )
+        labels = next((each for each in choices if len(set(each)) == len(group)), choices[-1])
+        named |= dict(zip(map(id, group), labels, strict=True))
+    return [named.get(id(record)) for record in records]

@@ -164,11 +164,7 @@ def _updated(context: _Context, line: str, breaches: dict[str, None]) -> _Contex
 def _rows(parsed: ptxas.Parsed, only_version: str | None) -> tuple[list[Kernel], list[Function]]:
     def place(arch: str | None, context: _Context) -> rows.Origin:
         return rows.Origin(
-            source=None,
-            target=None,
             arch=arch or context.arch,
-            virtual_arch=None,
-            variant=None,
             toolkit=release_name(context.version or only_version),
             optimized=not context.unoptimized_by,
         )

@@ -33,7 +33,7 @@ _LOADS, _STORES = (
 _CALLS = {call: f"calls {call}" for call in get_args(DeviceCall)}
 
 
-class Origin(TypedDict):
+class Origin(TypedDict, total=False):
     source: str | None
     target: str | None
     arch: str | None

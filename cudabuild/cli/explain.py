@@ -2,7 +2,7 @@
 
 from cudabuild._util.documents import as_json
 from cudabuild._util.errors import CudabuildError
-from cudabuild.analysis.variants import variant_names
+from cudabuild.analysis.assemble import variant_names
 from cudabuild.cli import arguments
 from cudabuild.console import messages
 from cudabuild.explain import answer
