@@ -61,7 +61,7 @@ class Inputs:
     def units(self) -> Iterator[Unit]:
         """The device code behind what was read, as far as its files are still there."""
         for path in self._binaries:
-            yield from self._stack.enter_context(containers.units_of(path))
+            yield from self._stack.enter_context(containers.contents_of(path)).units()
         outputs = [record.output for record in self.records()]
         outputs += (str(p) for f in self._folders for p in ReportFolder(f).cubins.glob("*.cubin"))
         for output in filter(None, dict.fromkeys(outputs)):

@@ -92,7 +92,8 @@ def _needs(
 ) -> tuple[set[str], list[doctor.Check]]:
     """The torch and the libraries that the input needs, or else the project's last build."""
     if name and report and report.from_binary and not name.lower().endswith(".json"):
-        with containers.files_of(Path(name)) as files:
+        with containers.contents_of(Path(name)) as contents:
+            files = contents.files
             needed = import_fit.library_checks(files, is_wheel=name.endswith(".whl"))
             loads = import_fit.import_checks(files, libraries, is_here=is_here)
             return import_fit.marks_in_binaries(file for file, _ in files), [*needed, *loads]

@@ -102,7 +102,7 @@ def _code_in(path: str, known: Container[str]) -> tuple[list[str], Gap | None]:
 def _units(path: str) -> Iterator[list[Unit]]:
     with contextlib.ExitStack() as stack:
         if ARCHIVE.search(path):
-            found = stack.enter_context(containers.units_of(Path(path)))
+            found = stack.enter_context(containers.contents_of(Path(path))).units()
         else:
             found = containers.units_in_file(Path(path), os.path.basename(path))
         yield [unit for unit in found if unit.fatbin.images]

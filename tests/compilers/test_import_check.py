@@ -8,7 +8,7 @@ from support import engine
 from support.binaries import said, wheel
 
 from cudabuild._util.errors import CompileError
-from cudabuild.analysis.binaries.containers import files_of
+from cudabuild.analysis.binaries.containers import contents_of
 from cudabuild.doctor.import_fit import library_checks
 
 INIT = 'extern "C" void* PyInit__core() { return 0; }\n'
@@ -191,8 +191,8 @@ def test_a_library_by_its_build_path_is_named_by_the_build_and_by_doctor(project
         project.package(["bind.cpp"], extension=extension)
         assert ("will not import elsewhere" in build(project)[1]) == (status == "problem")
         wheel(project.root / "p.whl", {"pkg/_core.so": project.module().read_bytes(), **shipped})
-        with files_of(project.root / "p.whl") as files:
-            found = [check.status for check in library_checks(files, is_wheel=True)]
+        with contents_of(project.root / "p.whl") as contents:
+            found = [check.status for check in library_checks(contents.files, is_wheel=True)]
         assert found == ([status] if status else [])
         if shipped and status:
             assert "libscale.so by that path" in said(capsys, "doctor", "p.whl", status=1)

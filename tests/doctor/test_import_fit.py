@@ -8,7 +8,7 @@ import pytest
 from support.binaries import said, wheel
 from support.pytorch import with_a_torch_of
 
-from cudabuild.analysis.binaries.containers import files_of
+from cudabuild.analysis.binaries.containers import contents_of
 from cudabuild.doctor import checks as doctor
 from cudabuild.doctor.import_fit import import_checks
 
@@ -75,8 +75,8 @@ def ask(built, tmp_path, monkeypatch):
 
     def ask(members, libraries=(), is_here=True):
         contents = {name: (built / path).read_bytes() for name, path in members.items()}
-        with files_of(wheel(tmp_path / "p.whl", contents)) as files:
-            return list(import_checks(files, libraries, is_here=is_here))
+        with contents_of(wheel(tmp_path / "p.whl", contents)) as contents:
+            return list(import_checks(contents.files, libraries, is_here=is_here))
 
     return ask
 

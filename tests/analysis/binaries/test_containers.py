@@ -13,7 +13,7 @@ import pytest
 from support import DATA, NVCC, figures_in_log, figures_in_report, kernel
 from support.binaries import answer, said, wheel
 
-from cudabuild.analysis.binaries import reading, unpacking
+from cudabuild.analysis.binaries import containers, reading
 from cudabuild.cli.main import main
 
 ARCHS = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]
@@ -169,7 +169,7 @@ def test_what_is_too_large_or_has_no_device_code(made, project, capsys, monkeypa
     project.write("empty.so", "")
     assert "it is empty" in said(capsys, "report", "empty.so", status=2)
     unpacked = sum(info.file_size for info in zipfile.ZipFile(made[0] / "pkg.whl").infolist())
-    monkeypatch.setattr(unpacking, "MAX_UNPACKED_BYTES", unpacked - 1)
+    monkeypatch.setattr(containers, "MAX_UNPACKED_BYTES", unpacked - 1)
     assert "more than the limit" in said(capsys, "report", made[0] / "pkg.whl", status=2)
     assert "a compiled file" in said(capsys, "report", made[0] / "k.o", "-o", "empty.so", status=2)
 

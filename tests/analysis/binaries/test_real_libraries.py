@@ -22,8 +22,10 @@ COST_OF_A_START = 1 << 19  # nvdisasm could read as many bytes in that time
 
 def sample(library):
     file, taken = containers.mapped(library), Counter()
-    with containers.units_of(library) as units:
-        images = [i for unit in units for i in unit.fatbin.images if i.kind == "machine code"]
+    with containers.contents_of(library) as contents:
+        images = [
+            i for unit in contents.units() for i in unit.fatbin.images if i.kind == "machine code"
+        ]
     chance = random.Random(0)
     # Each instruction is about as likely to be drawn, so large images tend to come first.
     for image in sorted(images, key=lambda image: chance.expovariate(image.whole_bytes)):
