@@ -99,7 +99,7 @@ class Compiled:
             if own := next((c for c in _for_arch(left, run) if _agrees(c, run)), None):
                 fitting, left = [own], [pair for pair in left if pair[1] is not own]
             printed = (*run.kernels, *run.functions)
-            clean = {block.mangled for block in printed if not _may_spill(block)}
+            clean = {b.mangled for b in printed if not any(map(blocks.spills, (b, *b.callees)))}
             readers = [(code, traits.Reader(code, clean)) for code in fitting]
             found = {
                 r.symbol.name: (code, r, reader) for code, reader in readers for r in code.routines
@@ -128,11 +128,6 @@ def _agrees(code: Cubin, run: Figures) -> bool:
     """Whether it has the kernels of this run, and no others, each with its registers."""
     held = {r.symbol.name: r.first(REGISTERS) for r in code.routines if r.is_kernel}
     return held == {k.mangled: k.fields.get("register") for k in (*run.kernels, *run.linked)}
-
-
-def _may_spill(block: Block) -> bool:
-    parts = (block, *block.callees)
-    return any(part.fields.get("spill stores") or part.fields.get("spill loads") for part in parts)
 
 
 def cubins_in(images: Iterable[fatbin.Image], file: memoryview) -> Iterator[tuple[str, Cubin]]:

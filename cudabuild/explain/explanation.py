@@ -11,7 +11,8 @@ from msgspec import Struct
 from cudabuild._util.errors import CompileError, CudabuildError
 from cudabuild._util.paths import shown
 from cudabuild.analysis import occupancy, patterns
-from cudabuild.analysis.binaries import blocks, cubin, frames
+from cudabuild.analysis.binaries import blocks, cubin
+from cudabuild.analysis.binaries.cubin import Cubin
 from cudabuild.engine import capacity
 from cudabuild.explain import alternatives, machine_code
 from cudabuild.explain.alternatives import Candidate, Cap, Sweep
@@ -113,7 +114,7 @@ def explain(
     notes = _notes(recorded, row, record)
     if row.shared_spill:
         notes.append(f"{row.shared_spill} bytes of its shared memory hold spilled registers")
-    if row.local_spill and not frames.marks_spills(*located):
+    if row.local_spill and not Cubin.marks_spills(*located):
         notes.append(
             "this toolkit does not mark spills, so these lines may include plain stack use"
         )
@@ -162,7 +163,7 @@ def explain_binary(row: Function, located: machine_code.Located, root: str) -> E
         notes.append("it has no line tables; a build with -lineinfo names the lines")
     if not row.optimized:
         notes.append("it was built without optimisation, which hides spills")
-    if lines["stack"] and not frames.marks_spills(*located):
+    if lines["stack"] and not Cubin.marks_spills(*located):
         notes.append("its ptxas marked no spills; CUDA 12.8 and newer do")
     return Explanation(
         row=row,

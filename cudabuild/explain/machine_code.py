@@ -15,7 +15,7 @@ from cudabuild._util import process
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import installed, is_within
 from cudabuild.analysis import completion, names
-from cudabuild.analysis.binaries import containers, frames, instructions, opcodes, traits
+from cudabuild.analysis.binaries import containers, instructions, opcodes, traits
 from cudabuild.analysis.binaries.containers import Unit
 from cudabuild.analysis.binaries.cubin import Cubin, Routine, steady_name
 from cudabuild.analysis.binaries.own_code import own_code
@@ -176,7 +176,8 @@ def _stack_use(text: str) -> str | None:
 
 def _spill_addresses(located: Located) -> list[int]:
     """As the report counts them. nvdisasm does not print the marks of every ptxas."""
-    return [at for frame in frames.frames_of(*located) for at in frame.spills]
+    image, routine = located
+    return [at for frame in image.frames_of(routine) for at in frame.spills]
 
 
 def _traits_by_address(located: Located) -> dict[int, str]:
@@ -184,7 +185,7 @@ def _traits_by_address(located: Located) -> dict[int, str]:
     image, routine = located
     if image.arch < instructions.FIRST_WIDE_ARCH:
         return {}
-    own = own_code(image, routine, frames.frames_of(image, routine))
+    own = own_code(image, routine)
     by_kind = dict.fromkeys(traits.DOUBLES, "fp64") | dict.fromkeys(traits.MMAS, "tensor-cores")
     if not traits.DEVICE_CALLS.keys().isdisjoint(image.outside_callees(routine)):
         by_kind[opcodes.ABSOLUTE_CALL[0]] = "device-calls"

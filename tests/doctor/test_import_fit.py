@@ -75,8 +75,8 @@ def ask(built, tmp_path, monkeypatch):
 
     def ask(members, libraries=(), is_here=True):
         contents = {name: (built / path).read_bytes() for name, path in members.items()}
-        with contents_of(wheel(tmp_path / "p.whl", contents)) as contents:
-            return list(import_checks(contents.files, libraries, is_here=is_here))
+        with contents_of(wheel(tmp_path / "p.whl", contents)) as unpacked:
+            return list(import_checks(unpacked.files, libraries, is_here=is_here))
 
     return ask
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from cudabuild.analysis.binaries import cubin, frames, instructions, traits
+from cudabuild.analysis.binaries import cubin, instructions, traits
 from cudabuild.analysis.binaries.cubin import Cubin, Routine
 from cudabuild.analysis.rows import traits_as_fields
 from cudabuild.flags import policy
@@ -28,14 +28,14 @@ def figures_of(code: Cubin, arch: str) -> Figures:
     # With separate functions in it, a kernel's stack is the device link's total.
     is_linked = not code.is_relocatable and not all(r.is_kernel for r in code.routines)
     for routine in (r for r in code.routines if r.symbol.name != _PLACEHOLDER):
-        own, *inner = _blocks(code, routine, reader)
+        own, *inner = _blocks(code, routine)
         own.fields |= unprinted(code, routine, reader)
         own.callees = [block for block in inner if not block.mangled.startswith(_HELPER)]
-        listed = [b for b in inner if b.mangled.startswith(_HELPER) and _spills(b)]
+        listed = [b for b in inner if b.mangled.startswith(_HELPER) and spills(b)]
         if routine.is_kernel:
             own.fields |= _kernel_fields(code, routine, is_linked)
             found.kernels.append(own)
-        elif _spills(own) or not own.mangled.startswith(_HELPER):
+        elif spills(own) or not own.mangled.startswith(_HELPER):
             listed.append(own)
         found.functions.extend(listed)
     return found
@@ -61,7 +61,7 @@ def launch_bounds(routine: Routine) -> int:
 def toolkit_of(code: Cubin) -> str | None:
     if code.ptxas_runs:
         return code.ptxas_runs[0][0]
-    number = max((frames.release_of(code, routine) for routine in code.routines), default=0)
+    number = max((code.release_of(routine) for routine in code.routines), default=0)
     return "{}.{}".format(*divmod(number, 10)) if number else None
 
 
@@ -72,18 +72,18 @@ def unoptimized_by(code: Cubin, options_of_its_ptx: str) -> str | None:
     return "-G" if is_debug else next(filter(None, map(policy.unoptimized_by, commands)), None)
 
 
-def _blocks(code: Cubin, routine: Routine, reader: traits.Reader) -> Iterator[Block]:
+def _blocks(code: Cubin, routine: Routine) -> Iterator[Block]:
     """The routine's own, then one for each function inside its section."""
-    text, is_marked = code.elf.content(routine.text), frames.marks_spills(code, routine)
+    text, is_marked = code.elf.content(routine.text), code.marks_spills(routine)
     is_wide = code.arch >= instructions.FIRST_WIDE_ARCH
-    for frame in reader.frames_of(routine):
-        spills = instructions.marked_spills(text, frame.spills, code.arch)
+    for frame in code.frames_of(routine):
+        spilled = instructions.marked_spills(text, frame.spills, code.arch)
         may_save = frame.size and (frame.start or not routine.is_kernel)
         if (not is_marked and (frame.size or routine.first(cubin.FRAME))) or (
             may_save and not is_wide
         ):
-            spills = None
-        known = dict(zip(("spill stores", "spill loads"), spills or (), strict=False))
+            spilled = None
+        known = dict(zip(("spill stores", "spill loads"), spilled or (), strict=False))
         yield Block(frame.name, fields={"stack frame": frame.size, **known})
 
 
@@ -108,5 +108,5 @@ def _kernel_fields(code: Cubin, routine: Routine, is_linked: bool) -> dict[str, 
     return fields
 
 
-def _spills(block: Block) -> bool:
+def spills(block: Block) -> bool:
     return bool(block.fields.get("spill stores") or block.fields.get("spill loads"))

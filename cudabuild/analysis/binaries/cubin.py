@@ -1,4 +1,4 @@
-"""One image of machine code: its functions, and what its tables say about them."""
+"""One image of machine code: its functions, their frames, and what its tables say about them."""
 
 import bisect
 import hashlib
@@ -7,6 +7,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from cudabuild._util import elf
@@ -27,6 +28,8 @@ _TEXT = ".text."
 _SERIAL = re.compile(r"(?:\$\d+|__\d+|(?<=__unnamed)_\d+)$|(?<=__internal)_\d+")
 _TOOL_NOTE = re.compile(rb"ptxas\0[^\0]*V(\d+\.\d+\.\d+)\0[^\0]*\0([^\0]*)")
 _HASH_BYTES = 6
+_SPILL_MARK = 1
+_FIRST_WITH_MARKS = 128  # CUDA 12.8
 _DIRECT_CALLS = -1  # heads the first list of the call graph
 
 
@@ -47,13 +50,36 @@ class Routine(NamedTuple):
         return (*self.attributes.get(attribute, ()), 0)[0]
 
 
+class Frame(NamedTuple):
+    """Of a routine, or of a function that was compiled into its section."""
+
+    symbol: Symbol
+    start: int
+    end: int
+    size: int  # 0 for a function whose data is part of the kernel's frame
+    marked: list[int]  # the instructions that ptxas marked as spills
+    saving: list[int]  # those that keep a caller's registers
+
+    @property
+    def spills(self) -> list[int]:
+        """The instructions that ptxas counts as spills."""
+        return [*self.marked, *self.saving]
+
+    @property
+    def name(self) -> str:
+        """A callee's symbol starts with its kernel's name."""
+        name = self.symbol.name
+        return (name[1:].partition("$")[2] or name) if self.start else name
+
+
 class Cubin:
     def __init__(self, image: memoryview, arch: int) -> None:
         self.elf, self.arch = Elf(image), arch
         self.symbols = self.elf.symbols()
         self._named: dict[int, list[tuple[instructions.Reference, str]]] = {}
+        self._frames: dict[int, list[Frame]] = {}
         self._about: dict[int, Attributes] = defaultdict(dict)
-        for attribute, values in _attributes(self.elf.content(self.elf.named.get(".nv.info"))):
+        for attribute, values in _attributes(self.content(".nv.info")):
             if len(values) == 2:
                 self._about[values[0]][attribute] = values[1:]
 
@@ -64,7 +90,7 @@ class Cubin:
     @cached_property
     def ptxas_runs(self) -> list[tuple[str, str]]:
         """The version and flags of each. Before CUDA 13, most images do not say."""
-        note = bytes(self.elf.content(self.elf.named.get(".note.nv.tkinfo")))
+        note = bytes(self.content(".note.nv.tkinfo"))
         return [(v.decode(), f.decode(errors="replace")) for v, f in _TOOL_NOTE.findall(note)]
 
     @cached_property
@@ -79,9 +105,39 @@ class Cubin:
                 found.append(Routine(symbol, number, text, attributes))
         return found
 
-    def subroutines(self, routine: Routine) -> list[Symbol]:
-        """The functions that were compiled for this one alone, and lie in its section."""
-        return [s for s in self._in_section[routine.text.number] if s != routine.symbol]
+    def frames_of(self, routine: Routine) -> list[Frame]:
+        """The stack frames in its section. The routine's own comes first."""
+        if routine.number in self._frames:  # they are slow to find
+            return self._frames[routine.number]
+        text, notes = self.elf.content(routine.text), routine.attributes.get(ANNOTATIONS, ())
+        pairs = zip(notes[::2], notes[1::2], strict=False)
+        marks = {at for kind, at in pairs if kind == _SPILL_MARK}
+        # The functions that were compiled for this one alone, and lie in its section.
+        inner = [s for s in self._in_section[routine.text.number] if s != routine.symbol]
+        inner.sort(key=lambda symbol: symbol.value)
+        starts = [0, *(symbol.value for symbol in inner), len(text)]
+        spans = list(pairwise(starts))
+        whole = routine.first(FRAME)
+        is_readable = self.arch >= instructions.FIRST_WIDE_ARCH
+        # A recursive callee has a frame that the kernel's figure leaves out.
+        sizes = [instructions.own_frame(text, *span) if is_readable else 0 for span in spans[1:]]
+        # The table's figure includes the other callees' frames. ptxas prints each on its own.
+        sizes.insert(0, instructions.own_frame(text, *spans[0]) if any(sizes) else whole)
+        frames = []
+        for symbol, (start, end), size in zip([routine.symbol, *inner], spans, sizes, strict=True):
+            saves = size and is_readable and not (routine.is_kernel and symbol is routine.symbol)
+            saving = instructions.saved_registers(text, start, end, marks) if saves else []
+            marked = [at for at in marks if start <= at < end]
+            frames.append(Frame(symbol, start, end, size, marked, saving))
+        self._frames[routine.number] = frames
+        return frames
+
+    def release_of(self, routine: Routine) -> int:
+        """Of the ptxas that made it, such as 128, or 0."""
+        return routine.first(RELEASE) or (self.elf.version if self.elf.abi < 8 else 0)
+
+    def marks_spills(self, routine: Routine) -> bool:
+        return self.release_of(routine) >= _FIRST_WITH_MARKS
 
     def reached_from(self, routine: Routine) -> list[Routine]:
         """Itself, and the routines that it calls by name, at any depth."""

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cudabuild.analysis.binaries import instructions, math_library, opcodes
-from cudabuild.analysis.binaries.cubin import Cubin, Routine
-from cudabuild.analysis.binaries.frames import Frame
+from cudabuild.analysis.binaries.cubin import Cubin, Frame, Routine
 from cudabuild.analysis.binaries.instructions import BYTES
 from cudabuild.analysis.binaries.math_library import Literals
 from cudabuild.analysis.binaries.opcodes import Code
@@ -31,8 +30,8 @@ class Own(NamedTuple):
     local_bytes: int
 
 
-def own_code(image: Cubin, routine: Routine, frames: Sequence[Frame]) -> Own:
-    code = Code(image.elf.content(routine.text), image.arch)
+def own_code(image: Cubin, routine: Routine) -> Own:
+    code, frames = Code(image.elf.content(routine.text), image.arch), image.frames_of(routine)
     kinds = bytearray(code.kinds)
 
     def leave_out(indexes: Iterable[int]) -> None:

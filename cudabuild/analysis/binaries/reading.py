@@ -54,7 +54,7 @@ def read_binaries(path: Path, wants: WantsArch, progress: Progress) -> Report:
     with containers.contents_of(path) as contents:
         units = contents.units()
         records = list(records_of(units, wants, progress))
-        spent = [info for unit in units if unit.fatbin.is_spent for info in _spent(unit)]
+        spent = [_spent(unit) for unit in units if unit.fatbin.is_spent]
     report = assemble([Bundle(records=_without_linked(records))])
     gaps = [] if units else [Gap(reason=f"{path} holds no CUDA device code", fix="give the module")]
     fix = "give its machine code as an input, or leave it out with --source FILE"
@@ -148,9 +148,9 @@ def _writer_of(ptx: Image) -> str:
     return _FIRST_WITH_PTX.get(ptx.version) or f"{ptx.version[0] + 4}.{ptx.version[1]}"
 
 
-def _spent(unit: Unit) -> Iterator[ObjectInfo]:
+def _spent(unit: Unit) -> ObjectInfo:
     found = sizes.sizes_of(unit.fatbin.images, containers.mapped(unit.path), lambda _: False)
-    yield ObjectInfo(target=unit.file, images=[replace(size, kind="other") for size in found])
+    return ObjectInfo(target=unit.file, images=[replace(size, kind="other") for size in found])
 
 
 def _without_linked(records: list[Record]) -> list[Record]:

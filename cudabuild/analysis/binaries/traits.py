@@ -6,9 +6,8 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from cudabuild.analysis.binaries import frames, instructions, opcodes
+from cudabuild.analysis.binaries import instructions, opcodes
 from cudabuild.analysis.binaries.cubin import Cubin, Routine
-from cudabuild.analysis.binaries.frames import Frame
 from cudabuild.analysis.binaries.opcodes import Code
 from cudabuild.analysis.binaries.own_code import Own, own_code
 from cudabuild.model.traits import ACCESS_BITS, DeviceCall, Traits
@@ -42,13 +41,6 @@ class Reader:
         """Before CUDA 12.8, only ptxas's output says which routines are `free_of_spills`."""
         self._image, self._free_of_spills = image, free_of_spills
         self._alone: dict[int, Traits] = {}
-        self._frames: dict[int, list[Frame]] = {}
-
-    def frames_of(self, routine: Routine) -> list[Frame]:
-        """The spill figures need them too, and they are slow to find."""
-        if routine.number not in self._frames:
-            self._frames[routine.number] = frames.frames_of(self._image, routine)
-        return self._frames[routine.number]
 
     def traits(self, routine: Routine) -> Traits | None:
         """None where some of the code that it runs cannot be read."""
@@ -68,10 +60,8 @@ class Reader:
 
     def _of_section(self, routine: Routine) -> Traits:
         image = self._image
-        own = own_code(image, routine, self.frames_of(routine))
-        is_exact = (
-            frames.marks_spills(image, routine) or routine.symbol.name in self._free_of_spills
-        )
+        own = own_code(image, routine)
+        is_exact = image.marks_spills(routine) or routine.symbol.name in self._free_of_spills
         outside = image.outside_callees(routine)
         calls = sorted({DEVICE_CALLS[name] for name in outside if name in DEVICE_CALLS})
         widths = Counter(access_widths(own).translate(None, b"\0"))

@@ -10,7 +10,7 @@ from support.listings import counted, counts_in, opcodes, sections
 from support.pytorch import SITE, with_torch
 
 from cudabuild.analysis import completion
-from cudabuild.analysis.binaries import containers, frames, traits
+from cudabuild.analysis.binaries import containers, traits
 from cudabuild.explain.machine_code import find_nvdisasm
 
 pytestmark = pytest.mark.slow
@@ -58,7 +58,7 @@ def test_counts_and_spills_equal_nvdisasms(project, name):
         for routine in code.routines:
             where, own = (code.arch, routine.symbol.name), listings[routine.symbol.name]
             marks = {int(at, 16) for at in re.findall(r"/\*(\w+)\*/.*SpillRefill", own)}
-            marked = {at for frame in frames.frames_of(code, routine) for at in frame.marked}
+            marked = {at for frame in code.frames_of(routine) for at in frame.marked}
             assert marked == marks, where
             reached = code.reached_from(routine)
             whole = "".join(listings[each.symbol.name] for each in reached)
