@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
-from cudabuild.analysis import jit_caches
+from cudabuild.analysis import jit_kernels
 from cudabuild.analysis.assemble import with_derived
 from cudabuild.analysis.binaries import containers
 from cudabuild.analysis.binaries.containers import Unit
@@ -99,18 +99,18 @@ class Inputs:
 
     def _compiled_files(self, path: Path) -> Report:
         found = containers.binaries_in(path) if path.is_dir() else [path]
-        if not (cached := list(filter(jit_caches.is_entry, found))):
+        if not (cached := list(filter(jit_kernels.is_cached, found))):
             self._binaries.append(path)
             return read_binaries(path, self._wants, _progress(str(path)))
         scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="cudabuild-"))
-        report, cubins = jit_caches.read_entries(
+        report, cubins = jit_kernels.read_cached(
             cached, self._config.root, Path(scratch), self._wants
         )
         others = [
             file
             for file in found
-            if not jit_caches.is_entry(file)
-            and not jit_caches.is_tritons(file)
+            if not jit_kernels.is_cached(file)
+            and not jit_kernels.is_tritons(file)
             and containers.has_device_code(file)
         ]
         self._binaries += cubins

@@ -12,7 +12,7 @@ from msgspec import Struct
 from cudabuild._util import archives, elf
 from cudabuild._util.errors import CacheError
 from cudabuild._util.paths import is_within, user_cache
-from cudabuild.analysis import jit_caches
+from cudabuild.analysis import jit_kernels
 from cudabuild.analysis.binaries import fatbin
 from cudabuild.settings.config import Config
 
@@ -98,7 +98,7 @@ class Search:
                     listing.folders.append(name)
             elif name.endswith((".cu", ".cuh")):
                 listing.cuda_sources.append(name)
-            elif jit_caches.is_entry(path) and Path(path).with_suffix(".json").exists():
+            elif jit_kernels.is_cached(path) and Path(path).with_suffix(".json").exists():
                 continue  # the hooks record what a program takes from Triton's cache
             elif entry.is_symlink() or _BINARY_NAME.search(name) or may_hold_code(path):
                 listing.binaries.append(name)
