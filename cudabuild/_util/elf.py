@@ -75,12 +75,14 @@ class Elf:
         return max(*tables, *(section.offset + section.size for section in stored))
 
     def content(self, section: Section | None) -> memoryview:
-        is_stored = section and section.kind != _NOBITS
-        return (
-            self._part(section.offset, section.size) if section and is_stored else memoryview(b"")
-        )
+        """A section that the file lacks is empty, here and in `strings` and `entries`."""
+        if not section or section.kind == _NOBITS:
+            return memoryview(b"")
+        return self._part(section.offset, section.size)
 
-    def strings(self, section: Section) -> bytes:
+    def strings(self, section: Section | None) -> bytes:
+        if not section:
+            return b""
         if section.link >= len(self.sections):
             raise Damaged(f"its section {section.name} is damaged")
         return bytes(self.content(self.sections[section.link]))
@@ -95,8 +97,7 @@ class Elf:
         return next((section for section in self.sections if section.kind == kind), None)
 
     def symbols(self, kind: int = SYMTAB) -> list[Symbol]:
-        if not (table := self.of_kind(kind)):
-            return []
+        table = self.of_kind(kind)
         names = self.strings(table)
         wide = {
             n: index for n, (index,) in enumerate(self.entries(self.of_kind(_WIDE_INDEXES), "<I"))

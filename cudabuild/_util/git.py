@@ -18,9 +18,9 @@ _DEEPEN = (
 
 
 def top_of(folder: Path, ref: str) -> Path:
-    asked = _git(folder, "rev-parse", "--show-toplevel") if process.which("git") else None
-    if not asked or asked.status:
-        why = asked.stderr.strip().partition("\n")[0] if asked else "git is not installed"
+    asked = _git(folder, "rev-parse", "--show-toplevel")
+    if asked.status:
+        why = asked.stderr.strip().partition("\n")[0]
         raise CudabuildError(
             f"{ref} does not exist as a file, and cannot be a git ref: {why}",
             "correct the path, or run this in a git checkout",
@@ -46,7 +46,7 @@ def merge_base(top: Path, ref: str) -> str:
 
 
 def names_a_commit(folder: Path, name: str) -> bool:
-    return bool(process.which("git") and _commit(folder, name))
+    return bool(_commit(folder, name))
 
 
 def head(top: Path) -> str:
@@ -86,8 +86,7 @@ def file_in(top: Path, commit: str, path: Path) -> str:
 
 
 def is_ignored(path: str, folder: Path) -> bool:
-    asking = ("check-ignore", "--quiet", "--", f"./{path}")
-    return bool(process.which("git")) and _git(folder, *asking).status == 0
+    return _git(folder, "check-ignore", "--quiet", "--", f"./{path}").status == 0
 
 
 def export(top: Path, commit: str, folder: Path) -> list[str]:
@@ -117,7 +116,7 @@ def export(top: Path, commit: str, folder: Path) -> list[str]:
 
 
 def _paths(folder: Path, *words: str) -> set[str]:
-    listed = _git(folder, *words).stdout if process.which("git") else ""
+    listed = _git(folder, *words).stdout
     return {os.path.join(folder, name) for name in listed.split("\0") if name}
 
 
@@ -127,6 +126,8 @@ def _commit(top: Path, ref: str) -> str:
 
 
 def _git(folder: Path, *words: str, env: dict[str, str] | None = None) -> process.Finished:
+    if not process.which("git"):
+        return process.Finished(127, stderr="git is not installed")
     return process.run(
         ["git", *words], cwd=folder, env={**WITHOUT_A_HOOKS_VARIABLES, **(env or {})}
     )

@@ -11,29 +11,24 @@ _ROOT = Path("/")
 
 
 def cores() -> int:
-    return min(_cpu_limits())
-
-
-def free_memory() -> int:
-    return min(_memory_limits())
-
-
-def _cpu_limits() -> Iterator[int]:
-    yield len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [count or 1]
     for folder in _control_groups():
         quota = _numbers(folder / "cpu.max") or (
             _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
         )
         if len(quota) == 2 and quota[0] > 0:
-            yield math.ceil(quota[0] / quota[1])
+            limits.append(math.ceil(quota[0] / quota[1]))
+    return min(limits)
 
 
-def _memory_limits() -> Iterator[int]:
+def free_memory() -> int:
     import psutil
 
-    yield psutil.virtual_memory().available
+    limits = [psutil.virtual_memory().available]
     for folder in _control_groups():
-        yield from _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+        limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+    return min(limits)
 
 
 def _control_groups() -> Iterator[Path]:

@@ -48,9 +48,18 @@ def holding(wanted: Path) -> Iterator[Path]:
             mine.unlink(missing_ok=True)
 
 
-def holding_lock(folder: Path) -> contextlib.AbstractContextManager[None]:
-    """It only saves work. It is outside the folder, so that it outlives a removal."""
-    return _taking_turns(folder.with_name(_LOCKS) / files.digest(folder.name))
+@contextlib.contextmanager
+def holding_lock(folder: Path) -> Iterator[None]:
+    """Wait for a file lock, where there are any. Use it only to save work."""
+    import fcntl  # reading logs must work where there is none
+
+    path = folder.with_name(_LOCKS) / files.digest(folder.name)  # outside, to outlive a removal
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock, contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child shares the file
+        yield
 
 
 def note_growth(folder: Path, limit_mb: int) -> None:
@@ -141,19 +150,6 @@ def _claim(folder: Path, scratch: Path) -> Path | None:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE):
             raise
     return mine if mine.exists() else None  # NFS can report a failure for a rename that it did
-
-
-@contextlib.contextmanager
-def _taking_turns(path: Path) -> Iterator[None]:
-    """Wait for a file lock, where there are any. Use it only to save work."""
-    import fcntl  # reading logs must work where there is none
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as lock, contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child shares the file
-        yield
 
 
 def _is_abandoned(owner: Path) -> bool:

@@ -65,21 +65,17 @@ def choose_archs(
                 "keep one of them, or set CUDABUILD_ARCHS to replace both for this build",
             )
         return ArchChoice(resolve_archs(setting, toolkit, origin), origin)
+    given = [n for n in VARIABLES if environ.get(n, "").strip().upper() not in ("", *CMAKE_FALSE)]
     if own:
-        ignored = (
-            name
-            for name in VARIABLES
-            if environ.get(name, "").strip().upper() not in ("", *CMAKE_FALSE)
-        )
         fix = "set CUDABUILD_ARCHS, which replaces the project's flags"
         said = [
-            f"{name} is ignored, since the project passes {own}\n  fix: {fix}" for name in ignored
+            f"{name} is ignored, since the project passes {own}\n  fix: {fix}" for name in given
         ]
         return ArchChoice([], own, said)
     torch_list = environ.get(_TORCH_VARIABLE, "").strip()
     # conda sets CUDAARCHS for every build, and torch's own build does not read it.
     for name in () if for_torch and torch_list else _CMAKE_VARIABLES:
-        if environ.get(name, "").strip().upper() not in ("", *CMAKE_FALSE):
+        if name in given:
             return ArchChoice(resolve_archs(environ[name], toolkit, name, cmake_meaning=True), name)
     if torch_list == "native":  # to torch, with PTX for the newest
         capabilities = [arch.number for arch in _native(_TORCH_VARIABLE)]

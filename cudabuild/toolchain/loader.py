@@ -71,8 +71,7 @@ class SharedObject:
     @cached_property
     def versions(self) -> set[str]:
         """The symbol versions that it defines, such as GLIBCXX_3.4.30."""
-        if not (table := self.elf.of_kind(_VERSIONS_DEFINED)):
-            return set()
+        table = self.elf.of_kind(_VERSIONS_DEFINED)
         data, strings = self.elf.content(table), self.elf.strings(table)
         names = (at + name for at, (name,) in _chain(data, 0, "<12xII"))
         return {text_at(strings, int.from_bytes(data[at : at + 4], "little")) for at in names}
@@ -80,8 +79,7 @@ class SharedObject:
     @cached_property
     def needed_versions(self) -> list[tuple[str, str]]:
         """Each with the library that must define it."""
-        if not (table := self.elf.of_kind(_VERSIONS_NEEDED)):
-            return []
+        table = self.elf.of_kind(_VERSIONS_NEEDED)
         data, strings = self.elf.content(table), self.elf.strings(table)
         return [
             (text_at(strings, file), text_at(strings, name))
@@ -92,8 +90,7 @@ class SharedObject:
 
     def defining(self, names: set[str]) -> set[str]:
         """Those of the names that it defines. A library can have 100,000 symbols."""
-        if not (table := self.elf.of_kind(elf.DYNSYM)):
-            return set()
+        table = self.elf.of_kind(elf.DYNSYM)
         strings, entries = self.elf.strings(table), self.elf.entries(table, "<I2xH16x")
         return names.intersection(text_at(strings, name) for name, section in entries if section)
 
@@ -102,8 +99,7 @@ class SharedObject:
 
     @cached_property
     def _dynamic(self) -> list[tuple[int, str]]:
-        if not (table := self.elf.of_kind(elf.DYNAMIC)):
-            return []
+        table = self.elf.of_kind(elf.DYNAMIC)
         strings, wanted = self.elf.strings(table), (_NEEDED, _SONAME, _RPATH, _RUNPATH)
         return [
             (t, text_at(strings, at)) for t, at in self.elf.entries(table, "<qQ") if t in wanted
