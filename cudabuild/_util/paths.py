@@ -26,6 +26,10 @@ def project_root(start: Path) -> Path:
     return start
 
 
+def is_unpacked_sdist(root: Path) -> bool:
+    return (root / "PKG-INFO").is_file()
+
+
 def user_cache() -> Path:
     """In the temporary folder where the home folder is missing or read-only, as in a container."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

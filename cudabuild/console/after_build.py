@@ -8,14 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import shown
+from cudabuild._util.paths import is_unpacked_sdist, shown
 from cudabuild.console import gating, messages
 from cudabuild.gate.verdict import Options
 from cudabuild.model.report import Report
 from cudabuild.model.report_folder import ReportFolder
 from cudabuild.model.timing import slowest_in
 from cudabuild.render import cells, markdown, text
-from cudabuild.settings.checkout import is_unpacked_sdist
 from cudabuild.settings.config import Config
 from cudabuild.toolchain import arch_choice, compatibility, gpus
 

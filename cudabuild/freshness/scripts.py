@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cudabuild._util import files
-from cudabuild._util.paths import PACKAGE, is_within, split_installed
-from cudabuild.settings.checkout import is_unpacked_sdist
+from cudabuild._util.paths import PACKAGE, is_unpacked_sdist, is_within, split_installed
 from cudabuild.settings.config import Config
 
 # Make updates this variable for its commands if it finds it in the environment.

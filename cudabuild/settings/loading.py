@@ -1,10 +1,12 @@
 """Combine defaults, pyproject.toml, variables and command options into one Config."""
 
+import contextlib
+import itertools
 import os
 import re
 import shlex
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -12,8 +14,8 @@ import msgspec
 
 from cudabuild._util import context
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import project_root
-from cudabuild.settings.checkout import checkout_behind
+from cudabuild._util.files import file_digest
+from cudabuild._util.paths import is_unpacked_sdist, project_root
 from cudabuild.settings.config import Arg, Config, args_from
 from cudabuild.settings.model import (
     Bindings,
@@ -53,6 +55,8 @@ _TRUE, _FALSE = {"1", "true", "yes", "on", "y"}, {"0", "false", "no", "off", "n"
 _KEYS = Settings.__struct_encode_fields__
 _VARIABLES = {PREFIX + key.upper().replace("-", "_"): key for key in _KEYS if key not in _TOML_ONLY}
 
+_BUILD_FILES = ("pyproject.toml", "setup.py")
+
 
 class Override(NamedTuple):
     key: str
@@ -76,31 +80,30 @@ def load_config(
     declared = settings = _validate(values, f"[tool.cudabuild] in {root / 'pyproject.toml'}")
     origins = {key: f"{key} of [tool.cudabuild] in pyproject.toml" for key in values}
     args = {key: args_from(origins.get(key, ""), *values.get(key, [])) for key in _FLAG_LISTS}
-    member = _member(root, start or Path.cwd())
-    for key, value in _build_settings_of(member).items() if member else ():
-        assert member
-        origin = origins[key] = f"{key} of [tool.cudabuild] in {os.path.relpath(member, root)}"
+
+    def apply(key: str, value: Any, origin: str, folder: str = "") -> Settings:
+        """Flags and rules add to the earlier ones. Any other value replaces its own."""
         if key in _FLAG_LISTS:
-            args[key] += [Arg(word, origin, str(member.parent)) for word in value]
-            value = [arg.text for arg in args[key]]
-        elif key in ("nvcc", "launcher") and "/" in value:
-            value = str(member.parent / value)
-        values[key] = values.get(key, {}) | value if key == "rules" else value
-        settings = _validate(values, origin)
-    warnings: list[str] = []
-    overrides = [*_named(environ, warnings), *_named(defines, warnings, by_cmake=True), *options]
-    for override in overrides:
-        key, origin, value = override.key, override.origin, _parse(override)
-        if key in _FLAG_LISTS:
-            args[key] += args_from(origin, *value)
+            args[key] += [Arg(word, origin, folder) for word in value]
             value = [arg.text for arg in args[key]]
         elif key == "rules":
             value = values.get(key, {}) | value
         values[key], origins[key] = value, origin
-        settings = _validate(values, origin)
+        return _validate(values, origin)
+
+    if member := _member(root, start or Path.cwd()):
+        for key, value in _build_settings_of(member).items():
+            if key in ("nvcc", "launcher") and "/" in value:
+                value = str(member.parent / value)
+            origin = f"{key} of [tool.cudabuild] in {os.path.relpath(member, root)}"
+            settings = apply(key, value, origin, str(member.parent))
+    warnings: list[str] = []
+    overrides = [*_named(environ, warnings), *_named(defines, warnings, by_cmake=True), *options]
+    for override in overrides:
+        settings = apply(override.key, _parse(override), override.origin)
     return Config(
         root_folder=str(root),
-        checkout=checkout_behind(root),
+        checkout=_checkout_behind(root),
         member=str(member) if member else None,
         settings=settings,
         declared=declared,
@@ -306,3 +309,33 @@ def _check_specifier(text: str, origin: str) -> None:
             f"{text!r} is not a version specifier ({origin})",
             'write it with an operator, as in ">=12.4" or "==13.0.*"',
         ) from error
+
+
+def _checkout_behind(root: Path) -> str | None:
+    """The project that `python -m build` or `uv build` has just made this unpacked sdist from.
+
+    This tells a maintainer's wheel that is built through an sdist from a stranger's install of one.
+    """
+    if not is_unpacked_sdist(root):
+        return None
+    import psutil
+
+    # A front end tells its backend nothing of this.
+    for parent in psutil.Process().parents():
+        with contextlib.suppress(psutil.Error):
+            if _builds_distributions(words := parent.cmdline()):
+                folders = (Path(parent.cwd(), w.rpartition("=")[2]) for w in (*words[1:], "."))
+                twins = (folder for folder in folders if _is_origin(folder, root))
+                return next((str(folder.resolve()) for folder in twins), None)
+    return None
+
+
+def _builds_distributions(words: Sequence[str]) -> bool:
+    programs = {os.path.basename(word) for word in words[:2]}
+    as_module = "-mbuild" in words or ("-m", "build") in itertools.pairwise(words)
+    return as_module or "pyproject-build" in programs or ("uv" in programs and "build" in words)
+
+
+def _is_origin(folder: Path, root: Path) -> bool:
+    digests = [[file_digest(side / name) for name in _BUILD_FILES] for side in (folder, root)]
+    return digests[0] == digests[1] and any(digests[0]) and not is_unpacked_sdist(folder)
