@@ -42,7 +42,7 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
     launcher, linker, inherited = split_invocation(target.tools.linker)
     found = _libraries(plan, relocatable)
     in_flags = _libraries_in_flags(plan)
-    cudas = [*map(libraries.Library, plan.needs.libraries), *filter(None, found.values())]
+    cudas = [*plan.needs.libraries, *filter(None, found.values())]
     folders = (
         *target.extension.library_dirs,
         *target.shared_library_dirs,
@@ -60,9 +60,9 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         *("-o", target.module),
         *plan.needs.link_flags,
         *strip_flags([os.path.join(plan.cwd, o) for o in objects], extension.link_flags),
-        *(in_flags[flag].path if flag in in_flags else flag for flag in extension.link_flags),
+        *(in_flags.get(flag, flag) for flag in extension.link_flags),
         # Last, so that they also serve the user's own static libraries.
-        *(library.path for library in cudas),
+        *cudas,
         *(f"-l{name}" for name in libraries.STATIC_RUNTIME_NEEDS),
         *run_path_flags(
             libraries.runtime_paths([*cudas, *in_flags.values()], depths, target.in_tree)
@@ -87,7 +87,7 @@ def link_step(plan: Plan, objects: Sequence[str], *, relocatable: bool) -> LinkS
         },
         prebuilt=[
             *prebuilt_inputs(plan),
-            *(lib.path for lib in (*cudas, *in_flags.values()) if lib.path.endswith(".a")),
+            *(lib for lib in (*cudas, *in_flags.values()) if lib.endswith(".a")),
         ],
     )
 
@@ -98,7 +98,7 @@ def strip_flags(objects: Sequence[str], link_flags: Sequence[str]) -> list[str]:
     return [] if asked or any(b".debug_info" in Path(o).read_bytes() for o in objects) else ["-s"]
 
 
-def _libraries(plan: Plan, relocatable: bool) -> dict[str, libraries.Library | None]:
+def _libraries(plan: Plan, relocatable: bool) -> dict[str, str | None]:
     """CUDA's own by their files; the linker finds the others."""
     if not plan.cuda:
         return dict.fromkeys(plan.target.extension.libraries)
@@ -110,7 +110,7 @@ def _libraries(plan: Plan, relocatable: bool) -> dict[str, libraries.Library | N
     return {name: _find(name, plan, plan.cuda) for name in names}
 
 
-def _libraries_in_flags(plan: Plan) -> dict[str, libraries.Library]:
+def _libraries_in_flags(plan: Plan) -> dict[str, str]:
     """By flag. torch's build searches the toolkit, so its users write -lcublas and no -L."""
     if not plan.cuda or not plan.needs.torch:
         return {}
@@ -118,7 +118,7 @@ def _libraries_in_flags(plan: Plan) -> dict[str, libraries.Library]:
     return {flag: found for flag in flags if (found := _find(flag[2:], plan, plan.cuda))}
 
 
-def _find(name: str, plan: Plan, cuda: CudaPlan) -> libraries.Library | None:
+def _find(name: str, plan: Plan, cuda: CudaPlan) -> str | None:
     # LDFLAGS may reach another toolkit, as in a conda environment; the runtime must be nvcc's.
     is_runtime = name.startswith(("cudart", "cudadevrt"))
     named = plan.target.extension.library_dirs if is_runtime else plan.target.library_dirs

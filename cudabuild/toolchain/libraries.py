@@ -5,8 +5,6 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from msgspec import Struct
-
 from cudabuild._util.errors import CudabuildError
 from cudabuild._util.paths import installed, split_installed
 from cudabuild.toolchain.toolkit import Toolkit
@@ -27,26 +25,17 @@ _WHEEL_EXTRAS = {
 }
 
 
-class Library(Struct, frozen=True):
-    path: str
-
-    @property
-    def loaded_at_run_time(self) -> bool:
-        """A stub only stands for the driver at link time; loading one would break every call."""
-        return ".so" in os.path.basename(self.path) and "/stubs/" not in self.path
-
-
-def find_library(name: str, toolkit: Toolkit, own_dirs: Sequence[str] = ()) -> Library | None:
+def find_library(name: str, toolkit: Toolkit, own_dirs: Sequence[str] = ()) -> str | None:
     """The toolkit's or a wheel's file for -l`name`; None where the linker finds it unaided."""
     if own := _first(name, own_dirs):
-        return None if own.endswith((".so", ".a")) else Library(own)
+        return None if own.endswith((".so", ".a")) else own
     if name == "cuda":
         return _driver_stub(toolkit)
     # Only NVIDIA's names: a conda or Debian toolkit shares its folder with every other library.
     if not name.startswith(("cu", "nv", "npp", "nccl")) or name in ("curl", "curses", "cups"):
         return None
     if path := _first(name, [*toolkit.library_dirs, *wheel_library_dirs(toolkit)]):
-        return Library(path)
+        return path
     if name in _WHEEL_EXTRAS and not _first(name, _system_dirs()):
         requirement = f"cuda-toolkit[{_WHEEL_EXTRAS[name]}]=={toolkit.release[0]}.*"
         raise CudabuildError(
@@ -57,9 +46,9 @@ def find_library(name: str, toolkit: Toolkit, own_dirs: Sequence[str] = ()) -> L
     return None
 
 
-def foreign_include_dirs(libraries: Iterable[Library], toolkit: Toolkit) -> list[str]:
+def foreign_include_dirs(libraries: Iterable[str], toolkit: Toolkit) -> list[str]:
     """The header folders of those libraries that come from a wheel outside the toolkit."""
-    from_wheels = (Path(library.path) for library in libraries if split_installed(library.path))
+    from_wheels = (Path(library) for library in libraries if split_installed(library))
     folders = dict.fromkeys(str(path.parent.parent / "include") for path in from_wheels)
     return [f for f in folders if os.path.isdir(f) and f not in toolkit.include_dirs]
 
@@ -71,13 +60,12 @@ def wheel_include_dirs(toolkit: Toolkit, sites: Sequence[str] = ()) -> list[str]
     return [f for f in dict.fromkeys(map(str, found)) if f not in toolkit.include_dirs]
 
 
-def from_a_wheel(name: str, toolkit: Toolkit) -> Library | None:
-    path = _first(name, wheel_library_dirs(toolkit))
-    return Library(path) if path else None
+def from_a_wheel(name: str, toolkit: Toolkit) -> str | None:
+    return _first(name, wheel_library_dirs(toolkit))
 
 
 def runtime_paths(
-    libraries: Iterable[Library], depths: Sequence[int] | None, in_tree: bool
+    libraries: Iterable[str], depths: Sequence[int] | None, in_tree: bool
 ) -> list[str]:
     """RUNPATH entries for a module that lies `depths` packages deep, or with None, stays here.
 
@@ -87,9 +75,10 @@ def runtime_paths(
     paths: list[str] = []
     environment = sysconfig.get_path("platlib")
     for library in libraries:
-        if not library.loaded_at_run_time:
+        # A stub only stands for the driver at link time; loading one would break every call.
+        if ".so" not in os.path.basename(library) or "/stubs/" in library:
             continue
-        folder = os.path.dirname(library.path)
+        folder = os.path.dirname(library)
         if depths is None or not (inside := split_installed(folder)):
             paths.append(folder)
             continue
@@ -99,9 +88,9 @@ def runtime_paths(
     return list(dict.fromkeys(paths))
 
 
-def _driver_stub(toolkit: Toolkit) -> Library | None:
+def _driver_stub(toolkit: Toolkit) -> str | None:
     if path := _first("cuda", [f"{folder}/stubs" for folder in toolkit.library_dirs]):
-        return Library(path)
+        return path
     if any(os.path.exists(f"{folder}/libcuda.so") for folder in _system_dirs()):
         return None
     raise CudabuildError(

@@ -267,5 +267,5 @@ def _with_torchs_runtime(
     toolkit = identify(project.nvcc, project.host_compiler, workspace.path)
     require_fit(needs.torch, toolkit.version, "")
     runtime = libraries.from_a_wheel("cudart", toolkit) or libraries.find_library("cudart", toolkit)
-    needs.libraries.append(runtime.path if runtime else "cudart")
+    needs.libraries.append(runtime or "cudart")
     return library_headers(extension, needs, toolkit)

@@ -144,20 +144,20 @@ def _with_libraries(
         for w in words
         if w.startswith("-L") and not is_within(os.path.abspath(w[2:]), toolkit.top)
     ]
-    used: list[libraries.Library] = []
+    used: list[str] = []
     replacements = {}
     for word in words:
         if word.startswith("-l") and (
             library := libraries.find_library(word[2:], toolkit, own_dirs)
         ):
             used.append(library)
-            replacements[word] = library.path
+            replacements[word] = library
         elif (
             word.startswith("/")
             and word != command[0]
             and _is_cuda_library(word, toolkit.library_dirs)
         ):
-            used.append(libraries.Library(word))
+            used.append(word)
     run_paths = libraries.runtime_paths(used, _PACKAGE_DEPTHS, in_tree=False)
     # `cmake --install` cuts CMake's own entries out, and would take equal or later ones with it.
     ours = run_path_flags(f"{path}/" for path in run_paths)
