@@ -83,11 +83,6 @@ def _ancestors() -> Iterator[_Process]:
             process = process.parent()
 
 
-class _Slot(NamedTuple):
-    lock: IO[str]
-    token: bytes
-
-
 class JobSlots:
     """Each is a file lock, so a process that is killed gives its slots back.
 
@@ -116,7 +111,7 @@ class JobSlots:
             yield
         finally:
             with self._changed:
-                self._release(slot)
+                slot.close()
                 self._changed.notify_all()
 
     def idle(self) -> int:
@@ -124,29 +119,28 @@ class JobSlots:
         with self._changed:
             free = list(iter(self._acquire, None))
             for slot in free:
-                self._release(slot)
+                slot.close()
         return len(free)
 
-    def _acquire(self) -> _Slot | None:
-        if (token := self._server.take() if self._server else b"") is None:
-            return None
-        lock = None
-        try:
-            lock = self._free_lock()
-        finally:
-            if self._server and not lock:
-                self._server.give_back(token)
-        return _Slot(lock, token) if lock else None
+    def _acquire(self) -> contextlib.ExitStack | None:
+        """A slot, if one is free. Closing it gives it back."""
+        with contextlib.ExitStack() as slot:
+            if self._server:
+                if (token := self._server.take()) is None:
+                    return None
+                slot.callback(self._server.give_back, token)
+            if not (lock := self._free_lock()):
+                return None
+            slot.callback(self._unlock, lock)
+            return slot.pop_all()
 
-    def _release(self, slot: _Slot) -> None:
+    def _unlock(self, lock: IO[str]) -> None:
         import fcntl  # reading logs must work where there is none
 
         with contextlib.suppress(OSError):
-            fcntl.flock(slot.lock, fcntl.LOCK_UN)  # a child between fork and exec shares the file
-        slot.lock.close()
-        self._taken.remove(slot.lock.name)
-        if self._server:
-            self._server.give_back(slot.token)
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a child between fork and exec shares the file
+        lock.close()
+        self._taken.remove(lock.name)
 
     def _free_lock(self) -> IO[str] | None:
         import fcntl
