@@ -8,9 +8,9 @@ class KnownLibrary(NamedTuple):
     title: str
     link_name: str  # none for one of headers alone
     headers: str  # a pattern
-    symbols: str  # a pattern for how they start
     wheel: str  # an extra of cuda-toolkit, or with a dash, a package of its own
     conda: str
+    symbols: str = ""  # a pattern for how they start, where that is not the link name
 
     def how_to_install(self, release: str | None) -> str:
         conda = f"conda-forge's {self.conda}"
@@ -25,49 +25,40 @@ class KnownLibrary(NamedTuple):
 
 
 LIBRARIES = (
-    KnownLibrary("cuBLASLt", "cublasLt", r"cublasLt\.h", "cublasLt", "cublas", "libcublas-dev"),
-    KnownLibrary("cuBLAS", "cublas", r"cublas\w*\.h", "cublas", "cublas", "libcublas-dev"),
-    KnownLibrary("cuFFT", "cufft", r"cufft\w*\.h", "cufft", "cufft", "libcufft-dev"),
-    KnownLibrary("cuRAND", "curand", r"curand\w*\.h", "curand", "curand", "libcurand-dev"),
+    KnownLibrary("cuBLASLt", "cublasLt", r"cublasLt\.h", "cublas", "libcublas-dev"),
+    KnownLibrary("cuBLAS", "cublas", r"cublas\w*\.h", "cublas", "libcublas-dev"),
+    KnownLibrary("cuFFT", "cufft", r"cufft\w*\.h", "cufft", "libcufft-dev"),
+    KnownLibrary("cuRAND", "curand", r"curand\w*\.h", "curand", "libcurand-dev"),
+    KnownLibrary("cuSOLVER", "cusolver", r"cusolver\w*\.h", "cusolver", "libcusolver-dev"),
     KnownLibrary(
-        "cuSOLVER", "cusolver", r"cusolver\w*\.h", "cusolver", "cusolver", "libcusolver-dev"
+        "cuSPARSELt", "cusparseLt", r"cusparseLt\.h", "nvidia-cusparselt-cu{}", "cusparselt"
     ),
+    KnownLibrary("cuSPARSE", "cusparse", r"cusparse\w*\.h", "cusparse", "libcusparse-dev"),
+    KnownLibrary("NVRTC", "nvrtc", r"nvrtc\.h", "nvrtc", "cuda-nvrtc-dev"),
     KnownLibrary(
-        "cuSPARSELt",
-        "cusparseLt",
-        r"cusparseLt\.h",
-        "cusparseLt",
-        "nvidia-cusparselt-cu{}",
-        "cusparselt",
+        "nvJitLink", "nvJitLink", r"nvJitLink\.h", "nvjitlink", "libnvjitlink-dev", "_*nvJitLink"
     ),
+    KnownLibrary("nvJPEG", "nvjpeg", r"nvjpeg\.h", "nvjpeg", "libnvjpeg-dev"),
+    KnownLibrary("cuFile", "cufile", r"cufile\.h", "cufile", "libcufile-dev", "cuFile"),
+    KnownLibrary("CUPTI", "cupti", r"cupti\w*\.h", "cupti", "cuda-cupti-dev"),
+    KnownLibrary("NPP", "nppc", r"npp\w*\.h", "npp", "libnpp-dev", "npp"),
+    KnownLibrary("NVML", "nvidia-ml", r"nvml\.h", "nvml", "cuda-nvml-dev", "nvml"),
+    KnownLibrary("cuDNN", "cudnn", r"cudnn\w*\.h", "nvidia-cudnn-cu{}", "cudnn"),
+    KnownLibrary("NCCL", "nccl", r"nccl\.h", "nvidia-nccl-cu{}", "nccl"),
+    KnownLibrary("NVTX", "", r"nvtx3/.*", "nvtx", "cuda-nvtx-dev"),
     KnownLibrary(
-        "cuSPARSE", "cusparse", r"cusparse\w*\.h", "cusparse", "cusparse", "libcusparse-dev"
+        "the profiler API", "", r"cuda_?[pP]rofiler\w*\.h", "profiler", "cuda-profiler-api"
     ),
-    KnownLibrary("NVRTC", "nvrtc", r"nvrtc\.h", "nvrtc", "nvrtc", "cuda-nvrtc-dev"),
-    KnownLibrary(
-        "nvJitLink", "nvJitLink", r"nvJitLink\.h", "_*nvJitLink", "nvjitlink", "libnvjitlink-dev"
-    ),
-    KnownLibrary("nvJPEG", "nvjpeg", r"nvjpeg\.h", "nvjpeg", "nvjpeg", "libnvjpeg-dev"),
-    KnownLibrary("cuFile", "cufile", r"cufile\.h", "cuFile", "cufile", "libcufile-dev"),
-    KnownLibrary("CUPTI", "cupti", r"cupti\w*\.h", "cupti", "cupti", "cuda-cupti-dev"),
-    KnownLibrary("NPP", "nppc", r"npp\w*\.h", "npp", "npp", "libnpp-dev"),
-    KnownLibrary("NVML", "nvidia-ml", r"nvml\.h", "nvml", "nvml", "cuda-nvml-dev"),
-    KnownLibrary("cuDNN", "cudnn", r"cudnn\w*\.h", "cudnn", "nvidia-cudnn-cu{}", "cudnn"),
-    KnownLibrary("NCCL", "nccl", r"nccl\.h", "nccl", "nvidia-nccl-cu{}", "nccl"),
-    KnownLibrary("NVTX", "", r"nvtx3/.*", "", "nvtx", "cuda-nvtx-dev"),
-    KnownLibrary(
-        "the profiler API", "", r"cuda_?[pP]rofiler\w*\.h", "", "profiler", "cuda-profiler-api"
-    ),
-    KnownLibrary("CCCL", "", r"(?:thrust|cub|cuda|nv)/.*", "", "cccl", "cuda-cccl"),
-    KnownLibrary("CUTLASS", "", r"(?:cutlass|cute)/.*", "", "nvidia-cutlass", "cutlass"),
-    KnownLibrary("the CUDA driver", "cuda", "", "cu[A-Z]", "", "cuda-driver-dev"),
+    KnownLibrary("CCCL", "", r"(?:thrust|cub|cuda|nv)/.*", "cccl", "cuda-cccl"),
+    KnownLibrary("CUTLASS", "", r"(?:cutlass|cute)/.*", "nvidia-cutlass", "cutlass"),
+    KnownLibrary("the CUDA driver", "cuda", "", "", "cuda-driver-dev", "cu[A-Z]"),
     KnownLibrary(
         "the CUDA runtime",
         "cudart",
         r"cuda(?:_\w+)?\.h|crt/.*",
-        "_*cuda[A-Z]",
         "cudart,crt",
         "cuda-cudart-dev",
+        "_*cuda[A-Z]",
     ),
 )
 
@@ -77,9 +68,8 @@ def with_header(header: str) -> KnownLibrary | None:
 
 
 def with_symbol(symbol: str) -> KnownLibrary | None:
-    return next(
-        (each for each in LIBRARIES if each.symbols and re.match(each.symbols, symbol)), None
-    )
+    linked = (each for each in LIBRARIES if each.link_name)
+    return next((each for each in linked if re.match(each.symbols or each.link_name, symbol)), None)
 
 
 def with_name(name: str) -> KnownLibrary | None:
