@@ -21,7 +21,7 @@ from cudabuild.model.report import Gap, Report
 from cudabuild.model.report_folder import REPORT_JSON, ReportFolder, load_report
 from cudabuild.records import builds, runs
 from cudabuild.records.manifests import Build, name_of
-from cudabuild.records.notes import provenance_of
+from cudabuild.records.notes import portable, provenance_of
 from cudabuild.records.rows import NOTHING_BUILT, Rows
 from cudabuild.records.store import RecordFiles, Store
 from cudabuild.records.survey import Survey
@@ -67,8 +67,9 @@ class Reporter:
         gaps: Sequence[Gap] = (),
         basis: Basis | None = None,
         finished_files: Iterable[str] = (),
+        shipped: Iterable[str] = (),
     ) -> Report:
-        """Without a `basis`, the build has failed."""
+        """Without a `basis`, the build has failed. Files that were `shipped` may be gone by now."""
         config, paths = self._config, list(finished_files)
         records, scripts = self._without_removed_inputs(records, basis)
         recipe = basis.recipe if basis else None
@@ -76,7 +77,7 @@ class Reporter:
             root=config.root_folder,
             run=enclosing_run_id(),
             gaps=list(gaps),
-            made=self._ended.made if self._ended else [],
+            made=[portable(path, config) for path in shipped],
             provenance=replace(provenance_of(records, config, scripts), recipe=recipe, settings=""),
         )
         with holding_lock(self._folder.journal):
@@ -94,7 +95,7 @@ class Reporter:
             return
         is_same = self._records == self._without_removed_inputs(records, basis)[0]
         if not is_same or not _stamps(paths).items() <= self._stamps.items():
-            self.end(records, gaps, basis, paths)
+            self.end(records, gaps, basis, paths, self._ended.made)
 
     def _without_removed_inputs(
         self, records: Sequence[Record], basis: Basis | None
@@ -136,7 +137,7 @@ def read_folder(path: Path, config: Config, *, as_built: bool = False) -> Report
         is_live = not as_built and path.resolve() == config.report_dir.resolve()
         survey = Survey(Store(path), config, is_live=is_live)
         if is_live:  # single calls and loads have no end at which to do this
-            survey.collect_garbage([*survey.present, *survey.store.snapshot.files])
+            survey.tidy([*survey.present, *survey.store.snapshot.files])
         return Rows(survey).report
     if (path / REPORT_JSON).exists():
         return load_report(path / REPORT_JSON)

@@ -66,6 +66,7 @@ def taken_over(
             rest,
             provenance=replace(other.provenance, scripts=scripts),
             gaps=gaps if rest.notes or rest.unfiled else [],
+            has_failed=other.has_failed and bool(rest.notes or rest.unfiled),
         )
     if other.notes and untouched(other.notes) == other.notes:
         return other

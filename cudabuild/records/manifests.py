@@ -26,7 +26,8 @@ class Run(_Manifest, Struct, frozen=True, kw_only=True, tag="run"):
 
     made: list[str] = []  # the paths of the files that it wrote
     unfiled: list[str] = []  # the notes, of earlier runs too, whose code no file held at its end
-    command: str = ""  # a hash
+    command: str = ""  # a hash, of the last one that built
+    has_failed: bool = False  # that one
     asked: str | None = None  # as in `WrappedCall`
     toolkit: str = ""
     possible_sources: dict[str, str] = {}  # of code whose compile nobody saw, with their hashes
@@ -37,7 +38,8 @@ class Call(_Manifest, Struct, frozen=True, kw_only=True, tag="call"):
 
     output: str
     command: str = ""  # of its run
-    folder_id: str = ""  # see `Store.folder_id`
+    folder_id: str = ""  # see `RecordFiles.folder_id`
+    was_named: bool = False  # the gate has named its files as old, so deleting them is an answer
 
 
 class Load(_Manifest, Struct, frozen=True, kw_only=True, tag="load"):
@@ -59,7 +61,7 @@ class FinishedFile(Struct, frozen=True):
     digest: str  # only of a call's own output, which may hold no code to be known by
     fatbins: list[str]  # the hash of each one that holds code, as often as it is there
     unreadable: Gap | None = None
-    folder_id: str = ""  # see `Store.folder_id`
+    folder_id: str = ""  # see `RecordFiles.folder_id`
 
 
 class Stale(Struct, frozen=True):

@@ -68,6 +68,12 @@ def migrate(
         counts = not old.displaced or (old.run, old.output) in in_use
         keys = [note.key() for note in own] if counts else []
         migrated[name] = _manifest(old, keys, provenance)
+    commands = {old.run: old.command for old in olds.values() if old.kind == "call"}
+    for name, run in migrated.items():
+        if isinstance(run, Run):
+            migrated[name] = replace(
+                run, command=commands.get(run.run) or max(commands.values(), default="")
+            )
     listed = {file.path: file for old in olds.values() for file in old.files}
     return migrated, notes, list(listed.values())
 

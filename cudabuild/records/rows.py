@@ -81,7 +81,9 @@ class Rows:
         survey, notes = self._survey, self._notes
         # What the last build made counts even when it is gone, as its compiles do.
         paths = survey.made
-        made = (file for file in survey.absent if file.path in paths)
+        made = (
+            file for file in survey.absent if file.path in paths or survey.is_copy(file.folder_id)
+        )
         files = sorted(
             {file.path: file for file in (*made, *survey.files)}.values(), key=naming_order
         )

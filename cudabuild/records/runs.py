@@ -1,7 +1,8 @@
 """What `cudabuild run` leaves in the report folder."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,13 +11,14 @@ from cudabuild.freshness.project import ProjectTree, backend_settings, without_r
 from cudabuild.freshness.scripts import hash_scripts, scripts_above
 from cudabuild.model.report import Gap
 from cudabuild.records.join import holders_of
-from cudabuild.records.manifests import Call, Run, name_of
+from cudabuild.records.manifests import Build, Call, Run, name_of
 from cudabuild.records.notes import Note, Provenance, located
 from cudabuild.records.store import Store
 from cudabuild.records.survey import Survey
 from cudabuild.settings.config import Config
 
 NAME = name_of("run")
+_FAILED_BEFORE = Gap(reason="the last build failed or was killed", fix="let a build finish")
 
 
 def begin(config: Config, run_id: str | None, gap: Gap) -> int:
@@ -42,46 +44,85 @@ def end(
     holders = holders_of(notes, survey.present, keys)[0]
     written = [path for path in survey.paths if _ctime(located(path, config)) >= started]
     made = {file.path for file in survey.present}.intersection(written)
-    # One that only ran the tests does not take the place of the build before it.
-    has_built = not failure and bool(keys or made or run.command == before.command)
-    _take_over_calls(survey, run, {notes[key].source for key in keys}, succeeded=not failure)
-    elsewhere = [file for file in survey.absent if has_built and survey.is_copy(file.folder_id)]
-    earlier = [*before.unfiled, *holders_of(notes, elsewhere)[0]]
-    command = run.command if keys and not failure else None
-    unfiled = still_unfiled(notes, keys, earlier, holders, command)
-    infos = [notes[key].record.info for key in (*unfiled, *holders) if notes[key].call]
-    inputs = {str(config.root / path) for info in infos for path in info.inputs}
-    scripts = scripts_above(filter(None, (info.source for info in infos)), config)
-    store.manifests[NAME] = Run(
+    compiled = {notes[key].source for key in keys}
+    # Calls of another run are left only if that was killed.
+    killed = {
+        call.command
+        for call in survey.calls
+        if call.notes and call.run not in (None, run.id) and not survey.is_copy(call.folder_id)
+    }
+    is_repeat = run.command in (before.command or run.command, *killed)
+    has_tried = is_repeat or bool(keys or made) or any(call.run == run.id for call in survey.calls)
+    # One that only ran the tests vouches for nothing, and does not take the place of the build.
+    has_built = has_tried and not failure
+    has_failed = bool(failure) if has_tried else before.has_failed or bool(killed)
+    earlier = still_unfiled(
+        notes, keys, before.unfiled, holders, run.command if has_built else None, survey.exists
+    )
+    _take_over(survey, run, compiled, succeeded=not failure)
+    if has_built:  # the files of another job's build go only with a repeat of that
+        survey.absent = [f for f in survey.absent if survey.is_copy(f.folder_id) and not is_repeat]
+    after = replace(
+        before,
         root=config.root_folder,
         run=run.id,
         notes=keys,
-        gaps=[failure] if failure else [],
-        provenance=Provenance(scripts=scripts | (backend_settings(config) if infos else {})),
+        unfiled=earlier,
+        gaps=[failure or _FAILED_BEFORE] if failure or has_failed else [],
         made=sorted(made.union(p for p in before.made if not has_built and not survey.exists(p))),
-        unfiled=unfiled,
-        command=run.command if has_built else before.command,
-        asked=run.asked,
-        toolkit=toolkit,
-        possible_sources=hash_scripts(inputs.union(survey.search.cuda_sources()), config),
+        command=run.command if has_tried else max(killed, default=before.command),
+        has_failed=has_failed,
     )
-    survey.seal(NAME, forgets_absent=has_built)
+    if has_tried or not any(survey.is_copy(file.folder_id) for file in survey.absent):
+        after = replace(after, asked=run.asked, toolkit=toolkit)
+    calls = [notes[key] for key in (*earlier, *holders) if notes[key].call]
+    if has_built or (not failure and _has_configured(calls, started)):
+        inputs = {str(config.root / path) for note in calls for path in note.record.info.inputs}
+        scripts = scripts_above(filter(None, (note.source for note in calls)), config)
+        after = replace(
+            after,
+            provenance=Provenance(scripts=scripts | (backend_settings(config) if calls else {})),
+            possible_sources=hash_scripts(inputs.union(survey.search.cuda_sources()), config),
+        )
+    store.manifests[NAME] = after
+    survey.seal(NAME)
     return survey, [located(path, config) for path in written]
 
 
-def _take_over_calls(
+def _has_configured(calls: Iterable[Note], started: int) -> bool:
+    """CMake and Meson write their build files again after an edit, and compile what it changes."""
+    folders = {folder for note in calls for folder in Path(note.record.output).parents}
+    marks = ("build.ninja", "CMakeFiles/cmake.check_cache")
+    return any(_ctime(f"{folder}/{mark}") >= started for folder in folders for mark in marks)
+
+
+def _take_over(
     survey: Survey, run: context.Run, compiled: set[str | None], *, succeeded: bool
 ) -> None:
-    """Their files speak for them from now on. A failed one stays until something replaces it."""
-    store = survey.store
-    for name, call in [(n, m) for n, m in store.manifests.items() if isinstance(m, Call)]:
-        is_own = call.run == run.id
-        is_retried = any(gap.source in compiled for gap in call.gaps)
-        is_replaced = is_retried or (succeeded and call.command == run.command)
-        if call.gaps and (is_own or not is_replaced):
-            store.save(name, replace(call, notes=[]))
-        elif is_own or call.gaps or compiled or survey.exists(call.output):
-            store.remove(name)
+    """Files speak for the calls from now on, and the run for what a stale build of ours compiled.
+
+    A call that failed stays until something replaces it.
+    """
+    store, notes = survey.store, survey.store.notes
+    for name, other in list(store.manifests.items()):
+        if isinstance(other, Build) and other.run != run.id:
+            records = {key: notes[key].record for key in other.notes if key in notes}
+            rest = [key for key, r in records.items() if r.info.source not in compiled - {None}]
+            if len(rest) < len(records) and survey.staleness.of_inputs(
+                other.provenance, records.values()
+            ):
+                store.save(name, replace(other, notes=rest))
+                if not any(notes[key].source for key in rest):
+                    store.remove(name)
+        elif isinstance(other, Call):
+            is_own = other.run == run.id
+            is_retried = any(gap.source in compiled for gap in other.gaps)
+            if other.gaps and (
+                is_own or not (is_retried or (succeeded and other.command == run.command))
+            ):
+                store.save(name, replace(other, notes=[]))
+            elif is_own or other.gaps or compiled or survey.exists(other.output):
+                store.remove(name)
 
 
 def still_unfiled(
@@ -90,15 +131,23 @@ def still_unfiled(
     earlier: Iterable[str],
     held: Collection[str],
     command: str | None,
+    exists: Callable[[str], bool],
 ) -> list[str]:
     """The compiles that no file holds, as after `pip install .` built in a temporary folder.
 
-    One of an `earlier` run stays until its source is compiled again, or its `command` builds again.
+    An `earlier` one stays until its build is repeated: by its `command`, or by another that puts
+    one of its sources out of sight too. Where its folder still `exists`, that may be incremental.
     """
     sources = {notes[key].source for key in compiled} - {None}
+    out_of_sight = {notes[key].source for key in compiled if key not in held} - {None}
     calls = {key: call for key in earlier if key in notes and (call := notes[key].call)}
+    repeated = {call.command for key, call in calls.items() if notes[key].source in out_of_sight}
+    repeated.update([command] if command and compiled else [])
     kept = (
-        k for k, call in calls.items() if call.command != command and notes[k].source not in sources
+        key
+        for key, call in calls.items()
+        if call.command not in repeated
+        or (notes[key].source not in sources and exists(os.path.dirname(call.output)))
     )
     records = {key: notes[key].record for key in (*compiled, *kept) if key not in held}
     outputs = {record.output_digest for record in records.values()}

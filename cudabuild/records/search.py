@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from cudabuild._util import archives, elf
 from cudabuild._util.errors import CacheError
-from cudabuild._util.paths import is_within, user_cache
+from cudabuild._util.paths import user_cache
 from cudabuild.analysis import jit_kernels
 from cudabuild.analysis.binaries import fatbin
 from cudabuild.settings.config import Config
@@ -24,7 +24,9 @@ PROBE = re.compile(
 # Other files can be archives too, such as a model's weights, but no build ships its code in them.
 ARCHIVE = re.compile(r"\.(?:whl|egg|conda|zip|tgz|tar(?:\.\w+)?)$")
 _MAGICS = (elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC, fatbin.MAGIC)
-_BINARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|a|o|obj|cubin|fatbin|bin|out)$")
+_SOURCE_NAME = re.compile(
+    r"\.(?:py[cix]?|[ch](?:pp|c|h|xx)?|inl|md|rst|txt|json|ya?ml|js|png|jpe?g)$"
+)
 _NOT_THE_PROJECTS = {
     *(".git", "site-packages", "dist-packages"),
     *("cudabuild.cache", "cudabuild-records"),
@@ -39,7 +41,8 @@ class Listing(Struct, frozen=True, array_like=True):
     stamp: str
     taken: int  # in nanoseconds
     folders: list[str] = []
-    binaries: list[str] = []  # and what can become one with no change to the folder
+    binaries: list[str] = []  # and links
+    others: list[str] = []  # that a write could turn into one, with no change to the folder
     cuda_sources: list[str] = []
 
 
@@ -50,7 +53,7 @@ class Search:
         self._root, self._earlier = config.root_folder, listings or {}
         self.is_excluded = exclusion(config)
         self.listings: dict[str, Listing] = {}
-        self.is_thorough = False  # then it also notices a file that was rewritten in its place
+        self.is_thorough = False  # then it also notices a binary that was written over a source
         self._cache = ""
         with contextlib.suppress(CacheError):
             self._cache = os.path.realpath(user_cache())
@@ -74,7 +77,7 @@ class Search:
         folders = sorted(tops := set(tops))
         for folder in folders:
             if folder not in self.listings:
-                with contextlib.suppress(OSError):  # it is gone, or is not this user's
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     self.listings[folder] = self._listing(folder, is_top=folder in tops)
             if listing := self.listings.get(folder):
                 yield folder, listing
@@ -93,22 +96,25 @@ class Search:
             return listing
         for entry in (e for e in entries if not PROBE.search(e.path.removeprefix(self._root))):
             name, path = entry.name, entry.path
-            if entry.is_dir():
-                if not entry.is_symlink() and name not in _NOT_THE_PROJECTS:
+            if entry.is_dir(follow_symlinks=False):
+                if name not in _NOT_THE_PROJECTS:
                     listing.folders.append(name)
             elif name.endswith((".cu", ".cuh")):
                 listing.cuda_sources.append(name)
             elif jit_kernels.is_cached(path) and Path(path).with_suffix(".json").exists():
                 continue  # the hooks record what a program takes from Triton's cache
-            elif entry.is_symlink() or _BINARY_NAME.search(name) or may_hold_code(path):
+            elif entry.is_symlink() or may_hold_code(path):
                 listing.binaries.append(name)
+            elif not _SOURCE_NAME.search(name):
+                listing.others.append(name)
         return listing
 
     def _was_written(self, folder: str, earlier: Listing) -> bool:
-        if not self.is_thorough:
-            return False
-        times = (entry.stat(follow_symlinks=False).st_ctime_ns for entry in os.scandir(folder))
-        return max(times, default=0) > earlier.taken - _SETTLING_NS
+        names = os.listdir(folder) if self.is_thorough else earlier.others
+        times = (os.lstat(f"{folder}/{name}").st_ctime_ns for name in names)
+        with contextlib.suppress(FileNotFoundError):
+            return max(times, default=0) > earlier.taken - _SETTLING_NS
+        return True
 
 
 def may_hold_code(path: str) -> bool:
@@ -133,17 +139,21 @@ def exclusion(config: Config) -> Callable[[str], bool]:
         return lambda _: False
     from pathspec import GitIgnoreSpec  # few projects need it, and the import is slow
 
-    def relative(path: str) -> str:
-        inside = path.removeprefix(f"{config.home}/").removeprefix(f"{config.root}/")
-        slash = "/" if path.endswith("/") else ""
-        return os.path.relpath(path, config.root) + slash if os.path.isabs(inside) else inside
+    def from_the_root(pattern: str) -> str:
+        return re.sub(rf"^(?:\./|{re.escape(config.root_folder)}/)", "/", pattern)
 
-    def anchored(pattern: str) -> str:
-        is_whole = is_within(pattern, config.root)
-        return f"/{relative(pattern)}" if is_whole else re.sub(r"^\./", "/", pattern)
+    inside = GitIgnoreSpec.from_lines(map(from_the_root, patterns))
+    outside = GitIgnoreSpec.from_lines(p for p in patterns if p.lstrip("!/").startswith("../"))
 
-    spec = GitIgnoreSpec.from_lines(map(anchored, patterns))
-    return lambda path: spec.match_file(relative(path))
+    def is_excluded(path: str) -> bool:
+        relative = path.removeprefix(f"{config.home}/").removeprefix(f"{config.root}/")
+        if not os.path.isabs(relative):
+            return inside.match_file(relative)
+        # The folders above such a file are not the project's, whatever their names.
+        name = os.path.basename(path)
+        return inside.match_file(name) or outside.match_file(os.path.relpath(path, config.root))
+
+    return is_excluded
 
 
 def _is_second_name(path: str) -> bool:

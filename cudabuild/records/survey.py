@@ -28,7 +28,7 @@ from cudabuild.records.manifests import (
 from cudabuild.records.notes import Note, located, portable
 from cudabuild.records.outputs import Outputs, read_fatbins
 from cudabuild.records.staleness import REPLACED, Staleness
-from cudabuild.records.store import Store
+from cudabuild.records.store import Store, named_notes
 from cudabuild.settings.config import Config
 
 M = TypeVar("M", bound=Manifest)
@@ -118,33 +118,58 @@ class Survey:
         ]
 
     @cached_property
+    def is_elsewhere(self) -> bool:
+        """Whether this is a copy of the folder, in a job that has none of the build's files."""
+        notes, files = self.store.notes.values(), self.store.snapshot.files
+        compiled = {note.record.fatbin for note in notes if note.origin != "file"}
+        own = [file.path for file in files if file.digest or compiled.intersection(file.fatbins)]
+        is_copy = any(self.is_copy(each.folder_id) for each in (*self.absent, *self.calls))
+        return not self.is_live or (
+            is_copy and not any(map(self.exists, (*own, *(c.output for c in self.calls))))
+        )
+
+    @cached_property
     def files(self) -> list[FinishedFile]:
-        """One that is absent from a copy of the folder is still there in the job that built it."""
-        return [*self.present, *(file for file in self.absent if self.is_copy(file.folder_id))]
+        """One that is absent from such a job is still there in the job that built it."""
+        copied = (file for file in self.absent if self.is_copy(file.folder_id))
+        return [*self.present, *(copied if self.is_elsewhere else ())]
 
     @cached_property
     def joined(self) -> Joined:
-        files, notes, run = self.files, self.store.notes, self.run
-        compiled = [key for manifest in (*self.owned, run) for key in manifest.notes]
-        unfiled = list(run.unfiled)
+        files, notes = self.files, self.store.notes
+        compiled = [key for manifest in (*self.owned, self.run) for key in named_notes(manifest)]
         removed = list(holders_of(notes, self.absent)[0] if self.absent else ())
+        # A copy of the folder may have come with only some of the files.
+        copied = [file for file in self.absent if self.is_copy(file.folder_id)]
+        unfiled = [
+            k for k in (holders_of(notes, copied)[0] if copied else ()) if not self.why_stale(k)
+        ]
+        times = {key: call.time for key, note in notes.items() if (call := note.call)}
+        written = sorted((times[k], c.output) for c in self.calls for k in c.notes if k in times)
+        last_written = {output: time for time, output in written}
         for call in self.calls:
-            is_own = is_within(located(call.output, self.config), self.config.root)
-            for key in filter(notes.__contains__, call.notes):
-                if self.is_copy(call.folder_id):
+            for key in filter(times.__contains__, call.notes):
+                if self.is_elsewhere and self.is_copy(call.folder_id):
                     compiled.append(key)
-                elif is_own and not self.exists(call.output) and self.why_stale(key):
+                elif call.was_named and self.why_stale(key):
                     removed.append(key)
-                else:
+                elif times[key] == last_written[call.output] or not self.exists(call.output):
                     unfiled.append(key)
 
-        def counted(keys: Iterable[str]) -> list[str]:
-            found = ((key, notes[key].call) for key in keys if key in notes)
-            return [key for key, call in found if not (call and self.is_excluded(call.output))]
+        def counts(key: str) -> bool:
+            """An object in a temporary folder says nothing of where its code went."""
+            if not (call := notes[key].call) or not self.is_excluded(call.output):
+                return True
+            return (
+                not self.exists(call.output)
+                and os.path.isabs(call.output)
+                and not is_within(call.output, self.config.root)
+            )
 
-        return join(
-            Evidence(notes, self.why_stale, files, *map(counted, (compiled, unfiled, removed)))
+        lists = (
+            [k for k in keys if k in notes and counts(k)] for keys in (compiled, unfiled, removed)
         )
+        return join(Evidence(notes, self.why_stale, files, *lists))
 
     def _why_stale(self, key: str) -> Stale | None:
         note, last, then = (
@@ -154,12 +179,12 @@ class Survey:
         )
         if isinstance(last, Build | Load):  # the gate itself holds these against the tree
             return None
-        if not self.is_live or (key in then and self._lacks_files_of_its_job):
+        if not self.is_live or (key in then and self.is_elsewhere):
             return then.get(key) if note.call or key in then else Stale(REPLACED)
         info, run = note.record.info, self.run
         reason = self.staleness.of_note(note, None if last else run)
         # A generated source that is missing gives no reason, since another job lacks it too.
-        can_tell = reason or not (last or self._lacks_files_of_its_job)
+        can_tell = reason or not (last or self.is_elsewhere)
         root = (last or run).root or None
         if can_tell and info.source in info.inputs and self._is_deleted(info.source, root):
             return Stale("its source was deleted", is_deleted=True)
@@ -193,14 +218,13 @@ class Survey:
             if reason_outside := self.staleness.outside(manifest.provenance):
                 yield Gap(reason=f"{reason_outside} since the build read it", fix="build again")
 
-    def seal(self, name: str, *, forgets_absent: bool = False) -> None:
+    def seal(self, name: str) -> None:
         """Write the snapshot, and then the manifest of the whole build that has ended."""
         store, made, looked_at = self.store, self.made, set(self.paths)
-        if forgets_absent:
-            self.absent = [file for file in self.absent if file.path in made]
-        files, holders = list(self.files), self.joined.holders
-        gone = (file for file in self.absent if not self.is_copy(file.folder_id))
-        files += (file for file in gone if file.path in made or not holders)
+        files, holders = list(self.present), self.joined.holders
+        files += (
+            f for f in self.absent if f.path in made or self.is_copy(f.folder_id) or not holders
+        )
         # A later `run` may find these, and must know their code for old.
         files += (
             f for f in store.snapshot.files if f.path not in looked_at and self.exists(f.path)
@@ -211,11 +235,21 @@ class Survey:
         store.save_snapshot(Snapshot(files=files, stale=stale, exclude=exclude))
         store.save(name, store.manifests[name])
         store.write_index()
-        self.collect_garbage(files)
+        self.tidy(files)
 
-    def collect_garbage(self, files: Sequence[FinishedFile]) -> None:
-        """The notes that no manifest names and none of the `files` needs. No verdict changes."""
+    def tidy(self, files: Sequence[FinishedFile]) -> None:
+        """Collect the notes that no manifest names and none of the `files` needs."""
         notes, twins = self.store.notes, self.joined.twins
+        old = {key for key in self.joined.holders if self.why_stale(key)}
+        for name, call in list(self.store.manifests.items()):
+            if (
+                isinstance(call, Call)
+                and not call.was_named
+                and not call.run
+                and old.intersection(call.notes)
+            ):
+                with contextlib.suppress(CudabuildError):  # the folder may be read-only
+                    self.store.save(name, replace(call, was_named=True))
         needed = notes.keys() & self.store.named_notes()
         needed.update(holders_of(notes, files, needed)[0].keys() - twins.keys(), twins.values())
         hashes = {digest for file in files for digest in file.fatbins}
@@ -250,10 +284,6 @@ class Survey:
     def _call_outputs(self) -> set[str]:
         return {note.call.output for note in self.store.notes.values() if note.call}
 
-    @cached_property
-    def _lacks_files_of_its_job(self) -> bool:
-        return any(self.is_copy(file.folder_id) for file in self.absent)
-
     def is_copy(self, folder_id: str) -> bool:
         return not self.is_live or folder_id != self._folder_id
 
@@ -284,7 +314,7 @@ def _build_trees(notes: Iterable[Note], config: Config) -> Iterator[str]:
     places = {
         (os.path.dirname(located(call.output, config)), replay.cwd)
         for call, replay in calls
-        if replay and (replay.root == config.root_folder or not os.path.isabs(call.output))
+        if replay and replay.root == config.root_folder
     }
     for folder, cwd in places:
         for above in (Path(folder), *Path(folder).parents):

@@ -153,20 +153,24 @@ def test_code_that_was_read_finds_its_compile_under_another_hash():
     assert (result.current, result.holders) == (["a:1>a.o"], {"a:1>a.o": ["app"]})
 
 
+INSTALLED = "a:1>t/a.o +a=1:9>t/m.so"
+
+
 @pytest.mark.parametrize(
-    "compiled, held, command, expected",
+    "compiled, held, command, has_folder, expected",
     [
-        ("", "", None, "a:1>t/a.o +a=1:9>t/m.so"),
-        ("b:3>b.o", "b:3>b.o", "other", "a:1>t/a.o +a=1:9>t/m.so"),
-        ("b:3>b.o", "", "make", "b:3>b.o"),
-        ("a:2>u/a.o", "", "other", "a:2>u/a.o"),
-        ("", "a:1>t/a.o", None, ""),
+        ("", "", None, False, INSTALLED),
+        ("b:3>b.o", "b:3>b.o", "other", False, INSTALLED),
+        ("a:2>u/a.o", "a:2>u/a.o", "a benchmark", False, INSTALLED),
+        ("a:2>u/a.o", "", "another install", False, "a:2>u/a.o"),
+        ("b:3>b.o", "", "make", False, "b:3>b.o"),
+        ("b:3>b.o", "", "make", True, f"b:3>b.o {INSTALLED}"),
+        ("", "a:1>t/a.o", None, False, ""),
     ],
 )
-def test_a_compile_with_no_file_stays_until_it_is_built_again(compiled, held, command, expected):
-    notes, earlier = (
-        notes_of("a:1>t/a.o +a=1:9>t/m.so a:2>u/a.o b:3>b.o"),
-        "a:1>t/a.o +a=1:9>t/m.so",
-    )
-    found = still_unfiled(notes, compiled.split(), earlier.split(), held.split(), command)
-    assert found == expected.split()
+def test_a_compile_with_no_file_stays_until_its_build_is_repeated(
+    compiled, held, command, has_folder, expected
+):
+    notes = notes_of(f"{INSTALLED} a:2>u/a.o b:3>b.o")
+    lists = (text.split() for text in (compiled, INSTALLED, held))
+    assert still_unfiled(notes, *lists, command, lambda _: has_folder) == expected.split()

@@ -149,3 +149,51 @@ def test_ptx_that_a_later_call_assembles(strict):
     check(strict, saying="passed: 1 row")
     strict.edit("k.cu", "LIVE", "40")
     check(strict, status=2, saying="k.cu changed")
+
+
+def test_a_run_that_builds_nothing_clears_no_refusal(strict):
+    strict.write("setup.py", "")
+    build = ("run", "--", "sh", "-c", f"{SMALL} && test ! -e broken")
+    strict.cudabuild(*build)
+    strict.cudabuild("run", "--", "false", status=1)
+    strict.cudabuild("run", "--", "true")
+    check(strict, saying="passed: 1 row")
+    strict.write("setup.py", "# edited")
+    strict.cudabuild("run", "--", "true")
+    check(strict, status=2, saying="setup.py changed")
+    strict.write("broken", "")
+    strict.cudabuild(*build, status=1)
+    strict.cudabuild("run", "--", "true")
+    check(strict, status=2, saying="the last build failed")
+
+
+def test_a_copy_of_the_project_stands_alone(strict):
+    strict.write("x.cu", kernel(40, "x"))
+    strict.write("Makefile", "")
+    strict.cudabuild("run", "--", "sh", "-c", f"{SMALL} && nvcc -arch=sm_80 -fatbin x.cu")
+    strict.root = shutil.copytree(strict.root, strict.root.with_name("copy"))
+    (strict.root / "x.cu").unlink()
+    strict.cudabuild("run", "--", "true")
+    assert "../" not in check(strict, status=2, saying="delete or exclude x.fatbin")
+    (strict.root / "x.fatbin").unlink()
+    check(strict, saying="passed: 1 row")
+
+
+def test_a_run_takes_the_place_of_a_stale_build(strict):
+    strict.package(settings=f'archs = ["80"]\n{NO_SPILLS}', extension='define-macros = ["LIVE=4"]')
+    strict.cudabuild("measure")
+    strict.edit("k.cu", "LIVE", "LIVE + 1")
+    strict.cudabuild("run", "--", *SMALL.split())
+    check(strict, saying="passed: 1 row")
+
+
+def test_single_calls_whose_outputs_go(strict):
+    strict.write("b.cu", kernel(40, "b"))
+    strict.cudabuild("nvcc", "-arch=sm_80", "-DLIVE=4", "-lib", "k.cu", "b.cu", "-o", "l.a")
+    (strict.root / "l.a").unlink()
+    strict.cudabuild("nvcc", "-arch=sm_80", "-DLIVE=4", "-lib", "k.cu", "-o", "l.a")
+    check(strict, saying="passed: 1 row")
+    strict.compile("b.cu")
+    (strict.root / "b.cu.o").rename(strict.root.parent / "installed")
+    strict.edit("b.cu", "40", "41")
+    check(strict, status=2, saying="b.cu changed")

@@ -43,9 +43,9 @@ def test_places(project):
     project.write("../cuda/nvvm/libnvvm.so", ELF)
     project.write("../cuda/bin/nvcc", "")
     links = {"v.so": "../vendor/libv.so", "t.so": "../cuda/nvvm/libnvvm.so", "same.so": "no_suffix"}
-    for name, target in (links | {"loop": "."}).items():
+    for name, target in (links | {"loop": "loop", "through": "notes.txt/x"}).items():
         (project.root / name).symlink_to(target)
-    assert found(project) == [*counted, "v.so"]
+    assert found(project) == [*counted[:4], "through", counted[4], "v.so"]
 
 
 @pytest.mark.parametrize(
@@ -72,11 +72,14 @@ def test_exclude(project, pattern, left_out):
 def test_what_is_remembered_hides_no_new_file(project, monkeypatch):
     monkeypatch.setattr(search, "_SETTLING_NS", 0)
     project.write("deep/er/data", "text")
-    project.write("deep/er/k.o", "")
+    project.write("deep/er/odd.txt", "")
     listings = {}
-    assert found(project, listings=listings) == ["deep/er/k.o"]
+    assert found(project, listings=listings) == []
     project.run("sleep", "0.05")
     project.write("deep/er/data", ELF)
-    assert found(project, listings=listings, thorough=True) == ["deep/er/data", "deep/er/k.o"]
+    assert found(project, listings=listings) == ["deep/er/data"]
+    project.run("sleep", "0.05")
+    project.write("deep/er/odd.txt", ELF)
+    assert "deep/er/odd.txt" in found(project, listings=listings, thorough=True)
     project.write("deep/er/new", ELF)
     assert "deep/er/new" in found(project, listings=listings)

@@ -1,7 +1,7 @@
 """Gather the records that the launchers left in a CMake tree, and write its report."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.freshness.store import load_history
@@ -15,12 +15,7 @@ from cudabuild.settings.config import Config
 
 
 def write_report(
-    workspace: Workspace,
-    project: Project,
-    config: Config,
-    *,
-    installing: bool = False,
-    installed: Sequence[str] = (),
+    workspace: Workspace, project: Project, config: Config, *, installing: bool = False
 ) -> list[str]:
     """Of the targets that are built. An install takes those as they are, and cannot take others.
 
@@ -46,7 +41,7 @@ def write_report(
                 gaps += unbuilt(target, workspace, config, project.binary_dir)
         for other in workspace.others(project, began.configuration):
             gaps += other_targets.unbuilt(other, absent_counts=not installing)
-        return end(workspace, project, config, began, built, records, gaps, installed)
+        return end(workspace, project, config, began, built, records, gaps)
 
 
 def end(
@@ -57,16 +52,16 @@ def end(
     built: list[CMakeTarget],
     records: list[Record],
     gaps: list[Gap],
-    installed: Sequence[str] = (),
 ) -> list[str]:
     """Reconcile the records with the tree's files, and write the report. Returns warnings."""
     others = workspace.others(project, began.configuration)
     files = [path for target in (*built, *others) for path in other_targets.files_of(target)]
     files += other_targets.custom_outputs(project)
     files += InstallRules(project, began.configuration).binaries(config)
-    files += installed
     reporter = Reporter(config, project.owner)
-    reporter.end(records, gaps, Basis(began.scripts, began.recipe), files)
+    reporter.end(
+        records, gaps, Basis(began.scripts, began.recipe), files, Progress(workspace).installed()
+    )
     return reporter.warnings
 
 

@@ -31,18 +31,22 @@ class InstallRules:
         """
         backend = read_toml(config.root / "pyproject.toml").get("build-system", {})
         is_open = self.has_unforeseen or "scikit_build" in backend.get("build-backend", "")
-        outputs = Outputs(config, searches=is_open or bool(self._folders))
-        found = [*self.files, *outputs.search.binaries(self._folders)]
+        outputs = Outputs(config, searches=is_open)
+        found = [
+            *self.files,
+            *(str(p) for folder in self._folders for p in Path(folder).rglob("*")),
+        ]
         among_sources = outputs.search.binaries([config.root_folder] if is_open else [], _is_a_tree)
         found += (path for path in among_sources if not ARCHIVE.search(path))
         outputs.remember()
         return self._not_the_toolkits(found)
 
-    def installed(self, workspace: Workspace) -> list[str]:
+    def installed(self, workspace: Workspace, configuration: str) -> list[str]:
         """During an install, where its unforeseen rules have left their copies."""
         listed = os.fsdecode((workspace.path / "installed.txt").read_bytes()).split(";")
-        stage = os.environ.get("DESTDIR", "")
-        return list(self._not_the_toolkits(stage + path for path in listed))
+        own = {os.path.basename(t.file) for t in workspace.targets(self._project, configuration)}
+        others = (path for path in listed if os.path.basename(path) not in own)
+        return list(self._not_the_toolkits(os.environ.get("DESTDIR", "") + p for p in others))
 
     def _not_the_toolkits(self, paths: Iterable[str]) -> Iterator[str]:
         """A project that bundles cuBLAS has not made it."""

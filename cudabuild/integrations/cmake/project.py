@@ -159,6 +159,13 @@ class Progress:
             mark.unlink(missing_ok=True)
         return bool(marks)
 
+    def note_installed(self, paths: Iterable[str]) -> None:
+        files.save(self._folder / "installed.json", sorted({*self.installed(), *paths}))
+
+    def installed(self) -> list[str]:
+        """The binaries that installs have copied since CMake configured."""
+        return files.load_cached(self._folder / "installed.json", list[str]) or []
+
     def note_passed_gate(self, *, strict: bool) -> None:
         files.save(self._folder / "passed.json", strict)
 

@@ -48,14 +48,14 @@ def _run(step: str, workspace: Workspace, configuration: str) -> int:
             reporter.begin()
     elif step == "install":
         rules = InstallRules(project, configuration)
-        installed = rules.installed(workspace) if rules.has_unforeseen else []
+        installed = rules.installed(workspace, configuration) if rules.has_unforeseen else []
         judges = config.settings.check and (
             installed or not progress.has_passed_gate(strict=strict)
         )
+        if installed:
+            progress.note_installed(installed)
         if installed or judges:
-            collection.write_report(
-                workspace, project, config, installing=True, installed=installed
-            )
+            collection.write_report(workspace, project, config, installing=True)
         if judges:
             return after_build.conclude(current_report(config), config)
     elif step == "conclude":
