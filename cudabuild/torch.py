@@ -6,9 +6,13 @@ from importlib import import_module as _import
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cudabuild.api.loading.pytorch import load, load_inline
-    from cudabuild.integrations.setuptools.pytorch.build_extension import BuildExtension
-    from cudabuild.integrations.setuptools.pytorch.extensions import CppExtension, CUDAExtension
-    from cudabuild.integrations.setuptools.pytorch.paths import include_paths, library_paths
+    from cudabuild.integrations.setuptools.pytorch import (
+        BuildExtension,
+        CppExtension,
+        CUDAExtension,
+        include_paths,
+        library_paths,
+    )
 
     CUDA_HOME: str | None
 
@@ -23,14 +27,10 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `load` does not wait for setuptools.
-_HOMES = {
-    "BuildExtension": "integrations.setuptools.pytorch.build_extension",
-    **dict.fromkeys(
-        ("CUDAExtension", "CppExtension"), "integrations.setuptools.pytorch.extensions"
-    ),
-    **dict.fromkeys(("include_paths", "library_paths"), "integrations.setuptools.pytorch.paths"),
-    **dict.fromkeys(("load", "load_inline"), "api.loading.pytorch"),
-}
+_SETUP = "integrations.setuptools.pytorch"
+_HOMES = dict.fromkeys(__all__, _SETUP) | dict.fromkeys(
+    ("load", "load_inline"), "api.loading.pytorch"
+)
 
 
 def __getattr__(name: str) -> object:
@@ -43,7 +43,7 @@ def __getattr__(name: str) -> object:
     elif name in _HOMES:
         return getattr(_import(f"cudabuild.{_HOMES[name]}"), name)
     elif name == "CUDA_HOME":
-        return _import(f"cudabuild.{_HOMES['include_paths']}").cuda_home()
+        return _import(f"cudabuild.{_SETUP}").cuda_home()
     pytorch.require_torch(f"cudabuild.torch.{name}")
     return getattr(_import("torch.utils.cpp_extension"), name)
 

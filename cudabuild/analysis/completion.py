@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cudabuild._util import archives
 from cudabuild._util.elf import Damaged, Elf
 from cudabuild.analysis.binaries import blocks, fatbin, sizes, traits
 from cudabuild.analysis.binaries.cubin import REGISTERS, Cubin
@@ -36,9 +37,14 @@ class Compiled:
         self._file = memoryview(content)
         parts: list[_Part] = []
         with contextlib.suppress(Damaged):
+            is_library = content.startswith(archives.MAGIC)  # as from nvcc -lib
+            spans = (
+                [m[1:] for m in archives.members(self._file)] if is_library else [(0, len(content))]
+            )
             parts = [
                 _Part(found, [c for c in cubins_in(found.images, self._file) if c[1].routines])
-                for found in fatbin.fatbins_in(self._file)
+                for span in spans
+                for found in fatbin.fatbins_in(self._file, *span)
             ]
         # A call that compiles and links keeps no object, but its output has each one's fatbin.
         self._spent = [part for part in parts if part.stored.is_spent]

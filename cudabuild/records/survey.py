@@ -123,10 +123,9 @@ class Survey:
         notes, files = self.store.notes.values(), self.store.snapshot.files
         compiled = {note.record.fatbin for note in notes if note.origin != "file"}
         own = [file.path for file in files if file.digest or compiled.intersection(file.fatbins)]
-        is_copy = any(self.is_copy(each.folder_id) for each in (*self.absent, *self.calls))
-        return not self.is_live or (
-            is_copy and not any(map(self.exists, (*own, *(c.output for c in self.calls))))
-        )
+        own += (call.output for call in self.calls)
+        ids = {*(file.folder_id for file in self.absent), *(call.folder_id for call in self.calls)}
+        return not self.is_live or (any(map(self.is_copy, ids)) and not any(map(self.exists, own)))
 
     @cached_property
     def files(self) -> list[FinishedFile]:
@@ -141,10 +140,11 @@ class Survey:
         removed = list(holders_of(notes, self.absent)[0] if self.absent else ())
         # A copy of the folder may have come with only some of the files.
         copied = [file for file in self.absent if self.is_copy(file.folder_id)]
-        unfiled = [
+        compiled += (
             k for k in (holders_of(notes, copied)[0] if copied else ()) if not self.why_stale(k)
-        ]
-        times = {key: call.time for key, note in notes.items() if (call := note.call)}
+        )
+        unfiled = []
+        times = {key: note.call.time for key, note in notes.items() if note.call}
         written = sorted((times[k], c.output) for c in self.calls for k in c.notes if k in times)
         last_written = {output: time for time, output in written}
         for call in self.calls:
@@ -195,7 +195,7 @@ class Survey:
             and not (ships.sources and ships.has_source(info.source))
         )
         # A debug build's files give way to a release build's, as old code does.
-        return Stale(reason) if reason or (is_debug and key not in run.unfiled) else None
+        return Stale(reason) if reason or (is_debug and not (last and key in run.unfiled)) else None
 
     def gaps(self) -> Iterator[Gap]:
         """Those that belong to no single manifest."""

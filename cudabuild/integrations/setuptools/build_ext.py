@@ -21,7 +21,7 @@ from cudabuild.engine import backend
 from cudabuild.engine.build import Build
 from cudabuild.engine.reporting import failing_on_bad_settings
 from cudabuild.engine.target import KNOWN_SUFFIXES, Target
-from cudabuild.integrations.setuptools import sdist, shipped_files, stubs, translation
+from cudabuild.integrations.setuptools import sdist, shipped_files, translation
 from cudabuild.integrations.setuptools.extension import CudaExtension
 from cudabuild.integrations.setuptools.shipped_files import track_modules
 from cudabuild.integrations.setuptools.translation import tag_the_wheel
@@ -121,7 +121,9 @@ class BuildExt(build_ext):
             if files.file_digest(self._in_build_lib(ext)) != files.file_digest(in_place):
                 Path(in_place).unlink(missing_ok=True)
             shipped_files.remove_modules_that_hide(Path(in_place))
-            stubs.copy_stub(*map(stubs.stub_beside, (self._in_build_lib(ext), in_place)))
+            shipped_files.copy_stub(
+                *map(shipped_files.stub_beside, (self._in_build_lib(ext), in_place))
+            )
         super().copy_extensions_to_source()
 
     def get_source_files(self) -> list[str]:
@@ -274,7 +276,7 @@ class BuildExt(build_ext):
             package, _, name = self.get_ext_fullname(ext.name).rpartition(".")
             build_py: Any = self.get_finalized_command("build_py")
             in_source = Path(build_py.get_package_dir(package), f"{name}.pyi")
-            stubs.write_stub(target.extension, self.get_ext_fullpath(ext.name), in_source)
+            shipped_files.write_stub(target.extension, self.get_ext_fullpath(ext.name), in_source)
 
 
 @contextlib.contextmanager

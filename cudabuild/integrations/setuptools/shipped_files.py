@@ -1,4 +1,4 @@
-"""The files of a setuptools build that its wheel would hold, beside the modules that we link."""
+"""What a setuptools build ships beside the modules that we link: package data, and stubs."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -9,7 +9,10 @@ import setuptools
 from setuptools.command.build import build
 
 from cudabuild._util import files
+from cudabuild.bindings.functions import is_our_stub, stub_for
 from cudabuild.records.search import may_hold_code
+from cudabuild.settings.config import expand_sources
+from cudabuild.settings.model import Extension
 
 _USUAL_STEPS = {"build_py", "build_clib", "build_ext", "build_scripts"}
 
@@ -62,3 +65,28 @@ def track_modules(built: set[str], build_lib: str, workspace: Path, *, for_wheel
             Path(module).unlink(missing_ok=True)
     files.save(path, known | {module: files.file_digest(module) for module in built})
     return known.keys() - built
+
+
+def stub_beside(module: str) -> Path:
+    return Path(module).with_name(f"{Path(module).name.partition('.')[0]}.pyi")
+
+
+def write_stub(extension: Extension, module: str, in_source: Path) -> None:
+    """A stub that the project has written itself stays, here and `in_source`."""
+    path = stub_beside(module)
+    if path.exists() and not is_our_stub(path):
+        return
+    if extension.functions and (not in_source.exists() or is_our_stub(in_source)):
+        sources = expand_sources(extension.sources, Path.cwd(), f"the extension {extension.name}")
+        files.write_if_changed(path, stub_for(extension.functions, sources, os.getcwd()))
+    else:
+        path.unlink(missing_ok=True)
+
+
+def copy_stub(built: Path, in_place: Path) -> None:
+    if in_place.exists() and not is_our_stub(in_place):
+        return
+    if is_our_stub(built):
+        files.write_if_changed(in_place, built.read_text())
+    else:
+        in_place.unlink(missing_ok=True)

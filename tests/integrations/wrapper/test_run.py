@@ -50,7 +50,7 @@ def test_objects_that_make_keeps_despite_our_variables_cannot_pass(made):
         assert "a.cu: the build kept it as compiled with other" in made.cudabuild(
             *MAKE, **{name: value}
         )
-        made.cudabuild("check", status=2, saying="rebuild, delete or exclude a.o")
+        made.cudabuild("check", status=2, saying="rebuild a.o; delete first")
     assert "compiled now: 0; kept from earlier: 1" in made.cudabuild(*MAKE, CUDABUILD_CHECK=1)
 
 

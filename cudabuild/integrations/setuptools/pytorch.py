@@ -1,21 +1,29 @@
-"""CUDAExtension and CppExtension, with torch's arguments and their meanings."""
+"""What a setup.py takes from `torch.utils.cpp_extension`, with torch's arguments and meanings."""
 
 import inspect
 import os
 import re
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import setuptools
 from msgspec.structs import replace
 
 from cudabuild._util.argv import split_invocation
+from cudabuild._util.errors import CudabuildError
 from cudabuild.engine.target import Target
 from cudabuild.engine.torch_drop_in import as_torch_builds, refuse_patches, shell_words
+from cudabuild.integrations.setuptools.build_ext import BuildExt
 from cudabuild.integrations.setuptools.extension import CudaExtension
-from cudabuild.toolchain import zig
+from cudabuild.settings.loading import load_config
+from cudabuild.toolchain import libraries, zig
+from cudabuild.toolchain import torch as pytorch
 from cudabuild.toolchain.arch_choice import probed_gpus
+from cudabuild.toolchain.selection import select_toolkit
+from cudabuild.toolchain.toolkit import Toolkit
 from cudabuild.toolchain.torch import extension_macros, find_torch
 
 Sources = Iterable[str | os.PathLike[str]]
@@ -116,3 +124,84 @@ def _extension(
     options = {key: value for key, value in kwargs.items() if key in known}
     options.update(torch=True, language="c++")
     return TorchExtension(name, sources, *args, **options)
+
+
+class BuildExtension(BuildExt):
+    """A BuildExt with torch's options. `use_ninja` changes only the flags, as it does in torch."""
+
+    no_python_abi_suffix = False
+    use_ninja = True
+
+    @classmethod
+    def with_options(cls, **options: Any) -> type["BuildExtension"]:
+        def __init__(self: BuildExtension, *args: Any, **kwargs: Any) -> None:
+            cls.__init__(self, *args, **kwargs | options)
+
+        return type(cls.__name__, (cls,), {"__init__": __init__})
+
+    def finalize_options(self) -> None:
+        if modules := self.distribution.ext_modules:
+            modules[:] = map(adopted, modules)
+        super().finalize_options()
+
+    def build_extensions(self) -> None:
+        if self.use_ninja:  # for the plain extensions, which setuptools builds
+            compiler: Any = self.compiler
+            compiler.language_map = compiler.language_map | {".c": "c++"}
+        super().build_extensions()
+
+    def get_ext_filename(self, fullname: str) -> str:
+        name: str = super().get_ext_filename(fullname)  # type: ignore[no-untyped-call]
+        *parts, last = name.split(".")
+        return ".".join([*(parts[:-1] if self.no_python_abi_suffix and parts[1:] else parts), last])
+
+
+def include_paths(
+    device_type: str | bool = "cpu", torch_include_dirs: bool = True, *, cuda: bool = False
+) -> list[str]:
+    """`cuda=True`, and True for the device, are how torch before 2.6 says "cuda"."""
+    if device_type == "xpu":
+        return _from_torch("include_paths", device_type, torch_include_dirs)
+    paths = pytorch.require_torch("include_paths").include_dirs if torch_include_dirs else []
+    if cuda or device_type in ("cuda", True):
+        toolkit = _toolkit()
+        paths += [*toolkit.include_dirs, *pytorch.extra_include_dirs()]
+        paths += libraries.wheel_include_dirs(toolkit)
+    return [path for path in paths if path != "/usr/include"]
+
+
+def library_paths(
+    device_type: str | bool = "cpu",
+    torch_include_dirs: bool = True,
+    cross_target_platform: str | None = None,
+    *,
+    cuda: bool = False,
+) -> list[str]:
+    if device_type == "xpu" or cross_target_platform == "windows":
+        return _from_torch("library_paths", device_type, torch_include_dirs, cross_target_platform)
+    paths = [f"{pytorch.require_torch('library_paths').folder}/lib"] if torch_include_dirs else []
+    if cuda or device_type in ("cuda", True):
+        toolkit = _toolkit()
+        paths += [*toolkit.library_dirs, *pytorch.extra_library_dirs()]
+        paths += libraries.wheel_library_dirs(toolkit)
+    return list(dict.fromkeys(paths))
+
+
+@cache
+def cuda_home() -> str | None:
+    """None where CUDA code cannot be built, which is what projects test for."""
+    if (torch := pytorch.find_torch()) and not torch.cuda:
+        return None
+    try:
+        return _toolkit().top
+    except CudabuildError:
+        return None
+
+
+def _toolkit() -> Toolkit:
+    return select_toolkit(load_config(), torch=pytorch.find_torch()).toolkit
+
+
+def _from_torch(function: str, *arguments: object) -> list[str]:
+    pytorch.require_torch(function)
+    return list(getattr(import_module("torch.utils.cpp_extension"), function)(*arguments))

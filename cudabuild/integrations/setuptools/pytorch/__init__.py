@@ -1,1 +1,0 @@
-"""The names of torch.utils.cpp_extension, as a dialect of the setuptools front end."""
