@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cudabuild._util import archives
+from cudabuild._util import archives, elf
 from cudabuild._util.elf import Damaged, Elf
 from cudabuild.analysis.binaries import blocks, fatbin, sizes, traits
 from cudabuild.analysis.binaries.cubin import REGISTERS, Cubin
@@ -37,10 +37,10 @@ class Compiled:
         self._file = memoryview(content)
         parts: list[_Part] = []
         with contextlib.suppress(Damaged):
-            is_library = content.startswith(archives.MAGIC)  # as from nvcc -lib
-            spans = (
-                [m[1:] for m in archives.members(self._file)] if is_library else [(0, len(content))]
-            )
+            spans = [(0, len(content))]
+            if content.startswith(archives.MAGIC):  # as from nvcc -lib
+                members = archives.members(self._file)
+                spans = [(a, b) for _, a, b in members if content.startswith(elf.MAGIC, a)]
             parts = [
                 _Part(found, [c for c in cubins_in(found.images, self._file) if c[1].routines])
                 for span in spans
