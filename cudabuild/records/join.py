@@ -88,7 +88,8 @@ def holders_of(
     Several compiles can give the same code. A file that holds it no more often than those notes
     explain is no evidence for another.
     """
-    read = read_code(notes)
+    noted = {note.record.fatbin for note in notes.values() if note.origin != "file"}
+    read = {fatbin: record for fatbin, record in read_code(notes).items() if fatbin not in noted}
     keys_of = cache(lambda fatbin: code_keys(read[fatbin]) if fatbin in read else ())
     contents = {
         file.path: Counter(
@@ -100,10 +101,11 @@ def holders_of(
     for key, note in notes.items():
         if note.origin != "file":
             # Usually every fatbin has a note, and no code has to be compared.
-            hashes = hashes_of(note.record) | (code_keys(note.record) if read else set())
-            for digest in hashes:
+            hashes, keys = hashes_of(note.record), code_keys(note.record) if read else set()
+            for digest in hashes | keys:
                 by_hash[digest].append(key)
-            if note.call and not hashes.isdisjoint(contents.get(note.call.output, ())):
+            own = set(contents.get(note.call.output, ())) if note.call else set()
+            if note.call and (hashes & own or (keys and keys <= own)):
                 by_output[note.call.output].append((note.call.time, note.source, key))
     for writers in by_output.values():  # another source may have given the same file before
         last = max(time for time, _, _ in writers)
