@@ -74,7 +74,7 @@ def taken_over(
     def stays(record: Record) -> bool:
         source, target = record.info.source, record.info.target
         if source not in targets:
-            return not source or not is_deleted(source, config.root)
+            return not source or bool(target and not is_deleted(source, config.root))
         # Two packages of one repository may compile the same source.
         is_rebuilt = any(_is_one_target(target, each) for each in targets[source])
         return not is_rebuilt and os.path.exists(record.output)
@@ -85,5 +85,6 @@ def taken_over(
 
 def _is_one_target(first: str | None, second: str | None) -> bool:
     """CMake's names lack the package."""
-    first, second = first or "", second or ""
+    if not first or not second:  # a build that we do not own names none
+        return True
     return first in (second, second.rpartition(".")[2]) or second == first.rpartition(".")[2]

@@ -56,7 +56,7 @@ class Outputs:
             then, file = self._earlier.files.get(path) or (None, None)
             if not (file and now and then == now and (file.digest or not is_output)):
                 digest = files.file_digest(whole) if is_output else ""
-                file = FinishedFile(path, digest or "", *_code_in(whole, known))
+                file = FinishedFile(path, digest or "", *code_in(whole, known))
                 # A thin archive stays the same while its members change.
                 now = "" if path.endswith(".a") and _is_thin(whole) else now
         except OSError:
@@ -81,7 +81,8 @@ def read_fatbins(path: str, wanted: Container[str]) -> dict[str, Record]:
         return dict(zip(units, reading.records_of(live, bool, lambda *_: None), strict=True))
 
 
-def _code_in(path: str, known: Container[str]) -> tuple[list[str], Gap | None]:
+def code_in(path: str, known: Container[str]) -> tuple[list[str], Gap | None]:
+    """The hashes of its fatbins, or why it cannot be read."""
     if not may_hold_code(path):
         return [], None
     try:

@@ -53,9 +53,12 @@ class Rows:
 
     def _wrapped(self) -> Iterator[Bundle]:
         joined, run = self._joined, self._survey.run
+        owned = {key for manifest in self._survey.owned for key in manifest.notes}
         for key in joined.current:
             if call := self._notes[key].call:
                 yield self._survey.staleness.bundle(call.provenance, [self._record(key)])
+            elif key not in owned:
+                yield Bundle(records=[self._record(key)])
         # These count with no file too, so deleting one is no way out.
         last = {self._notes[key].source for key in named_notes(run) if key in self._notes}
         # Nor is it where that leaves nothing, which looks like a cleaned tree.

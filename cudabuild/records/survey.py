@@ -182,6 +182,12 @@ class Survey:
         if not self.is_live or (key in then and self.is_elsewhere):
             return then.get(key) if note.call or key in then else Stale(REPLACED)
         info, run = note.record.info, self.run
+        if (
+            not note.call
+            and key in self._still_built
+            and not self.staleness.tree.since_compile(info)
+        ):
+            return None
         reason = self.staleness.of_note(note, None if last else run)
         # A generated source that is missing gives no reason, since another job lacks it too.
         can_tell = reason or not (last or self.is_elsewhere)
@@ -279,6 +285,14 @@ class Survey:
     def _last_notes(self) -> dict[str, Manifest]:
         """What the last build of each front end compiled."""
         return {key: m for m in (*self.owned, self.run, *self.calls) for key in m.notes}
+
+    @cached_property
+    def _still_built(self) -> set[str]:
+        """Code that the last build made out of our sight, as in a target of CMake's own."""
+        notes, made = self.store.notes, self.made
+        seen = {notes[key].source for key in self._last_notes if key in notes}
+        held = holders_of(notes, [file for file in self.present if file.path in made])[0]
+        return {key for key in held if notes[key].source and notes[key].source not in seen}
 
     @cached_property
     def _call_outputs(self) -> set[str]:
