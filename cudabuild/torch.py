@@ -2,6 +2,7 @@
 
 from functools import cache as _cache
 from importlib import import_module as _import
+from sys import modules as _modules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def __getattr__(name: str) -> object:
     if (torch := pytorch.find_torch()) and torch.hip:
         _say_once(f"torch {torch.version} is for ROCm: its own build runs, with no report or gate")
     elif name in _HOMES:
+        if _HOMES[name] == _SETUP and "torch" in _modules:
+            _import("torch.utils.cpp_extension")  # a setup.py may spell one of its names in full
         return getattr(_import(f"cudabuild.{_HOMES[name]}"), name)
     elif name == "CUDA_HOME":
         return _import(f"cudabuild.{_SETUP}").cuda_home()

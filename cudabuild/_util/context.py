@@ -7,6 +7,15 @@ from collections.abc import Sequence
 import msgspec
 
 VARIABLE = "_CUDABUILD_CONTEXT"
+DEVICE_ONLY = "_CUDABUILD_DEVICE_ONLY"  # set for compiles whose objects nothing will use
+
+
+class Measuring(msgspec.Struct, frozen=True, kw_only=True):
+    """A build that runs only to be measured, so that its calls may be changed."""
+
+    gpu_codes: list[int]  # that the toolkit can build
+    archs: list[str]  # of the settings
+    narrows: bool  # they are those of this one build, and replace the project's own
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):
@@ -17,6 +26,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     environment: str  # a hash of its variables
     asked: str  # of nvcc, before the build could set variables of its own
     allows_ccache: bool  # ccache turns itself off for its children, and the user did not
+    measuring: Measuring | None = None
 
 
 class Context(msgspec.Struct, frozen=True, kw_only=True):

@@ -49,6 +49,12 @@ def names_a_commit(folder: Path, name: str) -> bool:
     return bool(_commit(folder, name))
 
 
+def default_branch(top: Path) -> str:
+    named = _git(top, "rev-parse", "--abbrev-ref", "origin/HEAD")
+    usual = (ref for ref in ("origin/main", "origin/master", "main", "master") if _commit(top, ref))
+    return next(usual, "HEAD") if named.status else named.stdout.strip()
+
+
 def head(top: Path) -> str:
     return _commit(top, "HEAD")
 
@@ -113,6 +119,18 @@ def export(top: Path, commit: str, folder: Path) -> list[str]:
             else:
                 missing.append(name)
     return missing
+
+
+def start_empty_history(folder: Path) -> None:
+    """For a copy whose build asks git for its version. That is then the same in every copy."""
+    who = {"NAME": "cudabuild", "EMAIL": "cudabuild@invalid", "DATE": "2000-01-01T00:00:00Z"}
+    env = {
+        f"GIT_{role}_{key}": text for role in ("AUTHOR", "COMMITTER") for key, text in who.items()
+    }
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    for words in ("init -q", "commit -q --allow-empty -m copy", "tag -a -m copy v0.0.0"):
+        if _git(folder, *words.split(), env=env).status:
+            break
 
 
 def _paths(folder: Path, *words: str) -> set[str]:

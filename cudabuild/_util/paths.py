@@ -92,6 +92,23 @@ def _as_prefix(path: str | Path) -> str:
     return _as_prefix(absolute(text, "/")) if text[0] == "/" and "/../" in text else text
 
 
+def counterpart(path: str, top: Path, copy: Path) -> str | None:
+    """The same file in a `copy` of the folder `top`, if that has it."""
+    is_here = is_within(path, top) and not is_within(path, copy)
+    twin = copy / os.path.relpath(path, top)
+    return os.path.normpath(twin) if is_here and twin.exists() else None
+
+
+def moved_variables(top: Path, copy: Path) -> dict[str, str]:
+    """The variables that name paths in `top`, as they must be for a build in its `copy`."""
+    paths = re.compile(rf"""{re.escape(str(top))}(?![\w.-])[^\s:;,'"]*""")
+    return {
+        name: paths.sub(lambda found: counterpart(found[0], top, copy) or found[0], value)
+        for name, value in os.environ.items()
+        if paths.search(value) and not name.startswith(("GIT", "XDG_", "HOME"))
+    }
+
+
 def shown(path: str | Path) -> str:
     """A path for a message: relative to the working folder if it lies there."""
     whole = os.path.abspath(path)

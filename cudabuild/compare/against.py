@@ -1,7 +1,7 @@
 """The gate with another build in place of a baseline file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from cudabuild.compare import refs
 from cudabuild.freshness.project import ProjectTree
 from cudabuild.gate import check, update
 from cudabuild.gate.baseline import Baseline
-from cudabuild.gate.verdict import Options, Verdict
+from cudabuild.gate.verdict import Finding, Options, Verdict
 from cudabuild.inputs import Inputs
 from cudabuild.model import saved_kernels
 from cudabuild.model.operations import Selection, select
@@ -49,7 +49,26 @@ def judge(names: Sequence[str], against: str, config: Config, options: Options) 
     baseline = replace(baseline, is_a_ref=bool(ref))
     options = replace(options, is_whole=bool(ref and not names))
     verdict = check.check(report, baseline, config.settings, tree, options)
+    if ref:
+        verdict = replace(
+            verdict, findings=[*_not_compiled(ref, report, options), *verdict.findings]
+        )
     return replace(verdict, against=ref.label if ref else os.path.basename(against.rstrip("/")))
+
+
+def _not_compiled(ref: refs.Ref, report: Report, options: Options) -> Iterator[Finding]:
+    """A binary or a log names no sources."""
+    read = {path for info in report.objects for path in (info.source, *info.inputs)}
+    read.update(report.inputs, (gap.source for gap in report.unmeasured))
+    for path in () if report.from_binary or report.from_log else ref.changed_cuda_files():
+        if path not in read and options.selection.has_source(path):
+            yield Finding(
+                severity="warning",
+                kind="not-compiled",
+                message="it has changed, and no build compiled it, so the change was not judged",
+                fix="if it ships, turn it on in cmake-args, or add to measure-commands",
+                source=path,
+            )
 
 
 def _both_sides(

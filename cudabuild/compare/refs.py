@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import sys
 import time
@@ -13,10 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cudabuild._util import files, git, read_log
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import PACKAGE, is_within, user_cache
+from cudabuild._util.paths import PACKAGE, counterpart, is_within, moved_variables, user_cache
 from cudabuild._util.user_cache import holding, note_growth
 from cudabuild.analysis.assemble import with_derived
 from cudabuild.compare import checkout_leaks, pinned_nvcc
@@ -33,7 +33,7 @@ from cudabuild.settings.model import Settings
 _READ_LOG = "read.log"
 _EXPORTED = "missing.json"  # lists the submodules that the export lacks
 _SECONDS_BETWEEN_LINES = 20
-_BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt")
+_BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt", "meson.build", "Makefile")
 
 
 class QuietBuild:
@@ -118,6 +118,12 @@ class Ref:
         whole = Path(self._whole_path(path))
         return any(str(each) in self._changed for each in (whole, *whole.parents))
 
+    def changed_cuda_files(self) -> list[str]:
+        """Those of the project that still exist, relative to it."""
+        root = self._config.root
+        paths = (p for p in self._changed if p.endswith((".cu", ".cuh")) and is_within(p, root))
+        return sorted(os.path.relpath(path, root) for path in paths if os.path.isfile(path))
+
     def has_file(self, path: str) -> bool:
         """After `measure`."""
         return (self._root / path).exists()
@@ -184,6 +190,10 @@ class Ref:
         try:
             environ = {n: text for n, text in {**os.environ, **env}.items() if text is not None}
             config = load_config(environ=environ)
+            if config.declared == Settings():  # so this branch is the one that says how to build
+                ours = self._config.settings
+                how = {"cmake_args": ours.cmake_args, "measure_commands": ours.measure_commands}
+                config = replace(config, settings=replace(config.settings, **how))
             if "/" in (nvcc := config.settings.nvcc or "") and not (self._root / nvcc).exists():
                 env["CUDABUILD_NVCC"] = str(self._config.root / nvcc)  # git does not track it
             with pinned_nvcc.variables(config, self._config.build_requires) as pinned, output:
@@ -211,21 +221,14 @@ class Ref:
     def _variables(self, home: Path) -> dict[str, str | None]:
         """Paths into the checkout, as in CPATH=$PWD/include, lead to the ref's own files."""
         tree = home / "tree"
-
-        def counterpart(path: str) -> str | None:
-            is_here = is_within(path, self._top) and not is_within(path, tree)
-            twin = tree / os.path.relpath(path, self._top)
-            return os.path.normpath(twin) if is_here and twin.exists() else None
-
-        paths = re.compile(rf"""{re.escape(str(self._top))}(?![\w.-])[^\s:;,'"]*""")
-        moved = {
-            name: paths.sub(lambda found: counterpart(found[0]) or found[0], value)
-            for name, value in os.environ.items()
-            if paths.search(value) and not name.startswith(("GIT", "XDG_", "HOME"))
-        }
+        moved = moved_variables(self._top, tree)
         # An editable install puts the checkout on Python's path.
         entries = (os.path.realpath(entry) for entry in sys.path)
-        editable = (counterpart(entry) or "" for entry in entries if entry != str(PACKAGE.parent))
+        editable = (
+            counterpart(entry, self._top, tree) or ""
+            for entry in entries
+            if entry != str(PACKAGE.parent)
+        )
         python_path = [moved.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")), *editable]
         return {
             **moved,

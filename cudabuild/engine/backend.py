@@ -29,8 +29,14 @@ def is_measuring() -> bool:
 
 def main(argv: list[str]) -> int:
     global _measuring
-    name, *backend_path = argv
-    sys.path[:0] = map(os.path.abspath, backend_path)
+    _measuring = True
+    sys.addaudithook(_measure_in_place_of_a_cmake_build)
+    return build_wheel(argv[0], argv[1:])
+
+
+def build_wheel(name: str, path: list[str], settings: dict[str, str] | None = None) -> int:
+    """The wheel is thrown away."""
+    sys.path[:0] = map(os.path.abspath, path)
     module, _, attributes = name.partition(":")
     try:
         backend: Any = importlib.import_module(module)
@@ -39,14 +45,12 @@ def main(argv: list[str]) -> int:
         return MISSING_BACKEND
     for attribute in filter(None, attributes.split(".")):
         backend = getattr(backend, attribute)
-    _measuring = True
-    sys.addaudithook(_measure_in_place_of_a_cmake_build)
     with (
         tempfile.TemporaryDirectory(prefix="cudabuild-") as scratch,
         contextlib.suppress(Measured),
     ):
         _keep_egg_info_in(scratch)
-        backend.build_wheel(scratch)
+        backend.build_wheel(scratch, settings)
     return 0
 
 

@@ -1,33 +1,31 @@
 """Have a project's own build measure it: that knows its flags, and can later reuse the work."""
 
+import contextlib
 import os
 import re
 import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from cudabuild._util import context, process
-from cudabuild._util.errors import CudabuildError
+from cudabuild._util.errors import CudabuildError, NoNvccError
 from cudabuild._util.paths import CMAKE_DIR, PACKAGE, launch_command
 from cudabuild.engine.backend import MISSING_BACKEND
+from cudabuild.engine.build_systems import Backend, backend_of
 from cudabuild.model import saved_kernels
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import read_toml, shell_args
+from cudabuild.toolchain import stand_in
+from cudabuild.toolchain.discovery import Found
+from cudabuild.toolchain.selection import select_toolkit
 
 WITHOUT_CONCLUSION = {"CUDABUILD_CHECK": "0", "CUDABUILD_REPORT": "0"}
 OWN_TREE = "build/cuda-measure"
 _JIT_CACHES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 _TREES = ("*", "*/*", "build/*/*")
-_DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
-_SCIKIT_BUILD = "scikit_build_core.build"
-
-
-class _Backend(NamedTuple):
-    name: str
-    path: list[str]
 
 
 def measure_project(
@@ -53,17 +51,19 @@ def measure_project(
 
     builds, commands = has_build_script(config), config.settings.measure_commands
     has_saved = (config.root / saved_kernels.FILE).exists()
+    from_variable = env.get("CMAKE_ARGS") or os.environ.get("CMAKE_ARGS", "")
+    cmake_args = [
+        *config.settings.cmake_args,
+        *(a.text for a in shell_args(from_variable, "CMAKE_ARGS")),
+    ]
+    env = {**env, "CMAKE_ARGS": shlex.join(cmake_args) or None}
     if not builds and not commands and not has_saved:
-        raise CudabuildError(
-            "neither pyproject.toml, setup.py nor CMakeLists.txt "
-            f"in {config.root} builds with cudabuild",
-            "declare an extension, name the build's command in measure-commands, "
-            "or save its Triton and CuPy kernels with `cudabuild run --save-kernels`",
-        )
+        return run(*launch_command("integrations.wrapper.measuring"))
     is_asked_about_one_file = context.VARIABLE in env
     replays = has_saved and not is_asked_about_one_file
     status = run(*launch_command("integrations.jit.measuring")) if replays else 0
-    status = status or (_run_build(config, tree, run) if builds else 0)
+    if builds and not status:
+        status = _run_build(config, tree, cmake_args, partial(run, **_showing_nvcc(config, env)))
     for command in commands:
         words = (arg.text for arg in shell_args(command, "measure-commands"))
         # These caches miss some edits, and would give a ref the working tree's kernels.
@@ -73,9 +73,11 @@ def measure_project(
     return status
 
 
-def _run_build(config: Config, tree: Path | None, run: Callable[..., int]) -> int:
+def _run_build(
+    config: Config, tree: Path | None, cmake_args: list[str], run: Callable[..., int]
+) -> int:
     root, backend = config.root, _backend(config)
-    users = None if tree or _builds_with_setuptools(config) else _newest_tree(root)
+    users = None if tree or cmake_args or _builds_with_setuptools(config) else _newest_tree(root)
     folder = users or tree or root / OWN_TREE
     # Nobody chose the values in such a tree's cache by hand, so they must not outlive an edit.
     if is_generated := not users or bool(backend and (users / "CMakeInit.txt").exists()):
@@ -90,23 +92,34 @@ def _run_build(config: Config, tree: Path | None, run: Callable[..., int]) -> in
             )
         return status
     options = [f"-Dcudabuild_DIR={CMAKE_DIR}", f"-DPython_EXECUTABLE={sys.executable}"]
-    options += [] if users else ["-S", str(root), "-DCMAKE_BUILD_TYPE=Release"]
+    options += [] if users else ["-S", str(root), "-DCMAKE_BUILD_TYPE=Release", *cmake_args]
     return run("cmake", "-B", str(folder), *options) or run(
         "cmake", "--build", str(folder), "--config", "Release", "--target", "cuda-measure"
     )
+
+
+def _showing_nvcc(config: Config, env: Mapping[str, str | None]) -> dict[str, str]:
+    """`project(... CUDA)`, or a setup.py that looks on PATH, finds no nvcc that pip installed."""
+    if process.which("nvcc") or any(map(os.environ.get, ("CUDACXX", "CUDA_HOME", "CUDA_PATH"))):
+        return {}
+    nvcc = env.get("CUDABUILD_NVCC")
+    with contextlib.suppress(NoNvccError):  # the build may need none
+        tools = select_toolkit(config, cxx="gcc", nvcc=Found(nvcc, "") if nvcc else None)
+        shown = stand_in.environment(tools.toolkit)
+        return {name: shown[name] for name in ("PATH", "CUDA_HOME")}
+    return {}
 
 
 def has_build_script(config: Config) -> bool:
     return bool(_backend(config)) or _mentions(config.root / "CMakeLists.txt", b"cudabuild")
 
 
-def _backend(config: Config) -> _Backend | None:
+def _backend(config: Config) -> Backend | None:
     """None for a project that CMake builds without one, or that does not use cudabuild."""
-    root, document = config.root, read_toml(config.root / "pyproject.toml")
-    system, tool = document.get("build-system", {}), document.get("tool", {})
-    usual = _SCIKIT_BUILD if "scikit-build" in tool and not (root / "setup.py").exists() else None
-    name = system.get("build-backend", usual or _DEFAULT_BACKEND)
-    path, cmake = system.get("backend-path", []), tool.get("scikit-build", {}).get("cmake", {})
+    root, (name, path) = config.root, backend_of(config.root)
+    cmake = (
+        read_toml(root / "pyproject.toml").get("tool", {}).get("scikit-build", {}).get("cmake", {})
+    )
     uses_cmake = _mentions(root / cmake.get("source-dir", ".") / "CMakeLists.txt", b"cudabuild")
     runs_cmake = (
         path or "scikit_build" in name or "cmake" in name or _mentions(root / "setup.py", b"cmake")
@@ -115,7 +128,7 @@ def _backend(config: Config) -> _Backend | None:
         re.match(r"(?i)\s*cudabuild(?![\w.-])", each) for each in config.build_requires
     )
     is_used = _builds_with_setuptools(config) or (uses_cmake and runs_cmake) or is_required
-    return _Backend(name, path) if is_used else None
+    return Backend(name, path) if is_used else None
 
 
 def _builds_with_setuptools(config: Config) -> bool:

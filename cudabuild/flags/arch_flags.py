@@ -45,6 +45,13 @@ def without_archs(command: Command) -> Command:
     return rest
 
 
+def with_archs(command: Command, archs: Sequence[Arch], origin: str) -> Command:
+    if archs_of(command) == archs:
+        return command
+    own = without_archs(command).adding(args_from(origin, *gencode_flags(archs)))
+    return additions.as_lto(own) if additions.is_lto(command) else own
+
+
 def with_source_archs(command: Command, source: str, config: Config) -> Command:
     """The last pattern that matches wins. CUDABUILD_ARCHS narrows its archs, if it names any."""
     if not config.settings.source_archs:
@@ -61,8 +68,7 @@ def with_source_archs(command: Command, source: str, config: Config) -> Command:
             if config.is_override("archs"):
                 asked = {arch.number for arch in archs_of(command)}
                 archs = [arch for arch in archs if arch.number in asked] or archs
-            own = without_archs(command).adding(args_from(origin, *gencode_flags(archs)))
-            return additions.as_lto(own) if additions.is_lto(command) else own
+            return with_archs(command, archs, origin)
     return command
 
 

@@ -15,7 +15,7 @@ Kind = Literal[
     "spill", "new-spill", "limit", "block-size", "cannot-launch", "gpu-lost",
     "improved", "gone", "not-in-baseline", "renamed",
     "block-shrank", "new-arch", "arch-dropped", "gpu-not-judged", "namesakes",
-    "toolkit-differs", "unmeasured-before", "limit-unmatched", "no-limits",
+    "toolkit-differs", "unmeasured-before", "limit-unmatched", "no-limits", "not-compiled",
     "no-baseline", "no-section", "no-traits", "arch-missing", "source-missing", "stale", "old-code",
     "unmeasured", "unoptimized", "limit-unmeasured", "log", "bad-input",
 ]  # fmt: skip

@@ -38,7 +38,14 @@ _FLAG_LISTS = ("nvcc-flags", "cxx-flags", "forbid-flags", "require-flags")
 _SWITCHES = {"report", "check", "stages", "verbose"}
 _NUMBERS = {"jobs", "spill-tolerance-bytes", "block-size", "cache-size-mb"}
 _WORD_LISTS = {"fail-on", "gated-packages"}
-_TOML_ONLY = {"extensions", "limits", "exclude", "measure-commands", "ships-unoptimized"}
+_TOML_ONLY = {
+    "extensions",
+    "limits",
+    "exclude",
+    "cmake-args",
+    "measure-commands",
+    "ships-unoptimized",
+}
 _HOW_TO_BUILD = {
     *(*_FLAG_LISTS, "archs", "profile", "nvcc", "launcher", "jobs", "rules", "stages"),
     *("requires-toolkit", "requires-driver"),

@@ -209,6 +209,13 @@ class Settings(Table, frozen=True, kw_only=True):
             'such as `["debug", "benchmarks/*.o"]`. The gate leaves them out.'
         ),
     ] = []
+    cmake_args: Annotated[
+        list[str],
+        _doc(
+            "For CMake, where `measure` or `check --against` configures it, such as "
+            '`["-DWITH_EXTRA=ON"]`. Those in the variable `CMAKE_ARGS` follow them.'
+        ),
+    ] = []
     measure_commands: Annotated[
         list[str], _doc("Commands that `measure` and `check --against` also run, under `run`.")
     ] = []
@@ -240,7 +247,9 @@ class Settings(Table, frozen=True, kw_only=True):
 
     def once_set(self) -> list[object]:
         """For a hash: the build settings that count only if set, so that they outdate no report."""
-        return [value for value in (self.source_archs, self.split_compile) if value]
+        return [
+            value for value in (self.source_archs, self.split_compile, self.cmake_args) if value
+        ]
 
     def policy(self) -> object:
         """For a hash. Only the rules that were changed, so that a new rule outdates no report."""

@@ -26,6 +26,9 @@ CMAKE_FALSE = ("OFF", "FALSE", "NO", "N", "0")
 _OTHER_NUMBER = {101: 110, 110: 101}
 VARIABLES = (*_CMAKE_VARIABLES, _TORCH_VARIABLE)
 
+# For a build of torch's own that is only measured. With no GPU, torch has no default.
+TORCH_DEFAULT = "8.0;9.0"
+
 # Gives the compute capabilities of this machine's GPUs.
 LocalGpus = Callable[[Compiler], list[int]]
 

@@ -110,6 +110,16 @@ def merge_archs(archs: Iterable[Arch]) -> list[Arch]:
     return sorted(merged.values())
 
 
+def narrowed(own: Sequence[Arch], wanted: Sequence[Arch]) -> list[Arch]:
+    """`wanted`, as a target spells them. One that has only archs like 90a builds for no other."""
+    spelled = {
+        arch.number: [a for a in own if a.number == arch.number and a.real] for arch in wanted
+    }
+    if own and all(arch.suffix for arch in own):
+        return [arch for each in spelled.values() for arch in each] or list(own)
+    return merge_archs(a for arch in wanted for a in spelled[arch.number] or [arch])
+
+
 def gencode_flags(archs: Sequence[Arch]) -> list[str]:
     return [
         f"-gencode=arch=compute_{arch.name},code={kind}_{arch.name}"

@@ -18,8 +18,8 @@ from cudabuild.settings.loading import shell_args
 from cudabuild.toolchain import torch as pytorch
 
 INSTALL_ADVICE = (
-    'add "cudabuild[nvcc]" to the build requirements (or pip install '
-    '"cuda-toolkit[nvcc,cudart,cccl]"), or set CUDA_HOME to a CUDA toolkit'
+    'pip install "cuda-toolkit[nvcc,cudart,cccl]", or add that to the build requirements, '
+    "or set CUDA_HOME to a CUDA toolkit"
 )
 # A mirror of a toolkit holds this file, with the path of the nvcc that it stands for.
 MIRROR_MARK = "cudabuild-mirror-of"

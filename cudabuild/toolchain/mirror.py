@@ -10,16 +10,22 @@ from cudabuild.toolchain.toolkit import Toolkit
 
 
 def lto_capable_nvcc(toolkit: Toolkit, folder: Path) -> str:
-    """nvlink loads nvvm/lib64/libnvvm.so, which the wheels keep elsewhere under another name."""
-    nvvm = unversioned_libraries(toolkit.library_dirs).get("libnvvm.so")
-    if nvvm is None or os.path.exists(f"{toolkit.top}/nvvm/lib64/libnvvm.so"):
+    has_library = "libnvvm.so" in unversioned_libraries(toolkit.library_dirs)
+    if not has_library or os.path.exists(f"{toolkit.top}/nvvm/lib64/libnvvm.so"):
         return toolkit.nvcc
     folder /= files.digest(toolkit.top)
     link_entries(folder, toolkit.top, skip={"bin", "nvvm"})
     link_entries(folder / "bin", toolkit.bin_dir)
-    link_entries(folder / "nvvm", f"{toolkit.top}/nvvm", skip={"lib64"})
-    files.link(folder / "nvvm/lib64/libnvvm.so", nvvm)
+    link_nvvm(toolkit, folder)
     return str(folder / "bin/nvcc")
+
+
+def link_nvvm(toolkit: Toolkit, folder: Path) -> None:
+    """nvlink loads nvvm/lib64/libnvvm.so, which the wheels keep elsewhere under another name."""
+    library = unversioned_libraries(toolkit.library_dirs).get("libnvvm.so")
+    link_entries(folder / "nvvm", f"{toolkit.top}/nvvm", skip={"lib64"} if library else set())
+    if library:
+        files.link(folder / "nvvm/lib64/libnvvm.so", library)
 
 
 def unversioned_libraries(folders: Sequence[str]) -> dict[str, Path]:

@@ -148,7 +148,7 @@ def require_fit(torch: Torch, nvcc_version: str, chosen_by: str) -> None:
     if release_of(nvcc_version)[0] == torch.cuda_major:
         return
     if release_of(torch.cuda) >= (13, 0):
-        fix = f'pip install "cuda-toolkit[nvcc,cudart,cccl]=={torch.cuda}.*"'
+        fix = f'pip install "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]=={torch.cuda}.*"'
         fix += f", and unset {chosen_by}" if chosen_by else ""
     else:
         fix = (

@@ -51,6 +51,10 @@ macro(_cudabuild_enable_cuda_here)
       set(CUDA_CUDART "${_cudabuild_file}")
     endif()
   endforeach()
+  # For find_package(Torch), which asks the older FindCUDA first.
+  if(_cudabuild_whole_toolkit AND NOT CUDA_TOOLKIT_ROOT_DIR)
+    set(CUDA_TOOLKIT_ROOT_DIR "${_cudabuild_whole_toolkit}")
+  endif()
   if(NOT _cudabuild_has_stub AND NOT TARGET CUDA::cuda_driver)
     # By name, so that the link finds an installed driver, or says what to install.
     add_library(CUDA::cuda_driver INTERFACE IMPORTED)

@@ -31,6 +31,6 @@ function(_cudabuild_find_python folder)
   string(REGEX MATCH "[A-Za-z]*Error: [^\n]*" last_line "${said}")
   message(FATAL_ERROR
     "cudabuild: no Python 3.11 or newer with cudabuild's dependencies was found. ${last_line}\n"
-    "  fix: pip install cudabuild's checkout into an environment, and activate it or pass "
+    "  fix: install cudabuild's checkout into an environment, and activate it or pass "
     "-DPython_EXECUTABLE=<its python>")
 endfunction()

@@ -1,7 +1,7 @@
 """Gather the records that the launchers left in a CMake tree, and write its report."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.freshness.store import load_history
@@ -52,9 +52,10 @@ def end(
     built: list[CMakeTarget],
     records: list[Record],
     gaps: list[Gap],
+    measured: Container[str] = (),
 ) -> list[str]:
     """Reconcile the records with the tree's files, and write the report. Returns warnings."""
-    others = workspace.others(project, began.configuration)
+    others = (t for t in workspace.others(project, began.configuration) if t.name not in measured)
     files = [path for target in (*built, *others) for path in other_targets.files_of(target)]
     files += other_targets.custom_outputs(project)
     files += InstallRules(project, began.configuration).binaries(config)

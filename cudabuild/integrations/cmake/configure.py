@@ -10,7 +10,7 @@ from pathlib import Path
 from cudabuild._util import files
 from cudabuild._util.argv import split_invocation
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import CSRC
+from cudabuild._util.paths import CSRC, split_installed
 from cudabuild.console import messages
 from cudabuild.engine.compile_flags import (
     arch_shortcut,
@@ -30,7 +30,7 @@ from cudabuild.model.report import Gap
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import PREFIX, ROOT_VARIABLE, shell_args
 from cudabuild.settings.model import Extension
-from cudabuild.toolchain import arch_choice, discovery, libraries, mirror
+from cudabuild.toolchain import arch_choice, discovery, libraries, mirror, stand_in
 from cudabuild.toolchain.archs import cmake_architectures
 from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
@@ -62,6 +62,7 @@ def _answer(question: str, workspace: Workspace, cmake: dict[str, str]) -> int:
         host_compiler=cmake.get("CMAKE_CUDA_HOST_COMPILER") or "gcc",
         targets=cmake.get("_cudabuild_targets", "").split(";"),
         others=list(filter(None, cmake.get("_cudabuild_others", "").split(";"))),
+        measured=list(filter(None, cmake.get("_cudabuild_measured", "").split(";"))),
     )
     if (earlier := Reporter(project.report_place(), project.owner)).has_run():
         earlier.begin(_CONFIGURED_AGAIN)
@@ -85,7 +86,8 @@ def _answer(question: str, workspace: Workspace, cmake: dict[str, str]) -> int:
         answers = cuda_headers(cmake, config)
     else:
         messages.warn(config.warnings)
-        if config.settings.archs is not None and (kept := cmake.get("_cudabuild_own_archs")):
+        is_declared = config.settings.archs is not None and not config.is_override("archs")
+        if is_declared and (kept := cmake.get("_cudabuild_own_archs")):
             names = kept.replace(";", ", ")
             fix = "call cudabuild_enable_cuda(), and do not set their CUDA_ARCHITECTURES"
             cause = f"{config.origins['archs']} does not reach these targets: {names}"
@@ -177,6 +179,9 @@ def _toolchain(
         "library_names": [name[3:-3] for name in missing],
         "library_files": [str(path) for path in missing.values()],
         "has_stub": "ON" if _has_driver_stub(toolkit) else "OFF",
+        "whole_toolkit": stand_in.environment(toolkit)["CUDA_HOME"]
+        if split_installed(toolkit.nvcc)
+        else "",
     }
 
 

@@ -96,8 +96,15 @@ def _asked(
     """What we add to each compile. Also writes the targets' build headers."""
     found = toolkit.identify(project.nvcc, project.host_compiler, workspace.path)
     settings = config.settings
+
+    def archs(target: CMakeTarget) -> list[str]:
+        words = [word for word in split_archs(target.archs) if word != "off"]
+        own = [parse_arch(w, target.name, cmake_meaning=True) for w in words if w not in KEYWORDS]
+        keywords = [] if config.is_override("archs") else [w for w in words if w in KEYWORDS]
+        return [*keywords, *map(str, project.narrowed(own, config, workspace))]
+
     headers = [
-        write_build_header(workspace.path / "include" / t.name, found.version, _archs(t), settings)
+        write_build_header(workspace.path / "include" / t.name, found.version, archs(t), settings)
         for t in targets
     ]
     return Fingerprint(
@@ -106,6 +113,7 @@ def _asked(
         environment=variables.values((*variables.FOR_NVCC, variables.BUILD_DATE)),
         settings={
             "cxx-flags": files.digest(settings.cxx_flags, *settings.once_set()),
+            "archs": str(settings.archs) if config.is_override("archs") else "",
             "profile": settings.profile or "",
             "the policy": files.digest(settings.policy(), settings.requires_toolkit),
             # Ninja has looked at these before we write them.
@@ -148,10 +156,3 @@ def _link_is_stale(workspace: Workspace, target: CMakeTarget, tree: Tree) -> boo
 def _touch(stamp: Path, is_due: bool) -> None:
     if is_due or not stamp.exists():
         files.write(stamp, f"{time.time_ns()}\n")
-
-
-def _archs(target: CMakeTarget) -> list[str]:
-    words = [word for word in split_archs(target.archs) if word != "off"]
-    return [
-        w if w in KEYWORDS else str(parse_arch(w, target.name, cmake_meaning=True)) for w in words
-    ]

@@ -14,7 +14,7 @@ from cudabuild.compilers.step import HostStep, NvccStep, Step
 from cudabuild.console import messages
 from cudabuild.engine import steps
 from cudabuild.flags import additions
-from cudabuild.flags.arch_flags import with_source_archs
+from cudabuild.flags.arch_flags import archs_of, with_archs, with_source_archs
 from cudabuild.flags.command import Command, parse_command
 from cudabuild.flags.host import parse_host_command
 from cudabuild.flags.options import ARCH_OPTIONS
@@ -72,7 +72,9 @@ def step_of(
     step: Step
     if is_cuda:
         parsed = parse_command(args_from(ORIGIN.format(target), *words), cwd)
-        parsed = with_source_archs(_with_settings(parsed, mode, config), source or "", config)
+        archs = project.narrowed(archs_of(parsed), config, workspace)
+        parsed = _with_settings(with_archs(parsed, archs, "CUDABUILD_ARCHS"), mode, config)
+        parsed = with_source_archs(parsed, source or "", config)
         step = NvccStep(compiler=real_nvcc(program), command=parsed, stages=str(slot / "stages"))
     else:
         added = [arg.text for arg in additions.host_settings_args(config, cwd)]

@@ -35,7 +35,7 @@ def left_out_by_measuring(project: Project, configuration: str) -> Iterator[Gap]
     """A command that follows an instrumented target's link runs only in a real build."""
     for path in InstallRules(project, configuration).files:
         is_generated = path.endswith(_LOOSE_CODE) and is_within(path, project.binary_dir)
-        if is_generated and not (project.others and os.path.exists(path)):
+        if is_generated and not (project.others != project.measured and os.path.exists(path)):
             yield Gap(
                 reason="it is installed, and only a whole build makes it",
                 fix="make it in an add_custom_target, or gate a whole build",

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,6 +14,9 @@ from cudabuild._util.errors import CudabuildError
 from cudabuild.engine.reporting import Reporter
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import load_config, load_report_place
+from cudabuild.toolchain.arch_choice import resolve_archs
+from cudabuild.toolchain.archs import Arch, narrowed
+from cudabuild.toolchain.toolkit import identify
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -25,6 +28,7 @@ class Project(Struct, frozen=True, kw_only=True):
     host_compiler: str = "gcc"
     targets: list[str] = []  # the instrumented ones
     others: list[str] = []  # that can hold or make device code
+    measured: list[str] = []  # those of them that `cuda-measure` need not build
 
     def config(self) -> Config:
         return load_config(
@@ -35,6 +39,13 @@ class Project(Struct, frozen=True, kw_only=True):
         return load_report_place(
             start=Path(self.source_dir), environ=self._environ(), defines=self.defines
         )
+
+    def narrowed(self, own: Sequence[Arch], config: Config, workspace: "Workspace") -> list[Arch]:
+        """A target's archs, once those that were set for this one build have had their say."""
+        if config.settings.archs is None or not config.is_override("archs"):
+            return list(own)
+        toolkit = identify(self.nvcc, self.host_compiler, workspace.path)
+        return narrowed(own, resolve_archs(config.settings.archs, toolkit, config.origins["archs"]))
 
     def _environ(self) -> dict[str, str]:
         """An empty variable counts as unset, here too."""

@@ -32,6 +32,7 @@ from cudabuild.settings.loading import ROOT_VARIABLE, Override, load_config, loa
 # The dot keeps setuptools' package discovery from following the links inside.
 WORKSPACE = "cudabuild.cache"
 
+_TORCHS = "torch.utils.cpp_extension"
 _OPTIONS = [
     ("cuda-report", None, "print each kernel's figures, and write report.md and report.html"),
     ("cuda-check", None, "fail if a kernel spills more than the baseline allows"),
@@ -296,6 +297,18 @@ def with_cuda_support(command: type[Any]) -> type[BuildExt]:
         return command
     if issubclass(BuildExt, command):
         return BuildExt
+    if torchs := next(
+        (c for c in command.__mro__ if c.__module__ == _TORCHS and c.__name__ == "BuildExtension"),
+        None,
+    ):
+        if command is not torchs:
+            raise SetupError(
+                "cudabuild: build_ext is torch's, which cannot build cudabuild's extensions\n"
+                "  fix: take BuildExtension from cudabuild.torch too"
+            )
+        from cudabuild.integrations.setuptools.pytorch import BuildExtension
+
+        return BuildExtension
 
     class build_ext(command, BuildExt):  # type: ignore[misc]
         user_options = [*command.user_options, *_OPTIONS]  # noqa: RUF012

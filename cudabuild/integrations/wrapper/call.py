@@ -16,12 +16,14 @@ from cudabuild.compilers.step import NvccStep, Outcome
 from cudabuild.console import messages
 from cudabuild.engine import steps
 from cudabuild.flags import additions
-from cudabuild.flags.arch_flags import with_source_archs
+from cudabuild.flags.arch_flags import archs_of, with_archs, with_source_archs
 from cudabuild.flags.command import Command, parse_command, parse_flags
+from cudabuild.flags.options import ARCH_OPTIONS
 from cudabuild.records.calls import CallRecorder
 from cudabuild.records.search import PROBE
 from cudabuild.settings.config import Config, args_from
 from cudabuild.settings.loading import load_config, load_report_place
+from cudabuild.toolchain.archs import Arch, narrowed, parse_arch
 
 _COMMAND_LINE = "the command line"
 
@@ -37,6 +39,7 @@ _QUERIES = (
     "-clean",
     "-fdevice-syntax-only",
 )
+_ONE_ARCH = ("-cubin", "-ptx")
 _NOT_FINISHED = "the compile failed, was killed or is still running"
 _REFUSED = "the compile was refused"
 
@@ -56,7 +59,11 @@ def _stand_in(nvcc: str, words: Sequence[str]) -> int:
 def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
     with failing_the_compile(words):
         command = parse_command(args_from(_COMMAND_LINE, *words), os.getcwd())
-        if context.inherited().inside_compile or _is_query(command):
+        inherited = context.inherited()
+        measuring = inherited.run.measuring if inherited.run else None
+        if measuring and (changed := _for_measuring(command, measuring)) is not command:
+            command, words = changed, changed.argv
+        if inherited.inside_compile or _is_query(command):
             process.become([nvcc, *words])
         if sources := _sources(command):
             command = additions.with_settings(command, config)
@@ -66,7 +73,14 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
             nvcc
         ).named_host_compiler:
             command = command.adding(args_from("CUDAHOSTCXX", "-ccbin", host))
+        if measuring and command.find("-ptx") and len(sources) == 1:
+            made = process.run([nvcc, *command.argv], env=context.PAST_THE_STAND_IN, capture=False)
+            if made.status:
+                return made.status
+            command = _as_a_cubin(command, sources[0])
         step = NvccStep(compiler=nvcc, command=command, launcher=caches.configured_launcher(config))
+        if context.DEVICE_ONLY in os.environ and not additions.is_relocatable(command):
+            step = replace(step, device_only=True, launcher=[])
     records = CallRecorder(command, sources, config)
     records.pending(_NOT_FINISHED)
     try:
@@ -76,8 +90,38 @@ def wrap(nvcc: str, words: Sequence[str], config: Config) -> int:
         raise
     status = messages.relay(outcome)
     if not status:
-        records.finish(outcome.records)
+        # A compile that was only measured stands for the object that it would have made.
+        output = output_of(command, sources[0]) if outcome.measured_only else None
+        records.finish([replace(r, output=output or r.output) for r in outcome.records])
     return status
+
+
+def _for_measuring(command: Command, measuring: context.Measuring) -> Command:
+    """With archs that give figures. An old project may name some that this nvcc has dropped."""
+    own, origin = archs_of(command), "the archs to measure"
+    if not command.inputs or (not own and command.find(*ARCH_OPTIONS) and not measuring.narrows):
+        return command
+    archs = [arch for arch in own if arch.number in measuring.gpu_codes]
+    if archs != own and not measuring.narrows and not _is_query(command):
+        dropped = " ".join(arch.sm for arch in own if arch not in archs)
+        messages.warn([f"this nvcc cannot build {dropped}, so that is not measured"])
+    if (wanted := [parse_arch(w, origin) for w in measuring.archs]) and (
+        measuring.narrows or not archs
+    ):
+        archs = narrowed(archs, wanted)
+    if command.find(*_ONE_ARCH):
+        archs = [Arch(a.number, a.suffix) for a in archs[:1]] if archs != own else own
+    if not command.find("-ptx") and not any(arch.real for arch in archs):
+        # Of PTX alone, the driver makes machine code much as ptxas does.
+        archs = [replace(arch, real=True) for arch in archs]
+    return with_archs(command, archs, origin)
+
+
+def _as_a_cubin(command: Command, source: str) -> Command:
+    """The compile that gives figures for one that makes PTX."""
+    archs = [Arch(arch.number, arch.suffix) for arch in archs_of(command)]
+    words = args_from("measuring", "-cubin", "-o", f"{output_of(command, source)}.cubin")
+    return with_archs(command.without("-ptx", "-o").adding(words), archs, "measuring")
 
 
 def _perform(step: NvccStep, sources: list[str], config: Config) -> Outcome:

@@ -1,13 +1,12 @@
 """Run any command with a stand-in nvcc and hooks in Python, and report on what it compiled."""
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from cudabuild._util import context, process
 from cudabuild._util.elf import Damaged
 from cudabuild._util.errors import CudabuildError, NoNvccError
-from cudabuild._util.paths import launch_command, shown, some_of, user_cache
+from cudabuild._util.paths import launch_command, shown, some_of
 from cudabuild.compilers.import_check import ImportCheck
 from cudabuild.console import after_build, messages
 from cudabuild.engine import journal
@@ -15,7 +14,6 @@ from cudabuild.engine.reporting import begin_run, failing_on_bad_settings, publi
 from cudabuild.freshness import scripts
 from cudabuild.integrations.jit.recording import spooling
 from cudabuild.integrations.jit.saving import save_kernels
-from cudabuild.integrations.wrapper import stand_in
 from cudabuild.model import saved_kernels
 from cudabuild.model.records import Record
 from cudabuild.model.report import Gap
@@ -25,11 +23,12 @@ from cudabuild.records.rows import Rows
 from cudabuild.records.survey import Survey
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_config, load_report_place
+from cudabuild.toolchain import stand_in
 from cudabuild.toolchain.arch_choice import resolve_archs
 from cudabuild.toolchain.archs import Arch, arch_order, cmake_architectures, torch_arch_list
 from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version
-from cudabuild.toolchain.torch import NVCC_VARIABLE, find_torch, nvcc_command
+from cudabuild.toolchain.torch import find_torch, nvcc_command
 
 _SAW_NOTHING = (
     "the command compiled nothing through cudabuild, and made no file with device code\n"
@@ -58,8 +57,9 @@ def run_build(command: Sequence[str], *, saves_kernels: bool = False) -> int:
     journal.start(config)
     toolkit = _toolkit(config)
     with spooling(config, save=saves_kernels) as spool:
-        env = _environment(config, run) | spool.environment()
-        env |= _with_stand_in(config, toolkit) if toolkit else {}
+        env = environment(config, run) | spool.environment()
+        if toolkit:
+            env |= stand_in.environment(toolkit) | arch_variables(wanted_archs(config, toolkit))
         status = process.run(command, env=env, capture=False).status
         unrecorded = spool.publish(config, program, is_whole=not status)
         if saves_kernels and not status and not spool.gaps():
@@ -98,7 +98,7 @@ def _say_what_was_seen(survey: Survey, rows: Rows, toolkit: Toolkit | None) -> N
         f"{i.source}: {i.outdated}\n  fix: {i.way_out or 'build it'}" for i in outdated[:10]
     )
     if toolkit:
-        messages.warn(_others_built(_wanted_archs(config, toolkit), calls.values(), config))
+        messages.warn(_others_built(wanted_archs(config, toolkit), calls.values(), config))
 
 
 def _toolkit(config: Config) -> Toolkit | None:
@@ -114,22 +114,7 @@ def _toolkit(config: Config) -> Toolkit | None:
     return toolkit
 
 
-def _with_stand_in(config: Config, toolkit: Toolkit) -> dict[str, str]:
-    front = stand_in.stand_in_toolkit(toolkit, user_cache() / "toolkits")
-    home = front.parent
-    path = (front, os.environ.get("PATH", os.defpath), home / "bin")
-    launcher, named, flags = nvcc_command()
-    return {
-        **({NVCC_VARIABLE: shlex.join([*launcher, f"{home}/bin/nvcc", *flags])} if named else {}),
-        "PATH": os.pathsep.join(map(str, path)),
-        "CUDACXX": str(home / "bin/nvcc"),
-        "CUDA_HOME": str(home),
-        "CUDA_PATH": str(home),
-        **_as_variables(_wanted_archs(config, toolkit)),
-    }
-
-
-def _environment(config: Config, run: context.Run) -> dict[str, str]:
+def environment(config: Config, run: context.Run) -> dict[str, str]:
     return {
         ROOT_VARIABLE: config.root_folder,
         scripts.MAKEFILE_LIST: "",  # so that Make names its scripts
@@ -139,12 +124,12 @@ def _environment(config: Config, run: context.Run) -> dict[str, str]:
     }
 
 
-def _wanted_archs(config: Config, toolkit: Toolkit) -> list[Arch]:
+def wanted_archs(config: Config, toolkit: Toolkit) -> list[Arch]:
     setting = config.settings.archs
     return [] if setting is None else resolve_archs(setting, toolkit, config.origins["archs"])
 
 
-def _as_variables(archs: Sequence[Arch]) -> dict[str, str]:
+def arch_variables(archs: Sequence[Arch]) -> dict[str, str]:
     cmakes = ";".join(cmake_architectures(archs))
     values = {"CUDAARCHS": cmakes, "TORCH_CUDA_ARCH_LIST": torch_arch_list(archs)}
     return {name: value for name, value in values.items() if value}

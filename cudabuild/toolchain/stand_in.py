@@ -1,15 +1,22 @@
-"""The toolkit that `cudabuild run` shows to a build. Outside a run, it is the plain toolkit."""
+"""The toolkit that we show to a build, in the usual layout, which NVIDIA's wheels do not have.
+
+Under `cudabuild run` its nvcc calls cudabuild. Outside a run, it is the plain toolkit.
+"""
 
 import os
+import re
 import shlex
+import tempfile
 import time
 from pathlib import Path
 
 from cudabuild._util import context, files, process
+from cudabuild._util.paths import split_installed, user_cache
 from cudabuild.toolchain import libraries
 from cudabuild.toolchain.discovery import MIRROR_MARK
-from cudabuild.toolchain.mirror import link_entries, unversioned_libraries
+from cudabuild.toolchain.mirror import link_entries, link_nvvm, unversioned_libraries
 from cudabuild.toolchain.toolkit import Toolkit
+from cudabuild.toolchain.torch import NVCC_VARIABLE, nvcc_command
 
 _UNDER_RUN = f'[ "${{{context.VARIABLE}%% *}}" = exec ]'
 _CACHES = ("ccache", "sccache")
@@ -30,7 +37,20 @@ done
 """
 
 
-def stand_in_toolkit(toolkit: Toolkit, folder: Path) -> Path:
+def environment(toolkit: Toolkit) -> dict[str, str]:
+    """With these, every build finds it."""
+    home = (front := _front(toolkit)).parent
+    path = (front, os.environ.get("PATH", os.defpath), home / "bin")
+    launcher, named, flags = nvcc_command()
+    return {
+        **({NVCC_VARIABLE: shlex.join([*launcher, f"{home}/bin/nvcc", *flags])} if named else {}),
+        "PATH": os.pathsep.join(map(str, path)),
+        "CUDACXX": str(home / "bin/nvcc"),
+        **dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(home)),
+    }
+
+
+def _front(toolkit: Toolkit) -> Path:
     """The folder that goes first on PATH, and so holds only what must stand in front.
 
     The folder above it is a CUDA_HOME that also has the headers and libraries of NVIDIA's wheels.
@@ -39,18 +59,21 @@ def stand_in_toolkit(toolkit: Toolkit, folder: Path) -> Path:
     sites = _sites_of_the_build()
     wheels = libraries.wheel_include_dirs(toolkit, sites)
     library_dirs = [*toolkit.library_dirs, *libraries.wheel_library_dirs(toolkit, sites)]
-    folder /= files.digest(toolkit.nvcc, wheels)
+    folder = user_cache() / "toolkits" / files.digest(toolkit.nvcc, toolkit.fingerprint, wheels)
+    is_a_wheel = bool(split_installed(toolkit.nvcc))
     programs = {name: real for name in (*_CACHES, *_LINKERS) if (real := _real_program(name))}
     front = folder / f"front-{files.digest(programs)}"
-    link_entries(folder, toolkit.top, skip={"bin", "lib64", "include"})
+    own = {"bin", "lib64", "include", *(("lib", "nvvm") if is_a_wheel else ())}
+    link_entries(folder, toolkit.top, skip=own)
     link_entries(folder / "bin", toolkit.bin_dir, skip={"nvcc"})
     _merge(folder / "include", [*toolkit.include_dirs[:1], *wheels])
     _merge(folder / "lib64", library_dirs)
     for name, library in unversioned_libraries(library_dirs).items():
         files.link(folder / "lib64" / name, library)
+    nvcc = _complete(toolkit, folder) if is_a_wheel else toolkit.nvcc
     for place in (folder / "bin", front):
         files.write_if_changed(place / MIRROR_MARK, toolkit.nvcc)
-        files.write_script(place / "nvcc", _nvcc(toolkit))
+        files.write_script(place / "nvcc", _nvcc(nvcc))
     # A hit in the build's own cache would never reach the stand-in.
     past_the_cache = f'if {_UNDER_RUN}; then case "$1" in nvcc | */nvcc) exec "$@" ;; esac; fi\n'
     places = f"home={shlex.quote(str(folder))} real={shlex.quote(':'.join(library_dirs))} previous="
@@ -60,8 +83,32 @@ def stand_in_toolkit(toolkit: Toolkit, folder: Path) -> Path:
     return front
 
 
-def _nvcc(toolkit: Toolkit) -> str:
-    real = shlex.quote(toolkit.nvcc)
+def _complete(toolkit: Toolkit, folder: Path) -> str:
+    """Add what a wheel lacks. Returns a link to its nvcc, which takes `folder` for its top."""
+    files.link(folder / "lib", "lib64")
+    link_nvvm(toolkit, folder)
+    link_entries(folder / "programs", toolkit.bin_dir)
+    if (
+        not (stub := folder / "lib64/stubs/libcuda.so").exists()
+        and (folder / "include/cuda.h").exists()
+    ):
+        _write_driver_stub(folder / "include/cuda.h", stub)
+    return str(folder / "programs/nvcc")
+
+
+def _write_driver_stub(header: Path, stub: Path) -> None:
+    """As a whole toolkit's, it is only for the linker. At run time the real driver is loaded."""
+    names = sorted(set(re.findall(r"\bcu[A-Z]\w+", header.read_text(errors="replace"))))
+    every = dict.fromkeys(name + suffix for name in names for suffix in ("", "_ptds", "_ptsz"))
+    with files.replacing(stub) as scratch, tempfile.NamedTemporaryFile("w", suffix=".s") as source:
+        source.writelines(f".globl {n}\n.type {n}, %function\n{n}:\n" for n in every)
+        source.write('.byte 0\n.section .note.GNU-stack, ""\n')
+        source.flush()
+        process.run(["gcc", "-shared", "-Wl,-soname,libcuda.so.1", source.name, "-o", str(scratch)])
+
+
+def _nvcc(nvcc: str) -> str:
+    real = shlex.quote(nvcc)
     # To a ccache that is called by its whole path, each run's nvcc is thus a new compiler.
     stamp = f"# {time.time_ns()}\n" if process.which("ccache") else ""
     return (
