@@ -8,8 +8,7 @@ if [ -z "${VIRTUAL_ENV:-}" ]; then
 fi
 python -m pip install --quiet "pip>=25.1"
 
-# Isolated builds take everything from here, with --no-index, so the example's requirement on
-# cudabuild can only ever be this checkout.
+# The example and the tests' isolated builds take everything from here, with --no-index.
 fill_wheelhouse() {
   rm -f wheelhouse/cudabuild-*.whl
   python -m pip wheel --quiet --wheel-dir wheelhouse . \

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the JSON Schemas and the tables of docs/settings.md and docs/troubleshooting.md.
+"""Write the schemas, the CI recipes, and the tables of settings.md and troubleshooting.md.
 
 With --check, only list the files that are out of date.
 """
@@ -16,10 +16,13 @@ import msgspec
 from cudabuild.diagnosis.table import SECTIONS, diagnose, plain
 from cudabuild.gate.baseline import BaselineFile
 from cudabuild.model.report import Report
+from cudabuild.new.jobs import gate_job
+from cudabuild.new.requirements import Requirements
 from cudabuild.settings.model import Settings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 LOGS = DOCS.parent / "tests/data/failures"
+ORIGIN = "file:///path/to/cudabuild"
 MARK = "<!-- The rest is written by scripts/generate_reference.py. -->\n"
 TABLES = {
     "Settings": "`[tool.cudabuild]`",
@@ -79,6 +82,15 @@ def main() -> int:
     for name, text in (("settings", settings_tables()), ("troubleshooting", failures())):
         page = DOCS / f"{name}.md"
         wanted[page] = page.read_text().partition(MARK)[0] + MARK + text
+    toolkit = "cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*"
+    plain = Requirements([], [toolkit, "ninja", "setuptools>=77"])
+    wanted |= {
+        DOCS / "ci/github-actions.yml": gate_job(plain, ORIGIN),
+        DOCS / "ci/github-actions-torch.yml": gate_job(
+            plain._replace(torch=["torch==2.14.*"]), ORIGIN
+        ),
+        DOCS / "ci/gitlab-ci.yml": gate_job(plain, ORIGIN, gitlab=True),
+    }
     outdated = [
         path for path, text in wanted.items() if not path.exists() or path.read_text() != text
     ]

@@ -41,6 +41,11 @@ def add_output(parser: argparse.ArgumentParser, *formats: str) -> None:
     parser.add_argument("-o", "--output", type=_output_path, metavar="FILE", help="write here")
 
 
+def add_origin(parser: argparse.ArgumentParser) -> None:
+    about = "where pip gets cudabuild; by default, where this copy came from"
+    parser.add_argument("--from", dest="origin", metavar="URL", help=about)
+
+
 def add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arch", action="append", default=[], help="only these archs; may repeat")
     parser.add_argument(

@@ -16,6 +16,7 @@ COMMANDS = {
     "nvcc": "run nvcc, with policy and records",
     "run": "run any build, with each of its nvcc calls going through cudabuild",
     "doctor": "check that toolkit, host compiler, driver, GPUs and a build fit together",
+    "init": "add the gate's CI job and [tool.cudabuild] to an existing repository",
     "new": "write a project to start from",
     "cache": "show or empty the cache",
 }

@@ -6,33 +6,24 @@ import keyword
 import os
 import re
 from pathlib import Path
-from string import Template
 
 from cudabuild._util import files
 from cudabuild._util.errors import CudabuildError
+from cudabuild.new import jobs
+from cudabuild.new.requirements import Requirements
 
-_TEMPLATES = Path(__file__).parent / "templates"
-_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl]"
-
-
-class _Template(Template):
-    delimiter = "@"  # CMake and GitHub's workflows use $
+_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl]==13.0.*"
 
 
-def project_files(name: str, *, cmake: bool, torch: bool) -> dict[str, str]:
+def project_files(name: str, url: str, *, cmake: bool, torch: bool) -> dict[str, str]:
     backend, flavour = "cmake" if cmake else "setuptools", "torch" if torch else "plain"
-    source = _our_source()
-    requires = [
-        "scikit-build-core>=0.11" if cmake else "setuptools>=77",
-        f"cudabuild @ {source}" if source else "cudabuild",
-        f"{_TOOLKIT}==13.0.*",
-    ]
+    builder = "scikit-build-core>=0.11" if cmake else "setuptools>=77"
+    requires = [builder, f"cudabuild @ {url}", _TOOLKIT]
     types = ("float", "__half", "__nv_bfloat16")
     instances = [f"{function}<{kind}>" for function in ("silu", "silu_backward") for kind in types]
     functions = instances if torch else ["scale", "total"]
     values = {
         "name": name,
-        "source": json.dumps(source),
         "requires_python": importlib.metadata.metadata("cudabuild")["Requires-Python"],
         "requires": json.dumps(requires),
         "dependencies": json.dumps(["torch>=2.6"] if torch else []),
@@ -50,8 +41,9 @@ def project_files(name: str, *, cmake: bool, torch: bool) -> dict[str, str]:
         "README.md": "readme",
         **({"CMakeLists.txt": "cmakelists"} if cmake else {}),
     }
-    texts = {path: (_TEMPLATES / f"{template}.in").read_text() for path, template in chosen.items()}
-    return {path: _Template(text).substitute(values) for path, text in texts.items()}
+    texts = {path: jobs.filled(template, **values) for path, template in chosen.items()}
+    tools = [_TOOLKIT, builder, *(("cmake", "ninja") if cmake else ())]
+    return texts | {".github/workflows/cuda-gate.yml": jobs.gate_job(Requirements([], tools), url)}
 
 
 def package_name(folder: Path) -> str:
@@ -71,12 +63,3 @@ def write_project(folder: Path, texts: dict[str, str]) -> None:
         raise CudabuildError(f"{taken[0]} exists, so nothing was written", "choose another folder")
     for name, text in texts.items():
         files.write(folder / name, text)
-
-
-def _our_source() -> str:
-    """cudabuild is on no index, so name the repository that this copy came from, if any."""
-    origin = json.loads(
-        importlib.metadata.distribution("cudabuild").read_text("direct_url.json") or "{}"
-    )
-    is_public = "vcs_info" in origin and not origin["url"].startswith("file:")
-    return f"{origin['vcs_info']['vcs']}+{origin['url']}" if is_public else ""

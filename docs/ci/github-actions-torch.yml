@@ -1,26 +1,35 @@
-name: spill gate
+name: cuda-gate
 on: [push, pull_request]
 
 permissions:
   contents: read
 
 jobs:
-  spill-gate:
+  cuda-gate:
     # No GPU and no toolkit. Pinned, since a newer C library can clash with the pinned CUDA.
     runs-on: ubuntu-24.04
-    env:
-      # Fill in where pip gets cudabuild: a git URL (git+https://...) or a wheel.
-      # Not from a repository variable, which pull requests from forks do not get.
-      CUDABUILD: ""
-      TORCH_CUDA_ARCH_LIST: 8.0 9.0
     steps:
       - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0  # down to the merge base
+          submodules: recursive
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
-      # The torch that the baseline was made with. It pins cuda-toolkit, and so the nvcc of the next step.
-      - run: pip install "torch==2.14.*"
-      - run: pip install "cuda-toolkit[nvcc,cudart,cccl]" "setuptools>=77" "${CUDABUILD:?set it in this workflow}"
-      - run: pip install --no-build-isolation -v .
-      - run: cudabuild measure  # for the kernels in cuda-kernels.json
-      - run: cudabuild check
+      - uses: actions/cache@v5
+        with:
+          path: ~/.cache/cudabuild
+          key: cuda-gate-${{ github.sha }}
+          restore-keys: cuda-gate-
+      - run: pip install 'torch==2.14.*'
+      - run: pip install 'cudabuild @ file:///path/to/cudabuild' 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*' ninja 'setuptools>=77'
+      # A push to the default branch is compared with the tip before it.
+      - run: cudabuild check --against "origin/$BASE" --format html -o "$RUNNER_TEMP/cuda-gate.html"
+        working-directory: "."
+        env:
+          BASE: ${{ github.base_ref || github.event.repository.default_branch }}
+      - uses: actions/upload-artifact@v7
+        if: always()
+        with:
+          name: cuda-gate
+          path: ${{ runner.temp }}/cuda-gate.html

@@ -1,34 +1,34 @@
-name: spill gate
+name: cuda-gate
 on: [push, pull_request]
 
 permissions:
   contents: read
 
-env:
-  # Fill in where pip gets cudabuild: a git URL (git+https://...) or a wheel.
-  # Not from a repository variable, which pull requests from forks do not get.
-  CUDABUILD: ""
-
 jobs:
-  spill-gate:
+  cuda-gate:
     # No GPU and no toolkit. Pinned, since a newer C library can clash with the pinned CUDA.
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0  # down to the merge base
+          submodules: recursive
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
-      - name: Install cudabuild
-        run: |
-          pip wheel --no-deps --wheel-dir build/wheels "${CUDABUILD:?set it in this workflow}"
-          pip install build/wheels/cudabuild-*.whl
-      - name: Build
-        run: CUDABUILD_REPORT=1 pip install -v --find-links build/wheels .
-      # On its own, because an installer that reuses a cached wheel builds nothing.
-      - name: Gate
-        run: cudabuild check
-      - uses: actions/upload-artifact@v7
-        if: failure()
+      - uses: actions/cache@v5
         with:
-          name: cuda-report
-          path: build/cuda-report
+          path: ~/.cache/cudabuild
+          key: cuda-gate-${{ github.sha }}
+          restore-keys: cuda-gate-
+      - run: pip install 'cudabuild @ file:///path/to/cudabuild' 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*' ninja 'setuptools>=77'
+      # A push to the default branch is compared with the tip before it.
+      - run: cudabuild check --against "origin/$BASE" --format html -o "$RUNNER_TEMP/cuda-gate.html"
+        working-directory: "."
+        env:
+          BASE: ${{ github.base_ref || github.event.repository.default_branch }}
+      - uses: actions/upload-artifact@v7
+        if: always()
+        with:
+          name: cuda-gate
+          path: ${{ runner.temp }}/cuda-gate.html

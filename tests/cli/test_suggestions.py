@@ -7,7 +7,6 @@ import ast
 import re
 import shlex
 import shutil
-import tomllib
 from functools import cache
 
 import pytest
@@ -141,14 +140,12 @@ def test_each_variable_in_a_message_is_a_setting_that_takes_the_value(project):
         assert not load_config(environ={name: "" if HOLE in value else value}).warnings, name
 
 
-def test_each_pip_install_names_requirements_and_extras_that_exist():
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+def test_each_pip_install_names_valid_requirements_and_never_our_own():
     quoted = r'"([\w-]+(?:\[[\w,]+\]|[<>=])[^"]*)"'
     texts = (text for _, text in messages() if "pip install" in text)
     found = {Requirement(r.replace(HOLE, "1")) for text in texts for r in re.findall(quoted, text)}
-    assert Requirement("cudabuild[nvcc]") in found
-    for requirement in (each for each in found if each.name == "cudabuild"):
-        assert requirement.extras <= project["optional-dependencies"].keys()
+    assert Requirement("cuda-toolkit[nvcc,cudart,cccl]") in found
+    assert "cudabuild" not in {each.name for each in found}
 
 
 @pytest.mark.matrix

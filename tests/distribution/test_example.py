@@ -6,12 +6,15 @@ import pytest
 from support import REPOSITORY, TWO_ARCHS, compiled_sources, figures_in_report, run_paths
 
 
-def example(new_project, name):
+def example(new_project, name, venv):
     project = new_project(name)
     ignored = shutil.ignore_patterns("build", "*.egg-info", "*.so")
     shutil.copytree(
         REPOSITORY / "example_project", project.root, dirs_exist_ok=True, ignore=ignored
     )
+    (wheel,) = venv.wheelhouse.glob("cudabuild-*.whl")
+    for script in ("pyproject.toml", "cmake/pyproject.toml"):
+        project.edit(script, "file:///path/to/cudabuild", wheel.as_uri())
     project.env["CUDACXX"] = ""  # the example pins its own
     return project
 
@@ -25,7 +28,7 @@ def own_tests(project, venv):
 
 
 def test_the_example_through_both_front_ends(new_project, venv):
-    project = example(new_project, "setuptools")
+    project = example(new_project, "setuptools", venv)
     committed = (project.root / "cuda-baseline.json").read_bytes()
     assert "spill gate passed" in venv.install(project, ".", CUDABUILD_CHECK=1)
     report = project.report()
@@ -50,7 +53,7 @@ def test_the_example_through_both_front_ends(new_project, venv):
     assert compiled_sources(said) == ["csrc/matmul.cu"]
     project.cudabuild("check", status=1)
 
-    other = example(new_project, "cmake elsewhere")
+    other = example(new_project, "cmake elsewhere", venv)
     assert "spill gate passed" in venv.install(other, "./cmake", CUDABUILD_CHECK=1)
     assert figures_in_report(other.report()) == figures_in_report(report)
     assert re.search(r"(1 passed, 12 skipped|13 passed)", own_tests(other, venv))
@@ -63,7 +66,7 @@ def test_the_example_through_both_front_ends(new_project, venv):
 
 @pytest.mark.slow
 def test_build_uv_and_auditwheel(new_project, venv):
-    project = example(new_project, "example")
+    project = example(new_project, "example", venv)
     offline = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": venv.wheelhouse}
     project.run(sys.executable, "-m", "build", **offline, CUDABUILD_CHECK=1)
     (wheel,) = project.root.glob("dist/*.whl")

@@ -1,12 +1,9 @@
 import itertools
-import os
 import re
-import sys
 import tomllib
 import zipfile
 
 import pytest
-import yaml
 from support import REPOSITORY, kernel, tool
 
 import cudabuild
@@ -64,40 +61,49 @@ def test_recipes_serve_forks_and_leave_the_toolkit_to_torch():
     paths = [*RECIPES.iterdir(), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("ex*/README.md")]
     texts = [path.read_text() for path in paths]
     for cmake, torch in itertools.product((False, True), repeat=2):
-        written = project_files("demo", cmake=cmake, torch=torch)
+        written = project_files("demo", "file:///x", cmake=cmake, torch=torch)
         assert tomllib.loads(written["pyproject.toml"])["project"]["requires-python"] == ">=3.11"
         texts += written.values()
     for text in texts:
         assert "${{ vars." not in text
-        assert set(re.findall(r"uses: actions/\S+@(\S+)", text)) <= {"v7"}
+        assert set(re.findall(r"uses: actions/(?!cache@v5)\S+@(\S+)", text)) <= {"v7"}
         assert not re.search(r"pip install(?=.*\btorch\b(?! brought)).*cuda-toolkit", text)
 
 
-def recipe_commands(name):
-    recipe = yaml.safe_load((RECIPES / name).read_text())
-    if "jobs" in recipe:
-        return [step["run"] for step in recipe["jobs"]["spill-gate"]["steps"] if "run" in step]
-    return recipe["spill-gate"]["script"]
+BY_NAME = re.compile(
+    r"""(?x) pip[ ](?:install|wheel|download)\b[^\n`)]*[ '"]cudabuild(?:\[[\w,]*\])?(?:['"]|[=<>~]|[ ](?!@)|$)
+    | requires[ ]=[ ]\[(?:"[^"]*"|[^\]"])*?"cudabuild(?:\[[\w,]*\])?(?![\w\[]|[ ]@)
+    | ^(?!.*no-index).*--find-links[ =]\w""",
+    re.MULTILINE,
+)
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param("github-actions.yml", marks=pytest.mark.slow), "gitlab-ci.yml"]
+    "text, resolves",
+    [
+        ("pip install cudabuild", True),
+        ('pip install -q "cudabuild[nvcc]" ninja', True),
+        ('requires = [\n  "x[a]",\n  "cudabuild>=1",\n]', True),
+        ("pip install --find-links wheels .", True),
+        ("pip install 'cudabuild @ file:///x' ninja", False),
+        ('requires = ["cudabuild[nvcc] @ file:///x"]', False),
+        ("pip install . && cudabuild check", False),
+    ],
 )
-def test_a_recipes_commands_catch_a_spill(project, tmp_path, wheelhouse, name):
-    project.write("k.cu", kernel(4))
-    project.package()
-    project.build_ext()
-    project.cudabuild("baseline")
-    project.run(sys.executable, "-m", "venv", tmp_path / "runner")
-    runner = {
-        "PATH": f"{tmp_path}/runner/bin:{os.environ['PATH']}",
-        "PIP_NO_INDEX": 1,
-        "PIP_FIND_LINKS": wheelhouse,
-        "CUDABUILD": "cudabuild",
-    }
-    *steps, gate = recipe_commands(name)
-    assert re.match("cudabuild check", gate)
-    project.write("k.cu", kernel(40))
-    project.run("bash", "-ec", "\n".join(steps), **runner)
-    assert "spill gate failed" in project.run("bash", "-ec", gate, status=1, **runner)
-    assert (project.root / "build/cuda-report/report.html").exists()
+def test_the_pattern_for_a_requirement_by_name(text, resolves):
+    assert bool(BY_NAME.search(without_later_commands(text))) == resolves
+
+
+def without_later_commands(text):
+    return text.replace(" && ", "\n")
+
+
+def test_nothing_that_we_write_resolves_our_name_on_an_index():
+    patterns = ("*.md", "docs/**/*.md", "docs/ci/*", "ex*/**/*.md", "ex*/**/pyproject.toml")
+    patterns += ("cudabuild/**/*.py", "cudabuild/**/*.cmake", "cudabuild/new/templates/*")
+    texts = {path: path.read_text() for each in patterns for path in REPOSITORY.glob(each)}
+    for cmake in (False, True):
+        written = project_files("demo", "file:///x", cmake=cmake, torch=False)
+        texts |= {(cmake, name): text for name, text in written.items()}
+    found = {name: BY_NAME.findall(without_later_commands(text)) for name, text in texts.items()}
+    assert len(texts) > 300 and {name: each for name, each in found.items() if each} == {}

@@ -27,9 +27,9 @@ def test_a_new_project_builds_passes_its_test_and_is_gated(project, options):
     assert made.report()["kernels"][0]["source"] == "csrc/kernels.cu"
     made.edit("csrc/kernels.cu", "256", "128")
     made.cudabuild("check", status=2, saying="csrc/kernels.cu changed")
-    workflow = made.root / ".github/workflows/ci.yml"
+    workflow = made.root / ".github/workflows/cuda-gate.yml"
     assert (
-        not made.run(tool("actionlint", ".tools/lint/bin"), workflow)
+        not made.run(tool("actionlint", ".tools/lint/bin"), *workflow.parent.iterdir())
         and "cudabuild check" in workflow.read_text()
     )
 
