@@ -18,7 +18,7 @@ macro(_cudabuild_enable_cuda_here)
     enable_language(CXX)
     _cudabuild_ask(toolchain CMAKE_CUDA_COMPILER CMAKE_CUDA_HOST_COMPILER CMAKE_CXX_COMPILER
                    CMAKE_CXX_COMPILER_ARG1 CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_INIT
-                   CMAKE_CUDA_ARCHITECTURES)
+                   CMAKE_CUDA_ARCHITECTURES CMAKE_PREFIX_PATH Torch_DIR)
     set_property(GLOBAL PROPERTY _cudabuild_enabled ON)
   endif()
   include("${CMAKE_BINARY_DIR}/cudabuild.cache/toolchain.cmake")

@@ -34,7 +34,7 @@ from cudabuild.toolchain import arch_choice, discovery, libraries, mirror, stand
 from cudabuild.toolchain.archs import cmake_architectures
 from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version, identify
-from cudabuild.toolchain.torch import require_fit
+from cudabuild.toolchain.torch import find_torch, require_fit
 
 # New cache variables and new matches of a glob change the build, and no file's hash shows it.
 _CONFIGURED_AGAIN = Gap(reason="CMake has configured since the last build", fix="build again")
@@ -166,6 +166,9 @@ def _toolchain(
     messages.warn([*choice.warnings, *arch_warnings(*built)])
     libraries = mirror.unversioned_libraries(toolkit.library_dirs)
     missing = {name: path for name, path in libraries.items() if not path.with_name(name).exists()}
+    prefixes = (os.environ.get("CMAKE_PREFIX_PATH", ""), cmake.get("CMAKE_PREFIX_PATH", ""))
+    may_find_torch = find_torch() or "Torch_DIR" in cmake or "torch" in str(prefixes)
+    lacks_layout = may_find_torch and split_installed(toolkit.nvcc)
     return {
         "nvcc": selected.nvcc.path,
         "host": selected.host.path if selected.needs_ccbin else "",
@@ -179,9 +182,7 @@ def _toolchain(
         "library_names": [name[3:-3] for name in missing],
         "library_files": [str(path) for path in missing.values()],
         "has_stub": "ON" if _has_driver_stub(toolkit) else "OFF",
-        "whole_toolkit": stand_in.environment(toolkit)["CUDA_HOME"]
-        if split_installed(toolkit.nvcc)
-        else "",
+        "whole_toolkit": stand_in.environment(toolkit)["CUDA_HOME"] if lacks_layout else "",
     }
 
 

@@ -1,10 +1,6 @@
-"""Measure a project that has never heard of cudabuild: run its own build under the stand-in.
-
-That happens in a copy, so that the build keeps no object of the user's, and leaves none there.
-"""
+"""Measure a project that has never heard of cudabuild: run its own build under the stand-in."""
 
 import os
-import re
 import shutil
 import site
 import sys
@@ -16,19 +12,20 @@ from msgspec.structs import replace
 
 from cudabuild._util import context, files, git, process
 from cudabuild._util.errors import CudabuildError
-from cudabuild._util.paths import PACKAGE, is_within, moved_variables, user_cache
+from cudabuild._util.paths import PACKAGE, moved_variables, user_cache
 from cudabuild._util.user_cache import holding
 from cudabuild.console import after_build, messages
 from cudabuild.engine.backend import MISSING_BACKEND
-from cudabuild.engine.build_systems import BuildSystem, build_systems, project_files
+from cudabuild.engine.build_systems import BuildSystem, build_systems
 from cudabuild.engine.reporting import Basis, Reporter
 from cudabuild.freshness.project import backend_settings, recipe
 from cudabuild.integrations.wrapper import driver, run
+from cudabuild.integrations.wrapper.project_copy import ProjectCopy
 from cudabuild.model.records import Record
 from cudabuild.model.report import Gap
 from cudabuild.records.calls import asked_of_nvcc
 from cudabuild.records.outputs import code_in
-from cudabuild.records.search import Search, may_hold_code
+from cudabuild.records.search import Search
 from cudabuild.records.store import Store
 from cudabuild.settings.config import Config
 from cudabuild.settings.loading import ROOT_VARIABLE, load_config
@@ -38,13 +35,8 @@ from cudabuild.toolchain.selection import select_toolkit
 from cudabuild.toolchain.toolkit import Toolkit, check_version
 from cudabuild.toolchain.torch import find_torch
 
-_SCRIPT = re.compile(
-    r"(?:^|/)(?:CMakeLists\.txt|meson\.(?:build|options)|meson_options\.txt|setup\.(?:py|cfg)"
-    r"|(?:GNUm|[Mm])akefile[^/]*|[^/]+\.(?:cmake|mk))$"
-)
 _SOURCES = (".cu", ".cuh")
 _GENERATORS = (".in", ".py", ".sh", ".jinja", ".j2", ".tmpl", ".m4")
-_USUAL_TOOLKIT = re.compile(rb"(?<![\w./])/(?:usr/local|opt)/cuda(-[\d.]+)?(?![\w.$-])")
 
 
 class _Result(NamedTuple):
@@ -71,42 +63,31 @@ def _measure(config: Config) -> int:
     messages.say(str(tools))
     messages.warn(check_version(tools.toolkit.version, config))
     with holding(user_cache() / "stages" / files.digest("measure", config.root_folder)) as home:
-        copy = _Copy(config, tools.toolkit, home)
+        measurement = _Measurement(config, tools.toolkit, home)
         try:
-            result = copy.measure()
+            result = measurement.measure()
             if result.status:
                 reason = f"the build failed with status {result.status}"
                 reporter.end(gaps=[Gap(reason=reason, fix="see the first error it printed")])
                 return result.status
-            basis = Basis(copy.scripts(result) | backend_settings(config), recipe(config))
+            basis = Basis(measurement.scripts(result) | backend_settings(config), recipe(config))
             report = reporter.end(result.records, result.gaps, basis, result.made)
         finally:
-            copy.remove()
+            measurement.remove()
     messages.warn(reporter.warnings)
     return after_build.conclude(report, config)
 
 
-class _Copy:
+class _Measurement:
     def __init__(self, config: Config, toolkit: Toolkit, home: Path) -> None:
         self._config, self._toolkit, self._home = config, toolkit, home
-        # A ref's files are in the cache, which may itself lie in a checkout.
-        ceiling = Path(os.environ.get("GIT_CEILING_DIRECTORIES") or "/")
-        above = (f for f in (config.root, *config.root.parents) if is_within(f, ceiling))
-        tops = (f for f in above if (f / ".git").exists() or f == ceiling / "tree")
-        self._top = next(tops, config.root)
-        if self._top != config.root and git.is_ignored(".", config.root):
-            self._top = config.root
-        self._tree = home / "tree"
-        self._root = self._tree / config.root.relative_to(self._top)
-        self._names, self._stand_in = project_files(self._top), stand_in.environment(toolkit)
+        self._stand_in = stand_in.environment(toolkit)
+        self._copy = ProjectCopy(config, home, self._stand_in["CUDA_HOME"])
         self._generates = False  # a compile has read a file that the build wrote
-        self._scripts: dict[str, str] = {}  # with their hashes
-        self._times: dict[str, int] = {}  # by path from the root, as the files were copied
 
     def measure(self) -> _Result:
         root = self._config.root
-        names = [os.path.relpath(self._top / name, root) for name in self._names]
-        systems = build_systems(root, [name for name in names if not name.startswith("../")])
+        systems = build_systems(root, self._copy.names())
         result = self._attempt(systems, is_quick=True)
         if result.status == MISSING_BACKEND:
             raise CudabuildError(
@@ -131,33 +112,36 @@ class _Copy:
         """Generated code, and code whose compile was not seen, may come from many files."""
         log = self._home / "report" / driver.IMPORTED
         imported = log.read_text(errors="surrogateescape").split("\0") if log.exists() else []
-        watched = {os.path.relpath(path, self._root) for path in imported if path}
+        watched = {os.path.relpath(path, self._copy.root) for path in imported if path}
         suffixes = (*(_SOURCES if result.made else ()), *(_GENERATORS if self._generates else ()))
-        watched.update(name for name in self._times if name.endswith(suffixes))
-        kept = (name for name in sorted(watched) if name in self._times and self._is_kept(name))
-        digests = {name: files.file_digest(self._root / name) for name in kept}
-        return {name: digest for name, digest in digests.items() if digest} | self._scripts
+        watched.update(name for name in self._copy.times if name.endswith(suffixes))
+        kept = (
+            name
+            for name in sorted(watched)
+            if name in self._copy.times and self._copy.is_kept(name)
+        )
+        digests = {name: files.file_digest(self._copy.root / name) for name in kept}
+        return {name: digest for name, digest in digests.items() if digest} | self._copy.scripts
 
     def remove(self) -> None:
-        for name in ("tree", "report"):
-            shutil.rmtree(self._home / name, ignore_errors=True)
+        self._copy.remove()
+        shutil.rmtree(self._home / "report", ignore_errors=True)
 
     def _attempt(self, systems: Sequence[BuildSystem], *, is_quick: bool) -> _Result:
         """In each folder, until a build compiles CUDA. The root's speaks for all."""
-        self._make()
+        self.remove()
+        self._copy.make()
         result, done = _Result(0, [], [], []), set()
         launch = (sys.executable, "-P", str(PACKAGE / "_launch.py"), "integrations.wrapper.driver")
         for system in systems:
             if result.status or "" in done or system.folder in done:
                 continue
             messages.say(f"measuring the build of {system.script}, in a copy of the project")
-            folder = self._root / system.folder
+            folder = self._copy.root / system.folder
             argv = [*launch, system.kind, "quick" if is_quick else "whole"]
             env = self._environment() | {"PWD": str(folder)}
-            before, result = (
-                result,
-                self._result(process.run(argv, cwd=folder, env=env, capture=False).status),
-            )
+            status = process.run(argv, cwd=folder, env=env, capture=False).status
+            before, result = result, self._result(status)
             if (result.records, result.made) != (before.records, before.made):
                 done.add(system.folder)
         return result
@@ -167,55 +151,32 @@ class _Copy:
         for note in (store.notes[key] for call in store.manifests.values() for key in call.notes):
             info, outside = note.record.info, note.call.provenance.outside if note.call else {}
             # What the build wrote or rewrote is not the project's, where it may be different.
-            inputs = {path: digest for path, digest in info.inputs.items() if self._is_kept(path)}
+            inputs = {
+                path: digest for path, digest in info.inputs.items() if self._copy.is_kept(path)
+            }
             self._generates |= inputs != info.inputs
             records.append(replace(note.record, info=replace(info, inputs=inputs), outside=outside))
         # A build may well try a compile that fails, but not on a source of its own.
         gaps = [
-            g for call in store.manifests.values() for g in call.gaps if g.source in self._times
+            g
+            for call in store.manifests.values()
+            for g in call.gaps
+            if g.source in self._copy.times
         ]
         return _Result(status, records, gaps, [] if status else self._unseen(records))
 
     def _unseen(self, records: Sequence[Record]) -> list[str]:
-        config = replace(self._config, root_folder=str(self._root))
+        config = replace(self._config, root_folder=str(self._copy.root))
         known = {record.fatbin for record in records}
         outputs = {record.output for record in records}
-        found = Search(config).binaries([str(self._root)])
+        found = Search(config).binaries([str(self._copy.root)])
         written = (
             p
             for p in found
-            if p not in outputs and not self._is_kept(os.path.relpath(p, self._root))
+            if p not in outputs and not self._copy.is_kept(os.path.relpath(p, self._copy.root))
         )
         looked_into = ((path, *code_in(path, known)) for path in written)
         return [path for path, fatbins, gap in looked_into if gap or not known.issuperset(fatbins)]
-
-    def _make(self) -> None:
-        self.remove()
-        self._root.mkdir(parents=True)
-
-        def toolkit(named: re.Match[bytes]) -> bytes:
-            """A runner has none there. A release that is named and installed stays the choice."""
-            is_chosen = named[1] and os.path.exists(named[0])
-            return named[0] if is_chosen else os.fsencode(self._stand_in["CUDA_HOME"])
-
-        for name in self._names:
-            (path := self._tree / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(self._top / name, path, follow_symlinks=False)
-            if not path.is_symlink() and may_hold_code(str(path)):
-                os.utime(path, (0, 0))  # so that Make builds it again, if it can
-            elif not path.is_symlink() and _SCRIPT.search(name):
-                self._scripts[os.path.relpath(path, self._root)] = files.file_digest(path) or ""
-                if (text := path.read_bytes()) != (new := _USUAL_TOOLKIT.sub(toolkit, text)):
-                    path.write_bytes(new)
-            self._times[os.path.relpath(path, self._root)] = path.lstat().st_mtime_ns
-        git.start_empty_history(self._tree)
-
-    def _is_kept(self, name: str) -> bool:
-        """Whether the copy's file is still the project's. One behind a link always is."""
-        path = self._root / name
-        if name not in self._times:
-            return any(str(folder) in self._times for folder in Path(name).parents)
-        return os.path.lexists(path) and path.lstat().st_mtime_ns == self._times[name]
 
     def _environment(self) -> dict[str, str | None]:
         config, toolkit = self._config, self._toolkit
@@ -242,12 +203,12 @@ class _Copy:
         prefixes = [os.environ.get("CMAKE_PREFIX_PATH"), *site.getsitepackages(), *sys.path]
         return {
             **{name: value for name, value in usual.items() if value and not os.environ.get(name)},
-            **moved_variables(self._top, self._tree),
+            **moved_variables(self._copy.top, self._copy.tree),
             **run.environment(config, each),
             **self._stand_in,
             **run.arch_variables(archs),
             **git.WITHOUT_A_HOOKS_VARIABLES,
-            ROOT_VARIABLE: str(self._root),
+            ROOT_VARIABLE: str(self._copy.root),
             "CUDABUILD_REPORT_DIR": str(self._home / "report"),
             "CMAKE_PREFIX_PATH": os.pathsep.join(dict.fromkeys(filter(None, prefixes))),
             "GIT_CEILING_DIRECTORIES": str(self._home),
