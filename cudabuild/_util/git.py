@@ -128,8 +128,9 @@ def start_empty_history(folder: Path) -> None:
         f"GIT_{role}_{key}": text for role in ("AUTHOR", "COMMITTER") for key, text in who.items()
     }
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    for words in ("init -q", "commit -q --allow-empty -m copy", "tag -a -m copy v0.0.0"):
-        if _git(folder, *words.split(), env=env).status:
+    commit = ("commit", "--allow-empty", "--message=copy")
+    for words in (("init",), commit, ("tag", "--message=copy", "v0.0.0")):
+        if _git(folder, *words, env=env).status:
             break
 
 
