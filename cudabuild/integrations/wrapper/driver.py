@@ -119,6 +119,7 @@ class _Shortcuts:
     def __init__(self, *, is_one_tree: bool) -> None:
         self._is_one_tree, self._is_busy = is_one_tree, False
         self._module: str | None = None  # the file name of the extension that is being built
+        self._sources: set[str] = set()  # and its sources
         if not is_one_tree:
             with contextlib.suppress(ImportError):
                 self._follow_extensions()
@@ -150,6 +151,11 @@ class _Shortcuts:
                 raise SystemExit(status) if status else backend.Measured
             # A dry run, since the script may go on to build more.
             return ["-n"] if "--" in words else ["--", "-n"]
+        os.environ.pop(context.DEVICE_ONLY, None)
+        if "-c" in words and self._sources.intersection(map(os.path.abspath, words)):
+            if not any(os.path.basename(word) == "nvcc" for word in words):
+                return ["-###"]  # a host compiler then only prints what it would do
+            (os.environ if env is None else env)[context.DEVICE_ONLY] = "1"
         is_link = "-shared" in words and not any(word.endswith(".cu") for word in words)
         if self._module and is_link and (word_after(words, "-o") or "").endswith(self._module):
             raise backend.Measured
@@ -175,8 +181,10 @@ class _Shortcuts:
 
         def measure_extension(extension: Any) -> None:
             self._module = os.path.basename(build_ext.get_ext_fullpath(extension.name))
+            self._sources = set(map(os.path.abspath, extension.sources))
             with contextlib.suppress(backend.Measured):
                 build_extension(extension)
-            self._module = None
+            self._module, self._sources = None, set()
+            os.environ.pop(context.DEVICE_ONLY, None)
 
         return measure_extension

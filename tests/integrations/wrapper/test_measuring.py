@@ -43,7 +43,7 @@ BUILDS = {
     "scikit-build-core": {"CMakeLists.txt": CMAKE + LIBRARY, "pyproject.toml": SCIKIT},
     "meson": {"meson.build": "project('p', 'cpp', 'cuda')\nstatic_library('k', 'k.cu', 'host.cpp', cuda_args: ['-arch=sm_80'])"},
     "torch": {"setup.py": TORCHS},
-    "setup.py": {"setup.py": OWN_NVCC, "m.c": ""},
+    "setup.py": {"setup.py": OWN_NVCC, "m.c": "#error"},
     "make": {"Makefile": "k.so: k.cu\n\t/usr/local/cuda/bin/nvcc -arch=sm_80 -shared -Xcompiler=-fPIC -lcuda $< -o $@"},
     "ptx": {"Makefile": "k.ptx: k.cu\n\tnvcc -arch=compute_80 -ptx $< && test -s $@"},
 }  # fmt: skip
