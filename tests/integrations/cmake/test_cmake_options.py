@@ -46,11 +46,10 @@ def test_the_variable_beats_archs_that_the_project_sets_late(project):
     lists(project, f"set(CMAKE_CUDA_ARCHITECTURES 80-real)\n{MODULE}{own}")
     said = configure(project, CUDABUILD_ARCHS=90)
     assert "CUDABUILD_ARCHS replaces the archs 80-real of m" in said
-    assert "CUDABUILD_ARCHS does not reach these targets: own" in said
     build(project)
-    assert archs(project) == [("m", "sm_90"), ("own", "sm_80")]
+    assert archs(project) == [("m", "sm_90"), ("own", "sm_90")]
     build(project, CUDABUILD_ARCHS="")
-    assert archs(project) == [("m", "sm_90"), ("own", "sm_80")]
+    assert archs(project) == [("m", "sm_90"), ("own", "sm_90")]
 
 
 def test_archs_turned_off_leave_the_targets_own_flags(project):

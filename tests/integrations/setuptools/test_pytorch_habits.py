@@ -218,7 +218,7 @@ def test_paths(project):
         (
             ("2.14.0", "13.0"),
             "12",
-            'pip install "cuda-toolkit[nvcc,cudart,cccl]==13.0.*", and unset CUDACXX',
+            'pip install "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]==13.0.*", and unset CUDACXX',
         ),
     ],
 )
