@@ -71,10 +71,16 @@ def test_a_branch_is_judged_against_its_merge_base(repository, new_project):
 
     project.write("setup.py", SETUP.format(4).replace('"*.cu"', '"k.cu"'))
     git(project, "update-ref", "refs/remotes/origin/main", "main")
-    recipe = yaml.safe_load((REPOSITORY / "docs/ci/github-actions-against.yml").read_text())
-    gate = recipe["jobs"]["spill-gate"]["steps"][-1]["run"]
+    recipe = yaml.safe_load((REPOSITORY / "docs/ci/github-actions.yml").read_text())
+    gate = recipe["jobs"]["cuda-gate"]["steps"][-2]["run"]
     output = project.run(
-        "sh", "-c", gate, saying="passed", GITHUB_BASE_REF="main", CUDABUILD_VERBOSE=1
+        "sh",
+        "-c",
+        gate,
+        saying="passed",
+        BASE="main",
+        RUNNER_TEMP=project.root.parent,
+        CUDABUILD_VERBOSE=1,
     )
     assert "cicc" not in "".join(
         re.findall("stages run.*", output.partition("measuring the merge")[2])

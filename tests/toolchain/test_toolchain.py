@@ -107,7 +107,7 @@ def test_no_nvcc_at_all(project, monkeypatch):
     monkeypatch.setattr(discovery, "_USUAL_FOLDERS", ())
     monkeypatch.setattr("sys.path", [])
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(CudabuildError, match=r"(?s)no nvcc was found.*cudabuild\[nvcc\]"):
+    with pytest.raises(CudabuildError, match=r"(?s)no nvcc was found.*cuda-toolkit\[nvcc"):
         discovery.find_nvcc(load_config())
 
 

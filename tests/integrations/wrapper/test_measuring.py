@@ -65,7 +65,9 @@ def commit(project):
     project.run(*GIT, "commit", "-qm", "x")
 
 
-@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize(
+    "build", [pytest.param(b, marks=pytest.mark.slow) if b == "torch" else b for b in BUILDS]
+)
 def test_the_figures_are_plain_nvccs_and_the_checkout_stays_as_it_is(plain, build):
     for name, text in BUILDS[build].items():
         plain.write(name, text)
@@ -182,6 +184,7 @@ def test_a_project_with_no_cuda_build_says_what_to_do(plain):
     plain.cudabuild("check", "--no-baseline", status=2)
 
 
+@pytest.mark.slow
 def test_torchs_build_extension_spelled_in_full(plain):
     script = TORCHS.replace(
         "from torch.utils import cpp_extension as torch",
