@@ -85,10 +85,10 @@ def _cuda_outputs(tree: str, targets: Sequence[str] = ()) -> list[str] | None:
         process.run(["ninja", "-t", *words], cwd=tree)
         for words in (["compdb"], ["commands", *targets])
     )
-    commands = set(wanted.stdout.split("\n"))
+    commands = set(wanted.stdout.split("\n")) - {""}
     if every.status or wanted.status:
         return None
-    edges = [edge for edge in json.loads(every.stdout) if edge["command"] in commands - {""}]
+    edges = [edge for edge in json.loads(every.stdout) if edge["command"] in commands]
     if any(_STARTS_A_BUILD.search(edge["command"]) for edge in edges):
         return None
     return [edge["output"] for edge in edges if _compiles_cuda(edge, tree)]
